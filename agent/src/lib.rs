@@ -1,0 +1,54 @@
+//! The per-host daemon: it runs tracers on the aggregator's command, spools their records, and streams them.
+
+mod outlet;
+mod sessions;
+mod settings;
+mod spool;
+mod state_dir;
+mod uplink;
+
+use std::{path::PathBuf, sync::Arc};
+
+use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, Tracer};
+use sessions::Sessions;
+pub use settings::Settings;
+use spool::Spool;
+use state_dir::StateDir;
+pub use uplink::endpoint;
+use uplink::Uplink;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot use the state folder {}: {cause}. Choose another with --state-dir", path.display())]
+    StateDir { path: PathBuf, cause: std::io::Error },
+}
+
+pub struct Agent {
+    uplink: Uplink,
+}
+
+impl Agent {
+    /// Claims the state folder and starts listening for training processes.
+    pub fn new(settings: Settings) -> Result<Self, AgentError> {
+        let (host, endpoint) = settings.validate().map_err(AgentError::Settings)?;
+        let state = StateDir::claim(settings.state_dir.as_deref(), settings.host_name.as_deref())?;
+        let spool = Spool::open(state.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20))
+            .map_err(|cause| AgentError::StateDir { path: state.path.clone(), cause })?;
+        let tracers: Vec<Arc<dyn Tracer>> = vec![
+            Arc::new(HookTracer::listen(&state.path)),
+            Arc::new(FolderTracer::new(settings.watch, state.path.join("watched.json"))),
+            Arc::new(HostTracer),
+            Arc::new(GpuTracer::load()),
+        ];
+        let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
+        tracing::info!("host {host}, state folder {}", state.path.display());
+        Ok(Self { uplink: Uplink { endpoint, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool } })
+    }
+
+    /// Never returns: it dials the aggregator again whenever the connection ends.
+    pub async fn run(self) {
+        self.uplink.run().await
+    }
+}

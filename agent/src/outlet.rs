@@ -1,0 +1,129 @@
+//! A session's records into the spool, numbered by worker, with every loss counted.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use fleetprof_collector::tracers::Outlet;
+use fleetprof_common::{Record, lock, now_ns};
+use fleetprof_proto::{
+    MAX_AGENT_MESSAGE_BYTES,
+    v1::{Armed, Delivery, Finished, StepRecord, WorkerRecord, delivery::Content},
+};
+
+use crate::spool::{Need, Spool};
+
+pub(crate) struct SpoolOutlet {
+    token: String,
+    spool: Arc<Spool>,
+    /// None once the session is finished here.
+    workers: Mutex<Option<BTreeMap<String, Worker>>>,
+}
+
+#[derive(Default)]
+struct Worker {
+    sequence: u64,
+    /// Not yet told to the aggregator.
+    dropped: u64,
+    /// Why records were dropped.
+    trouble: Option<String>,
+    /// A part of its graph was lost, so nothing after it can be understood.
+    cut_off: bool,
+}
+
+impl SpoolOutlet {
+    pub(crate) fn new(token: String, spool: Arc<Spool>) -> Self {
+        Self { token, spool, workers: Mutex::new(Some(BTreeMap::new())) }
+    }
+
+    fn push(&self, content: Content, need: Need) -> Result<(), String> {
+        self.spool.push(Delivery { serial: 0, session: self.token.clone(), content: Some(content) }, need)
+    }
+
+    fn push_record(&self, name: &str, worker: &mut Worker, record: Bytes, spans: u64, need: Need) -> Result<(), String> {
+        if record.len() > MAX_AGENT_MESSAGE_BYTES - (1 << 16) {
+            return Err(format!("one record passed the limit of {} MB", MAX_AGENT_MESSAGE_BYTES >> 20));
+        }
+        self.push(Content::Record(WorkerRecord { worker: name.into(), sequence: worker.sequence, record, spans }), need)?;
+        worker.sequence += 1;
+        Ok(())
+    }
+
+    /// Sends the last losses, and then the message that ends this host's part.
+    pub(crate) fn finish(&self, mut finished: Finished) {
+        for (name, mut worker) in lock(&self.workers).take().unwrap_or_default() {
+            if let Some(trouble) = worker.trouble.take() {
+                let what = if name.is_empty() { "Counter samples".into() } else { format!("Steps of worker {name}") };
+                let head = StepRecord { dropped: worker.dropped, losses: vec![format!("{what} were dropped: {trouble}.")], ..Default::default() };
+                let _ = self.push_record(&name, &mut worker, Record { head, ..Record::default() }.encode(), 0, Need::Control);
+            }
+            finished.records += worker.sequence;
+        }
+        let _ = self.push(Content::Finished(finished), Need::Control);
+    }
+}
+
+impl Outlet for SpoolOutlet {
+    fn send(&self, name: &str, mut record: Record) {
+        let mut workers = lock(&self.workers);
+        let Some(worker) = workers.as_mut().map(|workers| workers.entry(name.into()).or_default()) else { return };
+        record.head.dropped += std::mem::take(&mut worker.dropped);
+        let spans = record.spans.rows.len() as u64;
+        // What later records lean on, should the rest be dropped.
+        let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, ..record.head.clone() };
+        let dropped = record.head.dropped + spans;
+        if !worker.cut_off {
+            let Err(trouble) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
+            if head != (StepRecord { first_string_id: head.first_string_id, ..StepRecord::default() }) {
+                worker.cut_off = self.push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential).is_err();
+            }
+            if spans > 0 || name.is_empty() || worker.cut_off {
+                worker.trouble = Some(trouble);
+            }
+        }
+        worker.dropped = dropped;
+    }
+
+    fn has_room(&self) -> bool {
+        self.spool.has_room()
+    }
+
+    fn armed(&self, tracer: &str) {
+        let _ = self.push(Content::Armed(Armed { tracer: tracer.into(), time_ns: now_ns() }), Need::Control);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetprof_common::Span;
+    use fleetprof_proto::v1::GraphNode;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_spool_drops_and_counts_spans_but_keeps_the_graph() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Arc::new(Spool::open(folder.path().into(), 3000).unwrap());
+        let outlet = SpoolOutlet::new("s".into(), spool.clone());
+        for step in 0..10 {
+            let mut record = Record::default();
+            record.head.nodes.push(GraphNode { name: format!("n{step}"), ..GraphNode::default() });
+            (0..1000).for_each(|node| record.spans.push(Span { node, ..Span::default() }, &[], &[]));
+            outlet.send("w", record);
+        }
+        outlet.finish(Finished::default());
+
+        let (mut serial, mut records) = (0, Vec::new());
+        while let Delivery { serial: at, content: Some(Content::Record(sent)), .. } = spool.next_after(serial).await {
+            assert_eq!(sent.sequence, records.len() as u64);
+            records.push(Record::decode(sent.record).unwrap());
+            serial = at;
+        }
+        assert_eq!(records.iter().map(|record| record.head.nodes.len()).sum::<usize>(), 10);
+        assert_eq!(records.iter().map(|record| record.spans.rows.len()).sum::<usize>(), 2000);
+        assert_eq!(records.iter().map(|record| record.head.dropped).sum::<u64>(), 8000);
+        assert!(records.last().unwrap().head.losses[0].contains("spool_mb"));
+    }
+}

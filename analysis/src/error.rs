@@ -1,0 +1,11 @@
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    /// The query is wrong for any profile.
+    #[error("{0}")]
+    Usage(String),
+    /// It names a host, rank or step that this profile lacks.
+    #[error("{0}")]
+    NotInProfile(String),
+    #[error(transparent)]
+    Profile(#[from] fleetprof_common::Error),
+}

@@ -1,0 +1,95 @@
+//! TensorFlow's graph mode: GraphDef, OpLogProto and RunMetadata, from files or from the hook.
+
+mod run_metadata;
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use fleetprof_common::{Sink, Spans, node, phrase};
+use fleetprof_proto::{
+    tensorflow::tfprof::OpLogProto,
+    v1::{GraphNode, StepNumber},
+    wire::{Value, WireError, fields},
+};
+use foldhash::HashMap;
+use prost::Message;
+
+use crate::recorder::Recorder;
+
+/// A constant's value can be the size of a model, and no view reads it.
+const MAX_ATTR_BYTES: usize = 4 << 10;
+
+/// Reads one worker's messages. A message that does not parse leaves no trace in the records.
+#[derive(Default)]
+pub(crate) struct Reader {
+    pub(crate) recorder: Recorder,
+    names: run_metadata::Names,
+    /// The steps under which each RunMetadata has been seen, by its fingerprint.
+    seen: HashMap<u64, Vec<StepNumber>>,
+    unnumbered: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Added,
+    /// The same runs were read before, and are not counted twice.
+    Repeat,
+    /// It has no `step_stats`.
+    Untraced,
+}
+
+impl Reader {
+    pub(crate) fn add_graph(&mut self, graph: &[u8], sink: Sink) -> Result<(), WireError> {
+        let mut nodes = Vec::new();
+        for field in fields(graph) {
+            if let (1, Value::Bytes(bytes)) = field? {
+                let node = GraphNode::decode(bytes).ok().filter(|node| !node.name.is_empty() && !node.op.is_empty());
+                nodes.push(node.ok_or(WireError::Malformed)?);
+            }
+        }
+        for mut node in nodes {
+            node.attrs.retain(|attr| attr.value.len() <= MAX_ATTR_BYTES || attr.name == node::OUTPUT_SHAPES_ATTR);
+            // Map order differs between processes, and replicas' nodes should compare equal.
+            node.attrs.sort_by(|a, b| a.name.cmp(&b.name));
+            self.recorder.add_node(node, sink);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_op_log(&mut self, log: &[u8], sink: Sink) -> Result<(), WireError> {
+        fields(log).try_for_each(|field| field.map(drop))?;
+        self.recorder.add_op_log(OpLogProto::decode(log).map_err(|_| WireError::Malformed)?, sink);
+        Ok(())
+    }
+
+    /// With no `step`, it takes the next number of this reader's own count. `source` names it in a loss.
+    pub(crate) fn add_run(&mut self, run: &[u8], step: Option<StepNumber>, source: &str, sink: Sink) -> Result<Outcome, WireError> {
+        let Some(parsed) = run_metadata::parse(run, &mut self.names, &mut self.recorder)? else {
+            return Ok(Outcome::Untraced);
+        };
+        let seen = self.seen.entry(fingerprint(&parsed.spans)).or_default();
+        if !parsed.spans.rows.is_empty() && step.map_or(!seen.is_empty(), |step| seen.contains(&step)) {
+            return Ok(Outcome::Repeat);
+        }
+        let step = step.unwrap_or_else(|| {
+            self.unnumbered += 1;
+            StepNumber { number: self.unnumbered - 1, from_job: false }
+        });
+        seen.push(step);
+        if parsed.impossible > 0 {
+            let records = phrase::count(parsed.impossible, "record");
+            let sentence = format!(
+                "{source}: left out {records} with a negative or impossible duration. \
+                 The host's clock may have been set during the step: trace it again."
+            );
+            self.recorder.lose(sentence, parsed.impossible);
+        }
+        self.recorder.add_spans(Some(step), parsed.spans, sink);
+        Ok(Outcome::Added)
+    }
+}
+
+fn fingerprint(spans: &Spans) -> u64 {
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+    spans.rows.iter().for_each(|span| (span.node, span.device, span.start_ns, span.duration_ns).hash(&mut hasher));
+    hasher.finish()
+}

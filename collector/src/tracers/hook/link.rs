@@ -1,0 +1,158 @@
+//! One attached training process.
+
+use std::{
+    io::{self, BufReader},
+    os::unix::net::UnixStream,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use fleetprof_common::{device, lock};
+use fleetprof_proto::v1::{AttachedWorker, StepNumber, WorkerIdentity};
+
+use super::protocol::{self, Event, FromHook, Hello, ToHook};
+use crate::{tensorflow::Reader, tracers::Capture};
+
+pub(super) struct Link {
+    stream: UnixStream,
+    hello: Mutex<Option<Hello>>,
+    tracing: Mutex<Option<Tracing>>,
+    armed: AtomicBool,
+    done: AtomicBool,
+    closed: AtomicBool,
+}
+
+/// The process's part in one session.
+struct Tracing {
+    capture: Capture,
+    worker: String,
+    reader: Reader,
+}
+
+impl Tracing {
+    fn flush(&mut self) {
+        self.reader.recorder.flush(&mut |record| self.capture.outlet.send(&self.worker, record));
+    }
+}
+
+impl Link {
+    pub(super) fn serve(stream: UnixStream) -> io::Result<Arc<Self>> {
+        // A frozen process must not hold up the others' commands.
+        stream.set_write_timeout(Some(Duration::from_millis(20)))?;
+        let [armed, done, closed] = [false; 3].map(AtomicBool::new);
+        let link = Arc::new(Self { stream, hello: Mutex::default(), tracing: Mutex::default(), armed, done, closed });
+        let served = link.clone();
+        thread::Builder::new().name("hook link".into()).spawn(move || served.read_until_closed())?;
+        Ok(link)
+    }
+
+    fn read_until_closed(&self) {
+        let (mut stream, mut payload) = (BufReader::new(&self.stream), Vec::new());
+        let error = loop {
+            match protocol::read(&mut stream, &mut payload) {
+                Ok(message) => self.take(message, &payload),
+                Err(error) => break error,
+            }
+        };
+        let gone = matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
+        let what = if gone { "ended in mid-session".into() } else { format!("was cut off ({error})") };
+        self.give_up(None, &what);
+        self.closed.store(true, Relaxed);
+        let _ = self.stream.shutdown(std::net::Shutdown::Both);
+    }
+
+    fn take(&self, FromHook { session, event }: FromHook, payload: &[u8]) {
+        if let Event::Hello(hello) = &event {
+            *lock(&self.hello) = Some(hello.clone());
+        }
+        let mut guard = lock(&self.tracing);
+        let Some(tracing) = guard.as_mut().filter(|tracing| session.is_empty() || tracing.capture.token == session) else { return };
+        let Tracing { capture, worker, reader } = tracing;
+        let sink = &mut |record| capture.outlet.send(worker, record);
+        let read = match event {
+            Event::Graph => reader.add_graph(payload, sink),
+            Event::OpLog => reader.add_op_log(payload, sink),
+            Event::Run { step, from_job } => {
+                reader.add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink).map(drop)
+            }
+            Event::Hello(_) => return reader.recorder.identify(self.describe().identity.unwrap_or_default()),
+            Event::Armed => return self.armed.store(true, Relaxed),
+            Event::Loss { text } => return reader.recorder.lose(text, 0),
+            Event::Caveat { text } => return reader.recorder.caveat(text),
+            Event::Unknown => return,
+            Event::Done => {
+                tracing.flush();
+                *guard = None;
+                return self.done.store(true, Relaxed);
+            }
+        };
+        if let Err(error) = read {
+            reader.recorder.lose(format!("Worker {worker} sent a message that cannot be read: {error}."), 0);
+        }
+    }
+
+    /// Ends the process's part in a session that it has not finished, and says why.
+    fn give_up(&self, token: Option<&str>, what: &str) {
+        if let Some(mut tracing) = lock(&self.tracing).take_if(|tracing| token.is_none_or(|token| tracing.capture.token == token)) {
+            tracing.reader.recorder.lose(format!("Worker {} {what}, so its last steps are missing.", tracing.worker), 0);
+            tracing.flush();
+        }
+    }
+
+    fn command(&self, command: &ToHook) {
+        if protocol::write(&mut &self.stream, command).is_err() {
+            let _ = self.stream.shutdown(std::net::Shutdown::Both);
+        }
+    }
+
+    pub(super) fn start(&self, capture: &Capture, worker: String) {
+        let plan = &capture.plan;
+        [&self.armed, &self.done].into_iter().for_each(|flag| flag.store(false, Relaxed));
+        let mut tracing = lock(&self.tracing);
+        let duration_ms = plan.start_step.and(plan.duration).map(|duration| duration.as_millis() as u64);
+        self.command(&ToHook::Start { session: &capture.token, steps: plan.steps, start_step: plan.start_step, duration_ms });
+        let tracing = tracing.insert(Tracing { capture: capture.clone(), worker, reader: Reader::default() });
+        tracing.reader.recorder.identify(self.describe().identity.unwrap_or_default());
+        tracing.flush();
+    }
+
+    pub(super) fn stop(&self, capture: &Capture) {
+        if !self.is_done() {
+            self.command(&ToHook::Stop { session: &capture.token });
+        }
+    }
+
+    pub(super) fn leave(&self, capture: &Capture) {
+        self.give_up(Some(&capture.token), "did not answer the request to stop");
+    }
+
+    pub(super) fn describe(&self) -> AttachedWorker {
+        let Hello { pid, rank, job, task, cluster } = lock(&self.hello).clone().unwrap_or_default();
+        let role = if task.is_empty() { rank.map(|rank| format!("rank-{rank}")) } else { Some(task.clone()) };
+        AttachedWorker {
+            name: role.map_or_else(|| format!("pid{pid}"), |role| format!("{role}.pid{pid}")),
+            only_serves: device::only_serves(&task),
+            identity: Some(WorkerIdentity { rank, job, task, cluster }),
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        !self.is_closed() && lock(&self.hello).is_some()
+    }
+
+    pub(super) fn is_armed(&self) -> bool {
+        self.armed.load(Relaxed) || self.is_closed()
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.done.load(Relaxed) || self.is_closed()
+    }
+}

@@ -1,0 +1,80 @@
+//! Frames on the hook's socket: two little-endian u32 lengths, a JSON header, then a payload.
+//! The other end is python/fleetprof/_link.py.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Write},
+};
+
+use serde::{Deserialize, Serialize};
+
+const MAX_HEADER_BYTES: u32 = 1 << 20;
+const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Hello {
+    pub(super) pid: u32,
+    pub(super) rank: Option<i64>,
+    pub(super) job: String,
+    pub(super) task: String,
+    pub(super) cluster: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct FromHook {
+    /// Empty in a hello.
+    #[serde(default)]
+    pub(super) session: String,
+    #[serde(flatten)]
+    pub(super) event: Event,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Event {
+    /// Comes first, and again whenever the process learns more of who it is.
+    Hello(Hello),
+    Armed,
+    /// The payloads are a GraphDef, an OpLogProto and a RunMetadata.
+    Graph,
+    OpLog,
+    Run { step: i64, from_job: bool },
+    Loss { text: String },
+    Caveat { text: String },
+    Done,
+    /// From a newer package.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum ToHook<'a> {
+    /// The hook keeps `duration_ms` itself only when it counts from `start_step`.
+    Start { session: &'a str, steps: Option<u64>, start_step: Option<i64>, duration_ms: Option<u64> },
+    Stop { session: &'a str },
+}
+
+pub(super) fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<FromHook> {
+    let mut lengths = [[0; 4]; 2];
+    stream.read_exact(lengths.as_flattened_mut())?;
+    let [header_bytes, payload_bytes] = lengths.map(u32::from_le_bytes);
+    if header_bytes > MAX_HEADER_BYTES || payload_bytes > MAX_PAYLOAD_BYTES {
+        return Err(io::Error::other("it sent a frame over the limit of 1 GiB"));
+    }
+    let mut take = |length: u32, into: &mut Vec<u8>| {
+        into.clear();
+        let whole = stream.take(length.into()).read_to_end(into)? == length as usize;
+        if whole { Ok(()) } else { Err(io::Error::from(io::ErrorKind::UnexpectedEof)) }
+    };
+    take(header_bytes, payload)?;
+    let header = serde_json::from_slice(payload)?;
+    take(payload_bytes, payload)?;
+    Ok(header)
+}
+
+pub(super) fn write(stream: &mut impl Write, message: &ToHook) -> io::Result<()> {
+    let header = serde_json::to_vec(message)?;
+    stream.write_all(&[&(header.len() as u32).to_le_bytes()[..], &[0; 4], &header].concat())
+}

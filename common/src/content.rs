@@ -1,0 +1,150 @@
+//! Opening a file however it was saved, and telling its format from its first bytes.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+use fleetprof_proto::wire::read_varint;
+
+use crate::{Error, Result};
+
+/// Protobuf's own limit on one message.
+const MAX_MESSAGE_BYTES: u64 = 2 << 30;
+const HEAD_BYTES: u64 = 8 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Graph,
+    OpLog,
+    RunMetadata,
+    Profile,
+}
+
+impl Format {
+    pub fn message_name(self) -> &'static str {
+        match self {
+            Self::Graph => "tensorflow.GraphDef",
+            Self::OpLog => "tensorflow.tfprof.OpLogProto",
+            Self::RunMetadata => "tensorflow.RunMetadata",
+            Self::Profile => "tensorflow.tfprof.ProfileProto",
+        }
+    }
+
+    pub fn short_name(self) -> &'static str {
+        self.message_name().rsplit('.').next().unwrap_or_default()
+    }
+}
+
+/// The file's bytes, with gzip or zstd undone.
+fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::new(File::open(path)?);
+    Ok(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
+        _ => Box::new(file),
+    })
+}
+
+fn read_into(path: &Path, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
+    bytes.clear();
+    let reader = open(path).map_err(Error::reading(path))?;
+    bytes.reserve(path.metadata().map_or(0, |metadata| metadata.len().min(most) as usize + 1));
+    match reader.take(most).read_to_end(bytes) {
+        Ok(_) => Ok(()),
+        Err(error) if error.raw_os_error().is_some() => Err(Error::reading(path)(error)),
+        Err(error) => Err(Error::damaged(path, format!("it does not decompress ({error})"))),
+    }
+}
+
+/// The format of the file, or None if it is empty or none of ours.
+pub fn detect(path: &Path) -> Result<Option<Format>> {
+    let mut head = Vec::new();
+    let read = read_into(path, HEAD_BYTES, &mut head);
+    match text_format(&as_utf8(&head)).or_else(|| binary_format(&head)) {
+        None => read.map(|()| None),
+        format => Ok(format),
+    }
+}
+
+/// Fills `bytes` with the wire form of the message in the file, which may hold it as text.
+pub fn read_message(path: &Path, format: Format, bytes: &mut Vec<u8>) -> Result<()> {
+    let too_large = || Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file");
+    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_MESSAGE_BYTES) {
+        return Err(too_large());
+    }
+    read_into(path, MAX_MESSAGE_BYTES + 1, bytes)?;
+    if bytes.len() as u64 > MAX_MESSAGE_BYTES {
+        return Err(too_large());
+    }
+    if text_format(&as_utf8(&bytes[..bytes.len().min(HEAD_BYTES as usize)])).is_some() {
+        let wire = fleetprof_proto::text::to_wire(format.message_name(), &as_utf8(bytes));
+        *bytes = wire.map_err(|error| Error::damaged(path, error))?;
+    }
+    Ok(())
+}
+
+/// Undoes a byte order mark, and the UTF-16 that PowerShell writes.
+pub fn as_utf8(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+        String::from_utf16_lossy(&units).into_bytes().into()
+    };
+    match bytes {
+        [0xef, 0xbb, 0xbf, rest @ ..] => rest.into(),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => bytes.into(),
+    }
+}
+
+fn text_format(head: &[u8]) -> Option<Format> {
+    // A binary message can start like a comment: a newline, then a length of 35.
+    if head.iter().any(|&byte| byte < b' ' && !byte.is_ascii_whitespace()) {
+        return None;
+    }
+    let mut lines = head.split(|&byte| byte == b'\n' || byte == b'\r').map(<[u8]>::trim_ascii);
+    let line = lines.find(|line| !line.is_empty() && !line.starts_with(b"#"))?;
+    let (word, rest) = line.split_at(line.iter().position(|&byte| !byte.is_ascii_lowercase() && byte != b'_')?);
+    rest.iter().find(|byte| !b": \t".contains(byte)).filter(|byte| b"{<[".contains(byte))?;
+    match word {
+        b"node" | b"versions" | b"library" => Some(Format::Graph),
+        b"log_entries" | b"id_to_string" => Some(Format::OpLog),
+        b"step_stats" => Some(Format::RunMetadata),
+        _ => None,
+    }
+}
+
+/// Splits off a leading length-delimited field with this key, as far as the head holds it.
+fn leading(key: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut rest = bytes.strip_prefix(&[key])?;
+    let length = read_varint(&mut rest).ok()? as usize;
+    Some(rest.split_at(length.min(rest.len())))
+}
+
+/// All four messages start with field 1, so they are told apart by what that holds.
+fn binary_format(head: &[u8]) -> Option<Format> {
+    const FIELD_1: u8 = 0x0a;
+    const FIELD_2: u8 = 0x12;
+    let (first, after) = leading(FIELD_1, head)?;
+    if first.is_empty() {
+        return (head[1] == 0 && after.first().is_none_or(|key| key & 7 == 2)).then_some(Format::RunMetadata);
+    }
+    let Some((inner, rest)) = leading(FIELD_1, first) else {
+        // A map entry: perhaps an id, then a node that starts with its name.
+        let mut entry = first;
+        if let Some(mut id) = entry.strip_prefix(&[0x08]) {
+            read_varint(&mut id).ok()?;
+            entry = id;
+        }
+        return leading(FIELD_1, leading(FIELD_2, entry)?.0).map(|_| Format::Profile);
+    };
+    match (inner.first()?, rest.first()) {
+        (&FIELD_1 | &FIELD_2, _) => Some(Format::RunMetadata),
+        (byte, _) if byte.is_ascii_control() => None,
+        (_, Some(&FIELD_2)) => Some(Format::Graph),
+        (_, None | Some(0x10 | 0x1a | 0x22)) => Some(Format::OpLog),
+        _ => None,
+    }
+}

@@ -1,0 +1,62 @@
+//! What a lower-case TensorFlow device name says.
+
+use crate::Counts;
+
+/// Whether the name ends as a CPU or GPU itself, and not as one of its streams.
+pub fn is_canonical(device: &str) -> bool {
+    let stem = device.trim_end_matches(|c: char| c.is_ascii_digit());
+    stem.len() < device.len() && ["/cpu:", "/gpu:", "/device:cpu:", "/device:gpu:"].iter().any(|end| stem.ends_with(end))
+}
+
+/// What a timed record on this device adds under tfprof's rules.
+pub fn counts(device: &str) -> Counts {
+    if device.contains("stream:all") {
+        Counts::Accelerator
+    } else if is_canonical(device) {
+        Counts::Cpu
+    } else {
+        Counts::Presence
+    }
+}
+
+/// The CPU beside a canonical device.
+pub fn host_device(device: &str) -> String {
+    device.rfind("gpu:").map_or_else(|| device.into(), |at| format!("{}cpu:0", &device[..at]))
+}
+
+/// The cluster task that a device belongs to: `ps-0` for `/job:ps/replica:0/task:0/cpu:0`.
+/// A process outside any cluster has none.
+pub fn task(device: &str) -> Option<String> {
+    let part = |prefix| device.split('/').find_map(|part| part.strip_prefix(prefix));
+    let job = part("job:").filter(|&job| job != "localhost")?;
+    Some(format!("{job}-{}", part("task:").unwrap_or("0")))
+}
+
+/// Whether a task, as [`task`] names it, is a parameter server.
+pub fn only_serves(task: &str) -> bool {
+    task.rsplit_once('-').is_some_and(|(job, _)| job == "ps")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_count_as_tfprof_counts_them() {
+        for (device, expected) in [
+            ("/job:worker/replica:0/task:1/device:gpu:12", Counts::Cpu),
+            ("/cpu:0", Counts::Cpu),
+            ("/gpu:0/stream:all", Counts::Accelerator),
+            ("/gpu:0/stream:14", Counts::Presence),
+            ("/device:xla_cpu:0", Counts::Presence),
+            ("/host:cpu", Counts::Presence),
+            ("cpu:0", Counts::Presence),
+            ("/cpu:", Counts::Presence),
+        ] {
+            assert_eq!(counts(device), expected, "{device}");
+        }
+        assert_eq!(host_device("/job:a/device:gpu:3"), "/job:a/device:cpu:0");
+        assert_eq!(task("/job:ps/replica:0/task:2/cpu:0").as_deref(), Some("ps-2"));
+        assert_eq!(task("/job:localhost/replica:0/task:0/cpu:0"), None);
+    }
+}

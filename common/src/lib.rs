@@ -1,0 +1,34 @@
+//! The model of a profile, the rules that merge workers into one, and the session folder that stores it.
+
+pub mod content;
+pub mod device;
+mod error;
+mod feed;
+pub mod merge;
+pub mod names;
+pub mod node;
+pub mod phrase;
+mod plan;
+mod profile;
+mod record;
+mod span;
+pub mod store;
+mod summary;
+
+pub use error::{Error, Result};
+pub use feed::{Feed, Sink};
+pub use plan::Plan;
+pub use profile::{Counter, Node, Profile, Step, Worker};
+pub use record::Record;
+pub use span::{Counts, Details, Kind, Rounder, Span, Spans};
+pub use summary::{Health, Host, HostStatus, Summary, TracerReport, WorkerInfo};
+
+/// This machine's clock, as Unix time.
+pub fn now_ns() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as i64)
+}
+
+/// Locks a mutex even after a panic in another holder. One tracer's failure must not spread to the rest.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

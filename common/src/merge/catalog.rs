@@ -1,0 +1,40 @@
+//! What replicas have in common, kept once.
+
+use std::sync::{Arc, Mutex};
+
+use fleetprof_proto::v1::{Frame, NodeDefinition};
+use foldhash::{HashMap, HashSet};
+
+use crate::lock;
+
+/// Shared by all folds of one merge.
+#[derive(Default)]
+pub struct Catalog {
+    frames: Mutex<HashMap<Frame, u32>>,
+    definitions: Mutex<HashSet<Arc<NodeDefinition>>>,
+}
+
+impl Catalog {
+    /// The id depends on the threads' timing, so it must never reach profile.pb.
+    pub(crate) fn frame_id(&self, frame: Frame) -> u32 {
+        let mut frames = lock(&self.frames);
+        let next = frames.len() as u32;
+        *frames.entry(frame).or_insert(next)
+    }
+
+    pub(crate) fn share(&self, definition: NodeDefinition) -> Arc<NodeDefinition> {
+        let mut known = lock(&self.definitions);
+        if let Some(same) = known.get(&definition) {
+            return same.clone();
+        }
+        let new = Arc::new(definition);
+        known.insert(new.clone());
+        new
+    }
+
+    pub(crate) fn frames(&self) -> Vec<Frame> {
+        let mut frames: Vec<_> = lock(&self.frames).clone().into_iter().collect();
+        frames.sort_unstable_by_key(|(_, id)| *id);
+        frames.into_iter().map(|(frame, _)| frame).collect()
+    }
+}

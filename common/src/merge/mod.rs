@@ -1,0 +1,14 @@
+//! The merge rules: tfprof's within one worker ([`Fold`]), and ours across workers ([`reduce`], [`Graph`]).
+
+mod catalog;
+mod checks;
+mod fold;
+mod graph;
+mod reduce;
+mod steps;
+
+pub use catalog::Catalog;
+pub(crate) use fold::resolve as resolve_frame;
+pub use fold::{Fold, Folded};
+pub use graph::{Graph, GraphNode, Member};
+pub use reduce::reduce;

@@ -1,0 +1,48 @@
+//! Names that come from peers and end up in paths.
+
+const MAX_BYTES: usize = 200;
+
+/// Accepts a session id or an agent's host name only if it is a plain name of one folder.
+pub fn check(what: &str, name: &str) -> Result<(), String> {
+    let fault = if name.is_empty() || name.len() > MAX_BYTES {
+        format!("have 1 to {MAX_BYTES} bytes")
+    } else if name.starts_with('.') || name.contains(['/', '\\']) || name.contains(char::is_control) {
+        "not start with a dot, nor hold a slash or a control character".into()
+    } else {
+        return Ok(());
+    };
+    Err(format!("the {what} '{}' is not allowed: it must {fault}", name.escape_debug().take(MAX_BYTES).collect::<String>()))
+}
+
+/// Splits `host:port`. An IPv6 host loses its brackets.
+pub fn host_and_port(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).or((!host.contains(':')).then_some(host))?;
+    (!host.is_empty() && !host.contains(['/', ' '])).then_some((host, port.parse().ok()?))
+}
+
+/// Whether two names are one host's: equal but for case, or one is the other with a domain added.
+pub fn same_host(a: &str, b: &str) -> bool {
+    let extends = |long: &str, short: &str| long.split_once('.').is_some_and(|(first, _)| first.eq_ignore_ascii_case(short));
+    a.eq_ignore_ascii_case(b) || extends(a, b) || extends(b, a)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_names_pass() {
+        assert!(check("id", "run 7 (é)").is_ok());
+        for name in ["", "..", "../x", "/etc", "a/b", "a\nb", &"x".repeat(201)] {
+            assert!(check("id", name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn addresses_split() {
+        assert_eq!(host_and_port("[::1]:80"), Some(("::1", 80)));
+        assert_eq!(["a", "a:", ":1", "a:b", "a:70000", "::1"].map(host_and_port), [None; 6]);
+        assert!(same_host("Node-1.example.org", "node-1") && !same_host("a.x.org", "a.y.org"));
+    }
+}

@@ -1,0 +1,60 @@
+//! What tfprof derives from a node's definition.
+
+use fleetprof_proto::{
+    tensorflow::{AttrValue, TensorShapeProto, attr_value::Value},
+    v1::NodeDefinition,
+};
+use prost::Message;
+
+/// Dimension sizes, -1 where unknown. Empty for an unknown rank; a scalar is `[1]`.
+pub type Shape = Vec<i64>;
+
+pub const SHAPE_ATTR: &str = "shape";
+pub const OUTPUT_SHAPES_ATTR: &str = "_output_shapes";
+
+pub fn attr(node: &NodeDefinition, name: &str) -> Option<Value> {
+    AttrValue::decode(&node.attrs.iter().find(|attr| attr.name == name)?.value[..]).ok()?.value
+}
+
+pub fn shape(node: &NodeDefinition) -> Shape {
+    match attr(node, SHAPE_ATTR) {
+        Some(Value::Shape(shape)) => sizes(&shape),
+        // tfprof reads any other kind of value as a shape with no dimensions.
+        _ if node.attrs.iter().any(|attr| attr.name == SHAPE_ATTR) => vec![1],
+        _ => Shape::new(),
+    }
+}
+
+pub fn output_shapes(node: &NodeDefinition) -> Vec<Shape> {
+    match attr(node, OUTPUT_SHAPES_ATTR) {
+        Some(Value::List(list)) => list.shape.iter().map(sizes).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn sizes(shape: &TensorShapeProto) -> Shape {
+    if shape.dim.is_empty() && !shape.unknown_rank { vec![1] } else { shape.dim.iter().map(|dim| dim.size).collect() }
+}
+
+pub fn shape_proto(shape: &[i64]) -> TensorShapeProto {
+    let dim = shape.iter().map(|&size| fleetprof_proto::tensorflow::tensor_shape_proto::Dim { size, name: String::new() });
+    TensorShapeProto { dim: dim.collect(), unknown_rank: shape.is_empty() }
+}
+
+pub fn parameters(shape: &[i64]) -> i64 {
+    if shape.is_empty() || shape.iter().any(|&size| size < 0) {
+        return 0;
+    }
+    shape.iter().fold(1, |product, &size| product.saturating_mul(size))
+}
+
+/// Splits an input such as `^a` or `split:1` into a node's name and an output slot.
+pub fn source(input: &str) -> (&str, usize) {
+    let input = input.strip_prefix('^').unwrap_or(input);
+    input.split_once(':').map_or((input, 0), |(name, slot)| (name, slot.parse().unwrap_or(0)))
+}
+
+/// Whether tfprof's views leave the node out: the runtime's own bookkeeping, transfers, and blank entries.
+pub fn is_hidden(node: &NodeDefinition) -> bool {
+    node.op.is_empty() && (matches!(&*node.name, "" | "RecvTensor" | "_SOURCE") || node.name.contains("MEMCPY"))
+}

@@ -1,0 +1,81 @@
+//! What a session asks of each host's tracers.
+
+use std::time::Duration;
+
+use fleetprof_proto::tensorflow::{
+    ProfileOptions,
+    profile_options::{AdvancedConfigValue, DeviceType, advanced_config_value::Value},
+};
+
+const PREFIX: &str = "fleetprof.";
+const STEPS: &str = "fleetprof.steps";
+const START_STEP: &str = "fleetprof.start_step";
+const JOB: &str = "fleetprof.job";
+const HOSTS: &str = "fleetprof.hosts";
+
+/// A `ProfileOptions` with its defaults applied and our keys of `advanced_configuration` read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    /// None traces until interrupted, or until `steps` are done.
+    pub duration: Option<Duration>,
+    pub steps: Option<u64>,
+    pub start_step: Option<i64>,
+    pub job: Option<String>,
+    /// Agents by name, beside those that `service_addresses` picks.
+    pub hosts: Vec<String>,
+    pub host_level: u32,
+    pub device_level: u32,
+    pub python_level: u32,
+}
+
+impl Plan {
+    /// Lists every fault at once.
+    pub fn from_options(options: &ProfileOptions) -> Result<Self, Vec<String>> {
+        let mut plan = Self { duration: (options.duration_ms > 0).then(|| Duration::from_millis(options.duration_ms)), ..Self::default() };
+        (plan.host_level, plan.device_level, plan.python_level) = match options.version {
+            0 => (2, 1, 0),
+            _ => (options.host_tracer_level, options.device_tracer_level, options.python_tracer_level),
+        };
+        if options.device_type() == DeviceType::Cpu {
+            plan.device_level = 0;
+        }
+        let mut faults = Vec::new();
+        for (key, value) in options.advanced_configuration.iter().filter(|(key, _)| key.starts_with(PREFIX)) {
+            match (key.as_str(), &value.value) {
+                (STEPS, Some(Value::Int64Value(steps @ 1..))) => plan.steps = Some(*steps as u64),
+                (START_STEP, Some(Value::Int64Value(step @ 0..))) => plan.start_step = Some(*step),
+                (JOB, Some(Value::StringValue(job))) => plan.job = Some(job.clone()),
+                (HOSTS, Some(Value::StringValue(hosts))) => {
+                    plan.hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(String::from).collect()
+                }
+                (STEPS, _) => faults.push(format!("{STEPS} must be an int64_value of at least 1")),
+                (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),
+                (JOB | HOSTS, _) => faults.push(format!("{key} must be a string_value")),
+                _ => faults.push(format!("{key} is no option: use {STEPS}, {START_STEP}, {JOB} or {HOSTS}")),
+            }
+        }
+        if faults.is_empty() { Ok(plan) } else { Err(faults) }
+    }
+
+    pub fn to_options(&self) -> ProfileOptions {
+        let ours = [
+            (STEPS, self.steps.map(|steps| Value::Int64Value(steps.try_into().unwrap_or(i64::MAX)))),
+            (START_STEP, self.start_step.map(Value::Int64Value)),
+            (JOB, self.job.clone().map(Value::StringValue)),
+            (HOSTS, (!self.hosts.is_empty()).then(|| Value::StringValue(self.hosts.join(",")))),
+        ];
+        ProfileOptions {
+            version: 1,
+            duration_ms: self.duration.map_or(0, |duration| duration.as_millis() as u64),
+            host_tracer_level: self.host_level,
+            device_tracer_level: self.device_level,
+            python_tracer_level: self.python_level,
+            include_dataset_ops: true,
+            enable_hlo_proto: true,
+            advanced_configuration: (ours.into_iter().filter(|(_, value)| value.is_some()))
+                .map(|(key, value)| (key.into(), AdvancedConfigValue { value }))
+                .collect(),
+            ..ProfileOptions::default()
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! An opened profile: its small tables in memory, and its events on demand.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use fleetprof_proto::v1::{Frame, NodeDefinition, SpanColumns};
+
+use crate::{Error, Host, Result, Spans, Summary, WorkerInfo, record, store};
+
+#[derive(Debug, Default)]
+pub struct Profile {
+    pub summary: Summary,
+    /// In the summary's order. A worker's index is its place here.
+    pub workers: Vec<Worker>,
+    /// The stack frames that node definitions name.
+    pub frames: Vec<Frame>,
+    pub(crate) path: PathBuf,
+    /// The one host's name was taken from the file's path.
+    pub(crate) host_guessed: bool,
+    /// None for a lone `profile.pb`.
+    pub(crate) manifest: Option<store::Manifest>,
+}
+
+#[derive(Debug, Default)]
+pub struct Worker {
+    /// Its host's index in the summary, and its own among that host's workers.
+    pub host: usize,
+    pub(crate) place: usize,
+    pub nodes: Vec<Node>,
+    pub steps: Vec<Step>,
+    /// Id 0 is the empty string.
+    pub strings: Vec<String>,
+    pub(crate) events: Vec<Events>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    /// Shared by all workers that define it alike.
+    pub definition: Arc<NodeDefinition>,
+    /// The string id of the first CPU or GPU that it ran on, or 0.
+    pub device: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Step {
+    /// The number that all workers share.
+    pub number: i64,
+    /// The number that this worker gave it.
+    pub local_number: i64,
+    pub from_job: bool,
+    /// The reach of its spans by the host's clock. Both are 0 if none has a time.
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub events: u64,
+}
+
+/// One sample of a host's or a GPU's counter.
+#[derive(Debug, Clone, PartialEq, PartialOrd)]
+pub struct Counter {
+    pub host: String,
+    pub device: String,
+    pub name: String,
+    pub time_ns: i64,
+    pub value: f64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Events {
+    File(store::StoredFile),
+    Packed(SpanColumns),
+}
+
+impl Profile {
+    /// Opens a session folder or a saved `ProfileProto`, ours or tfprof's.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.is_dir() { store::open_folder(path) } else { store::open_profile_pb(path) }
+    }
+
+    /// Whether it came from a session folder, which holds more than a `profile.pb` does.
+    pub fn is_folder(&self) -> bool {
+        self.manifest.is_some()
+    }
+
+    /// False for a profile that tfprof saved, which knows nothing of hosts.
+    pub fn names_its_hosts(&self) -> bool {
+        !self.host_guessed
+    }
+
+    pub fn host_of(&self, worker: usize) -> &Host {
+        &self.summary.hosts[self.workers[worker].host]
+    }
+
+    pub fn info(&self, worker: usize) -> &WorkerInfo {
+        &self.host_of(worker).workers[self.workers[worker].place]
+    }
+
+    /// The step numbers of any of these workers, rising.
+    pub fn step_numbers(&self, workers: impl IntoIterator<Item = usize>) -> Vec<i64> {
+        let steps = workers.into_iter().flat_map(|worker| &self.workers[worker].steps);
+        steps.map(|step| step.number).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn counters(&self) -> Result<Vec<Counter>> {
+        self.manifest.as_ref().map_or(Ok(Vec::new()), |manifest| store::read_counters(&self.path, manifest))
+    }
+
+    /// Visits one worker's events in batches, in the order of their recording. Every id in them is valid.
+    ///
+    /// Only the named `columns` are sure to be filled, and with None all are. `steps` tells by step id whether a step
+    /// is wanted: that saves reading, but events of other steps may still come.
+    pub fn scan(
+        &self,
+        worker: usize,
+        columns: Option<&[&str]>,
+        steps: Option<&[bool]>,
+        mut visit: impl FnMut(&mut Spans),
+    ) -> Result<()> {
+        let worker = &self.workers[worker];
+        let wanted = |name: &str| columns.is_none_or(|columns| columns.contains(&name));
+        let mut checked = |spans: &mut Spans| {
+            let valid = spans.rows.iter_mut().all(|span| {
+                (span.node as usize) < worker.nodes.len()
+                    && span.step_id as usize <= worker.steps.len()
+                    && span.string_ids().iter().all(|id| (**id as usize) < worker.strings.len())
+            });
+            valid.then(|| visit(spans)).ok_or_else(|| Error::damaged(&self.path, "an event names a node, step or string that is not stored"))
+        };
+        for events in &worker.events {
+            match events {
+                Events::File(file) => store::scan_events(&self.path, file, &wanted, steps, &mut checked)?,
+                Events::Packed(packed) => {
+                    checked(&mut record::unpack(packed, wanted).map_err(|error| Error::damaged(&self.path, error))?)?
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Worker {
+    /// One empty worker for each that the summary lists.
+    pub(crate) fn listed_in(summary: &Summary) -> Vec<Self> {
+        let places = summary.hosts.iter().enumerate().flat_map(|(host, of)| (0..of.workers.len()).map(move |place| (host, place)));
+        places.map(|(host, place)| Self { host, place, strings: vec![String::new()], ..Self::default() }).collect()
+    }
+
+    pub fn string(&self, id: u32) -> &str {
+        &self.strings[id as usize]
+    }
+}

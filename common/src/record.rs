@@ -1,0 +1,130 @@
+//! A step record in memory, and its wire form.
+
+use bytes::Bytes;
+use fleetprof_proto::{
+    v1::{SpanColumns, StepRecord},
+    wire::{self, WireError},
+};
+use prost::Message;
+
+use crate::span::{COLUMNS, Details, Span, Spans};
+
+/// Far above what a recorder sends, and low enough that a forged count cannot exhaust memory.
+const MAX_SPANS: u32 = 1 << 20;
+
+/// A [`StepRecord`] whose spans are unpacked. Offline, records never take their wire form.
+#[derive(Debug, Clone, Default)]
+pub struct Record {
+    /// Everything but the spans.
+    pub head: StepRecord,
+    pub spans: Spans,
+}
+
+impl Record {
+    pub fn encode(mut self) -> Bytes {
+        self.head.spans = Some(pack(&self.spans));
+        self.head.encode_to_vec().into()
+    }
+
+    pub fn decode(bytes: Bytes) -> Result<Self, WireError> {
+        let mut head = StepRecord::decode(bytes).map_err(|_| WireError::Malformed)?;
+        let spans = match head.spans.take().unwrap_or_default() {
+            columns if columns.count <= MAX_SPANS => unpack(&columns, |_| true)?,
+            _ => return Err(WireError::Malformed),
+        };
+        // These bytes are copied into profile.pb unread, so they must be whole fields.
+        for part in spans.rows.iter().flat_map(|span| [spans.outputs(span), spans.allocations(span)]) {
+            wire::fields(part).try_for_each(|field| field.map(drop))?;
+        }
+        Ok(Self { head, spans })
+    }
+}
+
+pub(crate) fn pack(spans: &Spans) -> SpanColumns {
+    let mut packed = SpanColumns { count: spans.rows.len() as u32, ..Default::default() };
+    let mut cells = Vec::with_capacity(spans.rows.len());
+    let mut add = |name: &str, cells: &mut Vec<i64>| {
+        if cells.iter().fold(0, |any, cell| any | cell) != 0 {
+            let (mut bytes, mut before) = (Vec::with_capacity(2 * cells.len()), 0i64);
+            for &cell in cells.iter() {
+                let change = cell.wrapping_sub(before);
+                wire::put_varint(&mut bytes, ((change << 1) ^ (change >> 63)) as u64);
+                before = cell;
+            }
+            packed.columns.insert(name.into(), bytes.into());
+        }
+        cells.clear();
+    };
+    for column in COLUMNS {
+        (column.get)(&spans.rows, &mut cells);
+        add(column.name, &mut cells);
+    }
+    cells.extend(spans.rows.iter().map(|span| i64::from(span.details.outputs)));
+    add("outputs", &mut cells);
+    cells.extend(spans.rows.iter().map(|span| i64::from(span.details.allocations)));
+    add("allocations", &mut cells);
+    let mut details = Vec::with_capacity(spans.details.len());
+    for span in &spans.rows {
+        details.extend_from_slice(spans.outputs(span));
+        details.extend_from_slice(spans.allocations(span));
+    }
+    packed.details = details.into();
+    packed
+}
+
+/// Fields whose column is not `wanted` stay 0.
+pub(crate) fn unpack(packed: &SpanColumns, wanted: impl Fn(&str) -> bool) -> Result<Spans, WireError> {
+    let count = packed.count as usize;
+    let cells_of = |name: &str| {
+        let Some(mut bytes) = packed.columns.get(name).map(|bytes| &bytes[..]) else { return Ok(Vec::new()) };
+        let (mut cells, mut cell) = (Vec::with_capacity(count), 0i64);
+        for _ in 0..count {
+            let zigzag = wire::read_varint(&mut bytes)?;
+            cell = cell.wrapping_add((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            cells.push(cell);
+        }
+        Ok(cells)
+    };
+    let mut spans = Spans { rows: vec![Span::default(); count], details: Vec::new() };
+    for column in COLUMNS.iter().filter(|column| wanted(column.name)) {
+        (column.set)(&mut spans.rows, &cells_of(column.name)?);
+    }
+    if wanted("outputs") || wanted("allocations") {
+        let (outputs, allocations, mut at) = (cells_of("outputs")?, cells_of("allocations")?, 0);
+        for (index, span) in spans.rows.iter_mut().enumerate() {
+            let [outputs, allocations] = [&outputs, &allocations].map(|cells| cells.get(index).map_or(0, |&n| n as u32));
+            span.details = Details { at, outputs, allocations };
+            at += outputs as usize + allocations as usize;
+        }
+        spans.details = packed.details.get(..at).ok_or(WireError::CutShort)?.to_vec();
+    }
+    Ok(spans)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_spans_survive_the_wire(rows in prop::collection::vec((prop::collection::vec(any::<i64>(), COLUMNS.len()), 0..100i64), 0..20)) {
+            let mut record = Record::default();
+            for (cells, output) in &rows {
+                let mut span = [Span::default()];
+                COLUMNS.iter().zip(cells).for_each(|(column, &cell)| (column.set)(&mut span, &[cell]));
+                let mut outputs = Vec::new();
+                wire::put_int(&mut outputs, 11, *output);
+                record.spans.push(span[0], &outputs, &outputs.repeat(2));
+            }
+            prop_assert_eq!(Record::decode(record.clone().encode()).unwrap().spans, record.spans);
+        }
+    }
+
+    #[test]
+    fn a_forged_count_is_refused() {
+        let head = StepRecord { spans: Some(SpanColumns { count: u32::MAX, ..Default::default() }), ..Default::default() };
+        assert!(Record::decode(head.encode_to_vec().into()).is_err());
+    }
+}

@@ -1,0 +1,16 @@
+//! The session folder. docs/format.md describes it for other readers.
+
+mod events;
+mod folder;
+mod manifest;
+mod profile_pb;
+mod table;
+mod tables;
+
+pub use events::EventWriter;
+pub(crate) use events::scan as scan_events;
+pub(crate) use folder::open as open_folder;
+pub use folder::{DEFAULT_PROFILE_PB_BYTES, PROFILE_PB, write as write_folder};
+pub use manifest::{MANIFEST, Manifest, SessionOptions, StoredFile};
+pub(crate) use profile_pb::open as open_profile_pb;
+pub(crate) use tables::read_counters;
