@@ -16,6 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     // Sorted maps make encoding repeatable, and `Bytes` lets large payloads pass without a copy.
-    tonic_prost_build::configure().message_attribute(".fleetprof.v1.NodeDefinition", "#[derive(Eq, Hash)]").btree_map(".").bytes(".fleetprof").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .message_attribute(".fleetprof.v1.NodeDefinition", "#[derive(Eq, Hash)]")
+        .btree_map(".")
+        .bytes(".fleetprof")
+        .compile_fds(descriptors)?;
     Ok(())
 }

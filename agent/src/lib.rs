@@ -14,8 +14,8 @@ use sessions::Sessions;
 pub use settings::Settings;
 use spool::Spool;
 use state_dir::StateDir;
-pub use uplink::endpoint;
 use uplink::Uplink;
+pub use uplink::endpoint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -44,7 +44,9 @@ impl Agent {
         ];
         let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
         tracing::info!("host {host}, state folder {}", state.path.display());
-        Ok(Self { uplink: Uplink { endpoint, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool } })
+        Ok(Self {
+            uplink: Uplink { endpoint, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool },
+        })
     }
 
     /// Never returns: it dials the aggregator again whenever the connection ends.

@@ -42,11 +42,21 @@ impl SpoolOutlet {
         self.spool.push(Delivery { serial: 0, session: self.token.clone(), content: Some(content) }, need)
     }
 
-    fn push_record(&self, name: &str, worker: &mut Worker, record: Bytes, spans: u64, need: Need) -> Result<(), String> {
+    fn push_record(
+        &self,
+        name: &str,
+        worker: &mut Worker,
+        record: Bytes,
+        spans: u64,
+        need: Need,
+    ) -> Result<(), String> {
         if record.len() > MAX_AGENT_MESSAGE_BYTES - (1 << 16) {
             return Err(format!("one record passed the limit of {} MB", MAX_AGENT_MESSAGE_BYTES >> 20));
         }
-        self.push(Content::Record(WorkerRecord { worker: name.into(), sequence: worker.sequence, record, spans }), need)?;
+        self.push(
+            Content::Record(WorkerRecord { worker: name.into(), sequence: worker.sequence, record, spans }),
+            need,
+        )?;
         worker.sequence += 1;
         Ok(())
     }
@@ -56,8 +66,18 @@ impl SpoolOutlet {
         for (name, mut worker) in lock(&self.workers).take().unwrap_or_default() {
             if let Some(trouble) = worker.trouble.take() {
                 let what = if name.is_empty() { "Counter samples".into() } else { format!("Steps of worker {name}") };
-                let head = StepRecord { dropped: worker.dropped, losses: vec![format!("{what} were dropped: {trouble}.")], ..Default::default() };
-                let _ = self.push_record(&name, &mut worker, Record { head, ..Record::default() }.encode(), 0, Need::Control);
+                let head = StepRecord {
+                    dropped: worker.dropped,
+                    losses: vec![format!("{what} were dropped: {trouble}.")],
+                    ..Default::default()
+                };
+                let _ = self.push_record(
+                    &name,
+                    &mut worker,
+                    Record { head, ..Record::default() }.encode(),
+                    0,
+                    Need::Control,
+                );
             }
             finished.records += worker.sequence;
         }
@@ -77,7 +97,9 @@ impl Outlet for SpoolOutlet {
         if !worker.cut_off {
             let Err(trouble) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
             if head != (StepRecord { first_string_id: head.first_string_id, ..StepRecord::default() }) {
-                worker.cut_off = self.push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential).is_err();
+                worker.cut_off = self
+                    .push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential)
+                    .is_err();
             }
             if spans > 0 || name.is_empty() || worker.cut_off {
                 worker.trouble = Some(trouble);

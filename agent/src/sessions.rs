@@ -50,7 +50,12 @@ impl Sessions {
         HostState {
             tracers: self.tracers.iter().map(|tracer| tracer_state(tracer.name(), tracer.check().err())).collect(),
             workers: self.tracers.iter().flat_map(|tracer| tracer.workers()).collect(),
-            unfinished: self.current.iter().flat_map(|running| lock(&running.unfinished).clone()).map(String::from).collect(),
+            unfinished: self
+                .current
+                .iter()
+                .flat_map(|running| lock(&running.unfinished).clone())
+                .map(String::from)
+                .collect(),
         }
     }
 
@@ -68,14 +73,25 @@ impl Sessions {
         }
         let plan = match Plan::from_options(&options) {
             Ok(plan) => plan,
-            Err(faults) => return give_up(format!("Its agent does not know the session's options ({}). Upgrade it.", faults.join("; "))),
+            Err(faults) => {
+                return give_up(format!(
+                    "Its agent does not know the session's options ({}). Upgrade it.",
+                    faults.join("; ")
+                ));
+            }
         };
         let wait = Duration::from_nanos(options.start_timestamp_ns.saturating_sub(now_ns() as u64));
         let capture = Capture::new(token.clone(), plan, Instant::now() + wait, outlet.clone());
         let unfinished = Arc::new(Mutex::new(self.tracers.iter().map(|tracer| tracer.name()).collect::<BTreeSet<_>>()));
         let results = self.tracers.iter().map(|tracer| trace_on_thread(tracer.clone(), capture.clone())).collect();
         let running = Running { token, capture, stopped: Arc::default(), unfinished };
-        tokio::spawn(supervise(results, running.capture.clone(), running.stopped.clone(), running.unfinished.clone(), outlet));
+        tokio::spawn(supervise(
+            results,
+            running.capture.clone(),
+            running.stopped.clone(),
+            running.unfinished.clone(),
+            outlet,
+        ));
         self.current = Some(running);
     }
 
@@ -100,8 +116,11 @@ type Outcome = (&'static str, Result<Report, Unavailable>);
 /// A thread of its own, so that a tracer that hangs or panics takes nothing with it.
 fn trace_on_thread(tracer: Arc<dyn Tracer>, capture: Capture) -> impl Future<Output = Outcome> {
     let (name, (sender, receiver)) = (tracer.name(), oneshot::channel());
-    let spawned = thread::Builder::new().name(name.into()).spawn(move || sender.send(tracer.check().and_then(|()| tracer.trace(&capture))));
-    let failure = spawned.map_or_else(|error| format!("its thread cannot start: {error}"), |_| "it crashed; see the agent's log".into());
+    let spawned = thread::Builder::new()
+        .name(name.into())
+        .spawn(move || sender.send(tracer.check().and_then(|()| tracer.trace(&capture))));
+    let failure = spawned
+        .map_or_else(|error| format!("its thread cannot start: {error}"), |_| "it crashed; see the agent's log".into());
     async move { (name, receiver.await.unwrap_or(Err(Unavailable::Failed(failure)))) }
 }
 
@@ -131,7 +150,9 @@ async fn supervise(
     }
     for name in std::mem::take(&mut *lock(&unfinished)) {
         finished.losses.push(format!("Its {name} tracer did not finish when told to stop."));
-        finished.tracers.push(tracer_state(name, Some(Unavailable::Failed("it did not finish when told to stop".into()))));
+        finished
+            .tracers
+            .push(tracer_state(name, Some(Unavailable::Failed("it did not finish when told to stop".into()))));
     }
     finished.tracers.sort_by(|a, b| a.name.cmp(&b.name));
     finished.idle_reasons.sort();

@@ -24,13 +24,21 @@ impl Default for Settings {
 impl Settings {
     /// The host's name and the aggregator's address, or every fault.
     pub(crate) fn validate(&self) -> Result<(String, Endpoint), String> {
-        let host = self.host_name.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
-        let endpoint = self.aggregator.as_deref().ok_or("no aggregator is set: pass --aggregator HOST:PORT".into()).and_then(crate::endpoint);
+        let host =
+            self.host_name.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
+        let endpoint = self
+            .aggregator
+            .as_deref()
+            .ok_or("no aggregator is set: pass --aggregator HOST:PORT".into())
+            .and_then(crate::endpoint);
         let faults = [
             endpoint.as_ref().err().cloned(),
             names::check("host name", &host).err(),
             (self.spool_mb == 0).then(|| "spool_mb is 0: the spool needs at least 1 MB".into()),
-            self.watch.as_ref().filter(|path| path.is_file()).map(|path| format!("{} is a file: --watch takes a folder", path.display())),
+            self.watch
+                .as_ref()
+                .filter(|path| path.is_file())
+                .map(|path| format!("{} is a file: --watch takes a folder", path.display())),
         ];
         match (faults.into_iter().flatten().collect::<Vec<_>>(), endpoint) {
             (faults, Ok(endpoint)) if faults.is_empty() => Ok((host, endpoint)),

@@ -97,7 +97,8 @@ impl Spool {
     pub(crate) async fn next_after(&self, mut serial: u64) -> Delivery {
         loop {
             let pushed = self.pushed.notified();
-            let next = lock(&self.queue).entries.range(serial + 1..).next().map(|(&serial, entry)| (serial, entry.clone()));
+            let next =
+                lock(&self.queue).entries.range(serial + 1..).next().map(|(&serial, entry)| (serial, entry.clone()));
             let Some((found, entry)) = next else {
                 pushed.await;
                 continue;

@@ -21,7 +21,10 @@ impl StateDir {
     pub(crate) fn claim(path: Option<&Path>, host_name: Option<&str>) -> Result<Self, AgentError> {
         let user = rustix::process::getuid().as_raw();
         let users_folder = PathBuf::from(format!("/tmp/fleetprof-{user}"));
-        let own = path.map_or_else(|| users_folder.join(host_name.map_or("agent".into(), |host| format!("agent-{host}"))), Path::to_owned);
+        let own = path.map_or_else(
+            || users_folder.join(host_name.map_or("agent".into(), |host| format!("agent-{host}"))),
+            Path::to_owned,
+        );
         let claim = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&own)?;
             if path.is_none() && users_folder.symlink_metadata()?.uid() != user {

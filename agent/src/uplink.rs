@@ -6,7 +6,9 @@ use std::{
 };
 
 use fleetprof_common::{names, now_ns, phrase::root_cause};
-use fleetprof_proto::v1::{FromAgent, Hello, Pong, agents_client::AgentsClient, from_agent::Message as Up, to_agent::Message as Down};
+use fleetprof_proto::v1::{
+    FromAgent, Hello, Pong, agents_client::AgentsClient, from_agent::Message as Up, to_agent::Message as Down,
+};
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
@@ -22,7 +24,9 @@ const STATE_POLL: Duration = Duration::from_millis(100);
 pub fn endpoint(address: &str) -> Result<Endpoint, String> {
     let bare = address.trim().trim_start_matches("http://").trim_start_matches("grpc://").trim_end_matches('/');
     let endpoint = names::host_and_port(bare).and_then(|_| Endpoint::from_shared(format!("http://{bare}")).ok());
-    let endpoint = endpoint.ok_or_else(|| format!("'{address}' is not an aggregator's address. Write it as HOST:PORT, such as 127.0.0.1:7420"))?;
+    let endpoint = endpoint.ok_or_else(|| {
+        format!("'{address}' is not an aggregator's address. Write it as HOST:PORT, such as 127.0.0.1:7420")
+    })?;
     Ok(endpoint
         .connect_timeout(Duration::from_secs(5))
         .http2_keep_alive_interval(Duration::from_secs(10))
@@ -53,7 +57,9 @@ impl Uplink {
             }
             if trouble != last_trouble {
                 let address = self.endpoint.uri().authority().map_or("", |authority| authority.as_str());
-                tracing::warn!("no connection to the aggregator at {address}: {trouble}. Trying again; check that it runs there");
+                tracing::warn!(
+                    "no connection to the aggregator at {address}: {trouble}. Trying again; check that it runs there"
+                );
                 last_trouble = trouble;
             }
             // The clock's low digits spread a fleet's retries apart.
@@ -66,7 +72,8 @@ impl Uplink {
         let channel = self.endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
         let mut state = self.sessions.host_state();
         let (host, agent_id) = (self.host.clone(), self.agent_id.clone());
-        let hello = Up::Hello(Hello { host, agent_id, version: env!("CARGO_PKG_VERSION").into(), state: Some(state.clone()) });
+        let hello =
+            Up::Hello(Hello { host, agent_id, version: env!("CARGO_PKG_VERSION").into(), state: Some(state.clone()) });
 
         // Deliveries are read only as fast as the connection takes them, and only once the clocks are compared.
         let (replies, queued) = mpsc::channel(16);
@@ -78,8 +85,10 @@ impl Uplink {
         });
         let deliveries = stream::once(welcomed).filter_map(async |_| None).chain(deliveries);
         let (_connected, closed) = oneshot::channel::<()>();
-        let ready = stream::select_with_strategy(ReceiverStream::new(queued), deliveries, |(): &mut ()| stream::PollNext::Left);
-        let outgoing = stream::iter([hello]).chain(ready).take_until(closed).map(|message| FromAgent { message: Some(message) });
+        let ready =
+            stream::select_with_strategy(ReceiverStream::new(queued), deliveries, |(): &mut ()| stream::PollNext::Left);
+        let outgoing =
+            stream::iter([hello]).chain(ready).take_until(closed).map(|message| FromAgent { message: Some(message) });
 
         let mut incoming = AgentsClient::new(channel).attach(outgoing).await?.into_inner();
         let (mut welcome, mut poll) = (Some(welcome), tokio::time::interval(STATE_POLL));
@@ -98,7 +107,9 @@ impl Uplink {
                 }
             };
             match command {
-                Some(Down::Ping(ping)) => drop(replies.try_send(Up::Pong(Pong { sent: ping.sent, agent_time_ns: now_ns() }))),
+                Some(Down::Ping(ping)) => {
+                    drop(replies.try_send(Up::Pong(Pong { sent: ping.sent, agent_time_ns: now_ns() })))
+                }
                 Some(Down::Welcome(open)) => {
                     tracing::info!("connected to the aggregator");
                     self.sessions.abandon_unless(|token| open.open_sessions.iter().any(|open| open == token));

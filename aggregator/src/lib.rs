@@ -1,0 +1,92 @@
+//! Runs sessions over a fleet of agents, merges what they send, and serves the results.
+
+mod clock;
+mod fleet;
+mod journal;
+pub mod merge;
+mod repository;
+mod rpc;
+mod session;
+mod settings;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Router, routing::get};
+use fleet::Fleet;
+use repository::Repository;
+use session::Registry;
+pub use session::default_max_duration_ms;
+pub use settings::Settings;
+use tokio::net::TcpListener;
+use tonic::transport::{Server, server::TcpIncoming};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AggregatorError {
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot listen on {address}: {cause}. Choose another address with {flag}; port 0 picks a free one")]
+    Listen { address: SocketAddr, flag: &'static str, cause: std::io::Error },
+    #[error(transparent)]
+    Repository(#[from] fleetprof_common::Error),
+    #[error("the server stopped: {0}")]
+    Serve(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// What the services share.
+struct Shared {
+    fleet: Fleet,
+    sessions: Registry,
+    repository: Repository,
+    profile_pb_bytes: u64,
+}
+
+pub struct Aggregator {
+    pub grpc_address: SocketAddr,
+    pub http_address: SocketAddr,
+    grpc: TcpListener,
+    http: TcpListener,
+    shared: Arc<Shared>,
+}
+
+async fn listen(address: SocketAddr, flag: &'static str) -> Result<(SocketAddr, TcpListener), AggregatorError> {
+    let listener = TcpListener::bind(address).await;
+    listener.and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|cause| AggregatorError::Listen {
+        address,
+        flag,
+        cause,
+    })
+}
+
+impl Aggregator {
+    pub async fn bind(settings: Settings) -> Result<Self, AggregatorError> {
+        let (grpc_address, http_address) = settings.validate().map_err(AggregatorError::Settings)?;
+        let (grpc_address, grpc) = listen(grpc_address, "--listen").await?;
+        let (http_address, http) = listen(http_address, "--http").await?;
+        let shared = Shared {
+            fleet: Fleet::default(),
+            sessions: Registry::default(),
+            repository: Repository::open(&settings.repository_root)?,
+            profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
+        };
+        Ok(Self { grpc_address, http_address, grpc, http, shared: Arc::new(shared) })
+    }
+
+    /// Serves until `shutdown`, then stops the open sessions and stores what they hold.
+    pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), AggregatorError> {
+        let grpc = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(10)))
+            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+            .add_routes(rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?)
+            .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
+        let http = axum::serve(self.http, Router::new().route("/healthz", get(async || "ok\n")));
+        let stop = async {
+            shutdown.await;
+            self.shared.sessions.stop_all().await;
+        };
+        tokio::select! {
+            result = grpc => result.map_err(|error| AggregatorError::Serve(error.into())),
+            result = http => result.map_err(|error| AggregatorError::Serve(error.into())),
+            () = stop => Ok(()),
+        }
+    }
+}

@@ -13,9 +13,7 @@ fn listed<'a>(selection: &Selection<'a>) -> Vec<(&'a Host, Vec<&'a WorkerInfo>)>
 }
 
 pub(crate) fn json(selection: &Selection) -> Value {
-    let worker = |worker: &WorkerInfo| {
-        json!({"name": worker.name, "rank": worker.rank, "steps": worker.steps, "events": worker.events, "dropped": worker.dropped})
-    };
+    let worker = |worker: &WorkerInfo| json!({"name": worker.name, "rank": worker.rank, "steps": worker.steps, "events": worker.events, "dropped": worker.dropped});
     let hosts = listed(selection).into_iter().map(|(host, workers)| {
         json!({
             "name": host.name, "status": host.status, "reason": host.reason,

@@ -65,10 +65,14 @@ impl Query {
     /// The error lists every fault.
     pub fn parse<'a>(tool: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, QueryError> {
         let Some(tool) = Tool::ALL.into_iter().find(|known| known.name() == tool) else {
-            return Err(QueryError::Usage(format!("there is no tool '{tool}'. Use one of {}", phrase::list(Tool::ALL.map(Tool::name), 20))));
+            return Err(QueryError::Usage(format!(
+                "there is no tool '{tool}'. Use one of {}",
+                phrase::list(Tool::ALL.map(Tool::name), 20)
+            )));
         };
         let mut query = Self { tool, filter: Filter::default(), format: Format::Json, options: Options::default() };
-        let faults: Vec<String> = parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
+        let faults: Vec<String> =
+            parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
         if faults.is_empty() { Ok(query) } else { Err(QueryError::Usage(faults.join("\n"))) }
     }
 
@@ -78,7 +82,9 @@ impl Query {
             ("on", _) => self.filter.on.push(value.into()),
             ("rank", _) => {
                 for rank in value.split(',') {
-                    self.filter.ranks.push(rank.trim().parse().map_err(|_| format!("rank takes a whole number, not '{rank}'"))?);
+                    self.filter
+                        .ranks
+                        .push(rank.trim().parse().map_err(|_| format!("rank takes a whole number, not '{rank}'"))?);
                 }
             }
             ("format", view) => {
@@ -87,11 +93,15 @@ impl Query {
                     ("json", _) => Format::Json,
                     ("proto", Some(_)) => Format::Proto,
                     (_, Some(_)) => return Err(format!("format takes text, json or proto, not '{value}'")),
-                    (_, None) => return Err(format!("format takes text or json for {}, not '{value}'", self.tool.name())),
+                    (_, None) => {
+                        return Err(format!("format takes text or json for {}, not '{value}'", self.tool.name()));
+                    }
                 }
             }
             (key, Some(_)) => self.options.set(key, value)?,
-            (key, None) => return Err(format!("{} has no option '{key}'. It takes host, on, rank and format", self.tool.name())),
+            (key, None) => {
+                return Err(format!("{} has no option '{key}'. It takes host, on, rank and format", self.tool.name()));
+            }
         }
         Ok(())
     }

@@ -28,25 +28,47 @@ pub(crate) struct Selection<'a> {
 }
 
 /// Splits lists of names, and checks each against those `known`.
-fn names<'n>(given: &'n [String], known: &BTreeSet<&str>, unknown: impl Fn(&str) -> String) -> Result<BTreeSet<&'n str>, QueryError> {
-    let split = given.iter().flat_map(|name| if known.contains(name.as_str()) { vec![name.as_str()] } else { name.split(',').collect() });
-    split.map(|name| if known.contains(name) { Ok(name) } else { Err(QueryError::NotInProfile(unknown(name))) }).collect()
+fn names<'n>(
+    given: &'n [String],
+    known: &BTreeSet<&str>,
+    unknown: impl Fn(&str) -> String,
+) -> Result<BTreeSet<&'n str>, QueryError> {
+    let split = given
+        .iter()
+        .flat_map(|name| if known.contains(name.as_str()) { vec![name.as_str()] } else { name.split(',').collect() });
+    split
+        .map(|name| if known.contains(name) { Ok(name) } else { Err(QueryError::NotInProfile(unknown(name))) })
+        .collect()
 }
 
 impl<'a> Selection<'a> {
     pub(crate) fn new(profile: &'a Profile, filter: &Filter) -> Result<Self, QueryError> {
         let all = &profile.summary.hosts;
-        let homes: BTreeMap<&str, &str> = all.iter().flat_map(|host| host.tasks.iter().map(|task| (&**task, &*host.name))).collect();
-        let tasks_of = |worker: usize| profile.workers[worker].strings.iter().map(|text| device::is_canonical(text).then(|| device::task(text)).flatten());
-        let tasks: Vec<Vec<Option<String>>> = (0..profile.workers.len()).map(|worker| tasks_of(worker).collect()).collect();
+        let homes: BTreeMap<&str, &str> =
+            all.iter().flat_map(|host| host.tasks.iter().map(|task| (&**task, &*host.name))).collect();
+        let tasks_of = |worker: usize| {
+            profile.workers[worker]
+                .strings
+                .iter()
+                .map(|text| device::is_canonical(text).then(|| device::task(text)).flatten())
+        };
+        let tasks: Vec<Vec<Option<String>>> =
+            (0..profile.workers.len()).map(|worker| tasks_of(worker).collect()).collect();
         let host_names: BTreeSet<&str> = all.iter().map(|host| &*host.name).collect();
-        let places: BTreeSet<&str> = tasks.iter().flatten().flatten().map(|task| &**task).chain(host_names.iter().copied()).collect();
+        let places: BTreeSet<&str> =
+            tasks.iter().flatten().flatten().map(|task| &**task).chain(host_names.iter().copied()).collect();
 
         let hosts = names(&filter.hosts, &host_names, |name| {
-            let hint = if places.contains(name) { format!(". For the ops that ran on that task, use --on {name}") } else { String::new() };
+            let hint = if places.contains(name) {
+                format!(". For the ops that ran on that task, use --on {name}")
+            } else {
+                String::new()
+            };
             format!("this profile has no host '{name}'. Its hosts are {}{hint}", phrase::list(&host_names, 50))
         })?;
-        let on = names(&filter.on, &places, |name| format!("nothing in this profile ran on '{name}'. Use one of {}", phrase::list(&places, 50)))?;
+        let on = names(&filter.on, &places, |name| {
+            format!("nothing in this profile ran on '{name}'. Use one of {}", phrase::list(&places, 50))
+        })?;
         let ranks: BTreeSet<i64> = (0..profile.workers.len()).filter_map(|worker| profile.info(worker).rank).collect();
         if let Some(rank) = filter.ranks.iter().find(|rank| !ranks.contains(rank)) {
             let known = match ranks.into_iter().collect::<Vec<_>>() {
@@ -57,38 +79,52 @@ impl<'a> Selection<'a> {
         }
 
         let servers = all.iter().filter(|host| hosts.contains(&*host.name) && host.events() == 0);
-        let servers: BTreeSet<&str> = servers.filter(|host| host.tasks.iter().any(|task| places.contains(&**task))).map(|host| &*host.name).collect();
-        let mut selection = Self { profile, hosts: Vec::new(), workers: Vec::new(), devices: Vec::new(), caveats: Vec::new() };
+        let servers: BTreeSet<&str> = servers
+            .filter(|host| host.tasks.iter().any(|task| places.contains(&**task)))
+            .map(|host| &*host.name)
+            .collect();
+        let mut selection =
+            Self { profile, hosts: Vec::new(), workers: Vec::new(), devices: Vec::new(), caveats: Vec::new() };
         let mut involved = BTreeSet::new();
         for (worker, tasks) in tasks.iter().enumerate() {
             let recorder = &*profile.host_of(worker).name;
-            let in_ranks = filter.ranks.is_empty() || profile.info(worker).rank.is_some_and(|rank| filter.ranks.contains(&rank));
+            let in_ranks =
+                filter.ranks.is_empty() || profile.info(worker).rank.is_some_and(|rank| filter.ranks.contains(&rank));
             let recorded = hosts.is_empty() || hosts.contains(recorder);
             let includes = |(task, text): (&Option<String>, &String)| {
                 let place = task.as_deref().map_or(recorder, |task| homes.get(task).copied().unwrap_or(task));
-                let ran_there = on.is_empty() || on.contains(place) || task.as_deref().is_some_and(|task| on.contains(task));
+                let ran_there =
+                    on.is_empty() || on.contains(place) || task.as_deref().is_some_and(|task| on.contains(task));
                 (text.is_empty() || device::is_canonical(text)) && ran_there && (recorded || servers.contains(place))
             };
-            let devices = (!recorded || !on.is_empty()).then(|| tasks.iter().zip(&profile.workers[worker].strings).map(includes).collect::<Vec<_>>());
+            let devices = (!recorded || !on.is_empty())
+                .then(|| tasks.iter().zip(&profile.workers[worker].strings).map(includes).collect::<Vec<_>>());
             if in_ranks && devices.as_ref().is_none_or(|devices| devices.contains(&true)) {
                 selection.workers.push(worker);
                 involved.insert(recorder);
             }
             selection.devices.push(devices);
         }
-        let named = |name: &str| (hosts.is_empty() || hosts.contains(name)) && (filter.ranks.is_empty() || involved.contains(name));
+        let named = |name: &str| {
+            (hosts.is_empty() || hosts.contains(name)) && (filter.ranks.is_empty() || involved.contains(name))
+        };
         selection.hosts = (0..all.len()).filter(|&host| named(&all[host].name)).collect();
         selection.caveats = profile.summary.caveats_for(|host| named(&host.name) || involved.contains(&*host.name));
         if !servers.is_empty() {
             let servers = phrase::list(servers, 5);
-            selection.caveats.insert(0, format!("{servers} only serves, so these are the ops that ran on it, as the workers recorded them."));
+            selection.caveats.insert(
+                0,
+                format!("{servers} only serves, so these are the ops that ran on it, as the workers recorded them."),
+            );
         }
         Ok(selection)
     }
 
     fn includes(&self, worker: usize, node: &Node) -> bool {
         // A node of the graph with no device never ran, and so ran on no host.
-        self.devices[worker].as_ref().is_none_or(|devices| devices[node.device as usize] && (node.device != 0 || node.definition.op.is_empty()))
+        self.devices[worker]
+            .as_ref()
+            .is_none_or(|devices| devices[node.device as usize] && (node.device != 0 || node.definition.op.is_empty()))
     }
 
     pub(crate) fn graph(&self) -> Graph<'a> {

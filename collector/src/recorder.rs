@@ -77,11 +77,15 @@ impl Recorder {
         let mut entries = log.log_entries.into_iter().peekable();
         while entries.peek().is_some() {
             let mut bytes = 0;
-            let fits = |entry: &OpLogEntry, bytes: &mut usize| std::mem::replace(bytes, *bytes + entry.encoded_len()) < RECORD_BYTES;
+            let fits = |entry: &OpLogEntry, bytes: &mut usize| {
+                std::mem::replace(bytes, *bytes + entry.encoded_len()) < RECORD_BYTES
+            };
             let log_entries: Vec<_> = std::iter::from_fn(|| entries.next_if(|entry| fits(entry, &mut bytes))).collect();
             let frames = log_entries.iter().flat_map(|entry| &entry.code_def).flat_map(|code| &code.traces);
-            let used: HashSet<i64> = frames.flat_map(|frame| [frame.file_id, frame.function_id, frame.line_id]).collect();
-            let id_to_string = used.into_iter().filter_map(|id| Some((id, log.id_to_string.get(&id)?.clone()))).collect();
+            let used: HashSet<i64> =
+                frames.flat_map(|frame| [frame.file_id, frame.function_id, frame.line_id]).collect();
+            let id_to_string =
+                used.into_iter().filter_map(|id| Some((id, log.id_to_string.get(&id)?.clone()))).collect();
             self.head.op_logs.push(OpLogProto { log_entries, id_to_string });
             self.grow(bytes, sink);
         }
@@ -148,6 +152,9 @@ mod tests {
             (record.head.step.unwrap().number, nodes, record.head.strings.concat(), record.spans.rows.len())
         };
         let expected = [(1, "ab", 2), (2, "c", RECORD_SPANS), (2, "", RECORD_SPANS)];
-        assert_eq!(records.iter().map(shape).collect::<Vec<_>>(), expected.map(|(step, new, n)| (step, new.into(), new.into(), n)));
+        assert_eq!(
+            records.iter().map(shape).collect::<Vec<_>>(),
+            expected.map(|(step, new, n)| (step, new.into(), new.into(), n))
+        );
     }
 }

@@ -30,8 +30,14 @@ pub(crate) fn worker_feed(profile: Arc<Profile>, worker: usize, host: String) ->
 pub(crate) fn counter_feeds(profile: &Profile, rename: impl Fn(&str) -> String) -> fleetprof_common::Result<Vec<Feed>> {
     let counters = profile.counters()?;
     let feeds = counters.chunk_by(|a, b| a.host == b.host).map(|samples| {
-        let counters = samples.iter().cloned().map(|it| CounterSample { time_ns: it.time_ns, device: it.device, name: it.name, value: it.value });
-        let record = Record { head: StepRecord { counters: counters.collect(), ..StepRecord::default() }, ..Record::default() };
+        let counters = samples.iter().cloned().map(|it| CounterSample {
+            time_ns: it.time_ns,
+            device: it.device,
+            name: it.name,
+            value: it.value,
+        });
+        let record =
+            Record { head: StepRecord { counters: counters.collect(), ..StepRecord::default() }, ..Record::default() };
         Feed { host: rename(&samples[0].host), worker: String::new(), read: Box::new(|sink| sink(record)) }
     });
     Ok(feeds.collect())
@@ -39,7 +45,12 @@ pub(crate) fn counter_feeds(profile: &Profile, rename: impl Fn(&str) -> String) 
 
 fn replay(profile: &Profile, index: usize, sink: Sink) {
     let (worker, info, mut recorder) = (&profile.workers[index], profile.info(index), Recorder::default());
-    recorder.identify(WorkerIdentity { rank: info.rank, job: info.job.clone(), task: info.task.clone(), ..Default::default() });
+    recorder.identify(WorkerIdentity {
+        rank: info.rank,
+        job: info.job.clone(),
+        task: info.task.clone(),
+        ..Default::default()
+    });
     recorder.count_dropped(info.dropped);
     info.losses.iter().for_each(|loss| recorder.lose(loss.clone(), 0));
     info.caveats.iter().for_each(|caveat| recorder.caveat(caveat.clone()));
@@ -48,7 +59,15 @@ fn replay(profile: &Profile, index: usize, sink: Sink) {
     for definition in worker.nodes.iter().map(|node| &*node.definition) {
         let (name, op) = (definition.name.clone(), definition.op.clone());
         if !op.is_empty() {
-            recorder.add_node(GraphNode { name: name.clone(), op, inputs: definition.inputs.clone(), attrs: definition.attrs.clone() }, sink);
+            recorder.add_node(
+                GraphNode {
+                    name: name.clone(),
+                    op,
+                    inputs: definition.inputs.clone(),
+                    attrs: definition.attrs.clone(),
+                },
+                sink,
+            );
         }
         if definition.float_ops != 0 || !definition.types.is_empty() || !definition.frames.is_empty() {
             let traces = definition.frames.iter().map(|&id| {
@@ -57,10 +76,22 @@ fn replay(profile: &Profile, index: usize, sink: Sink) {
                 for (id, text) in [(file_id, &frame.file), (function_id, &frame.function), (line_id, &frame.text)] {
                     log.id_to_string.entry(id).or_insert_with(|| text.clone());
                 }
-                Trace { file_id, function_id, line_id, lineno: frame.line, func_start_line: frame.function_line, ..Trace::default() }
+                Trace {
+                    file_id,
+                    function_id,
+                    line_id,
+                    lineno: frame.line,
+                    func_start_line: frame.function_line,
+                    ..Trace::default()
+                }
             });
             let code_def = Some(CodeDef { traces: traces.collect() });
-            log.log_entries.push(OpLogEntry { name, float_ops: definition.float_ops, types: definition.types.clone(), code_def });
+            log.log_entries.push(OpLogEntry {
+                name,
+                float_ops: definition.float_ops,
+                types: definition.types.clone(),
+                code_def,
+            });
         }
     }
     recorder.add_op_log(log, sink);

@@ -5,7 +5,8 @@ use crate::Counts;
 /// Whether the name ends as a CPU or GPU itself, and not as one of its streams.
 pub fn is_canonical(device: &str) -> bool {
     let stem = device.trim_end_matches(|c: char| c.is_ascii_digit());
-    stem.len() < device.len() && ["/cpu:", "/gpu:", "/device:cpu:", "/device:gpu:"].iter().any(|end| stem.ends_with(end))
+    stem.len() < device.len()
+        && ["/cpu:", "/gpu:", "/device:cpu:", "/device:gpu:"].iter().any(|end| stem.ends_with(end))
 }
 
 /// What a timed record on this device adds under tfprof's rules.

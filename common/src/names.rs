@@ -11,19 +11,24 @@ pub fn check(what: &str, name: &str) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    Err(format!("the {what} '{}' is not allowed: it must {fault}", name.escape_debug().take(MAX_BYTES).collect::<String>()))
+    Err(format!(
+        "the {what} '{}' is not allowed: it must {fault}",
+        name.escape_debug().take(MAX_BYTES).collect::<String>()
+    ))
 }
 
 /// Splits `host:port`. An IPv6 host loses its brackets.
 pub fn host_and_port(address: &str) -> Option<(&str, u16)> {
     let (host, port) = address.rsplit_once(':')?;
-    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).or((!host.contains(':')).then_some(host))?;
+    let host =
+        host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).or((!host.contains(':')).then_some(host))?;
     (!host.is_empty() && !host.contains(['/', ' '])).then_some((host, port.parse().ok()?))
 }
 
 /// Whether two names are one host's: equal but for case, or one is the other with a domain added.
 pub fn same_host(a: &str, b: &str) -> bool {
-    let extends = |long: &str, short: &str| long.split_once('.').is_some_and(|(first, _)| first.eq_ignore_ascii_case(short));
+    let extends =
+        |long: &str, short: &str| long.split_once('.').is_some_and(|(first, _)| first.eq_ignore_ascii_case(short));
     a.eq_ignore_ascii_case(b) || extends(a, b) || extends(b, a)
 }
 

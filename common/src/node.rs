@@ -37,7 +37,8 @@ fn sizes(shape: &TensorShapeProto) -> Shape {
 }
 
 pub fn shape_proto(shape: &[i64]) -> TensorShapeProto {
-    let dim = shape.iter().map(|&size| fleetprof_proto::tensorflow::tensor_shape_proto::Dim { size, name: String::new() });
+    let dim =
+        shape.iter().map(|&size| fleetprof_proto::tensorflow::tensor_shape_proto::Dim { size, name: String::new() });
     TensorShapeProto { dim: dim.collect(), unknown_rank: shape.is_empty() }
 }
 

@@ -31,7 +31,10 @@ pub struct Plan {
 impl Plan {
     /// Lists every fault at once.
     pub fn from_options(options: &ProfileOptions) -> Result<Self, Vec<String>> {
-        let mut plan = Self { duration: (options.duration_ms > 0).then(|| Duration::from_millis(options.duration_ms)), ..Self::default() };
+        let mut plan = Self {
+            duration: (options.duration_ms > 0).then(|| Duration::from_millis(options.duration_ms)),
+            ..Self::default()
+        };
         (plan.host_level, plan.device_level, plan.python_level) = match options.version {
             0 => (2, 1, 0),
             _ => (options.host_tracer_level, options.device_tracer_level, options.python_tracer_level),
@@ -46,7 +49,8 @@ impl Plan {
                 (START_STEP, Some(Value::Int64Value(step @ 0..))) => plan.start_step = Some(*step),
                 (JOB, Some(Value::StringValue(job))) => plan.job = Some(job.clone()),
                 (HOSTS, Some(Value::StringValue(hosts))) => {
-                    plan.hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(String::from).collect()
+                    plan.hosts =
+                        hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(String::from).collect()
                 }
                 (STEPS, _) => faults.push(format!("{STEPS} must be an int64_value of at least 1")),
                 (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),

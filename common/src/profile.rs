@@ -126,7 +126,9 @@ impl Profile {
                     && span.step_id as usize <= worker.steps.len()
                     && span.string_ids().iter().all(|id| (**id as usize) < worker.strings.len())
             });
-            valid.then(|| visit(spans)).ok_or_else(|| Error::damaged(&self.path, "an event names a node, step or string that is not stored"))
+            valid
+                .then(|| visit(spans))
+                .ok_or_else(|| Error::damaged(&self.path, "an event names a node, step or string that is not stored"))
         };
         for events in &worker.events {
             match events {
@@ -143,7 +145,11 @@ impl Profile {
 impl Worker {
     /// One empty worker for each that the summary lists.
     pub(crate) fn listed_in(summary: &Summary) -> Vec<Self> {
-        let places = summary.hosts.iter().enumerate().flat_map(|(host, of)| (0..of.workers.len()).map(move |place| (host, place)));
+        let places = summary
+            .hosts
+            .iter()
+            .enumerate()
+            .flat_map(|(host, of)| (0..of.workers.len()).map(move |place| (host, place)));
         places.map(|(host, place)| Self { host, place, strings: vec![String::new()], ..Self::default() }).collect()
     }
 

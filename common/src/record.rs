@@ -92,7 +92,8 @@ pub(crate) fn unpack(packed: &SpanColumns, wanted: impl Fn(&str) -> bool) -> Res
     if wanted("outputs") || wanted("allocations") {
         let (outputs, allocations, mut at) = (cells_of("outputs")?, cells_of("allocations")?, 0);
         for (index, span) in spans.rows.iter_mut().enumerate() {
-            let [outputs, allocations] = [&outputs, &allocations].map(|cells| cells.get(index).map_or(0, |&n| n as u32));
+            let [outputs, allocations] =
+                [&outputs, &allocations].map(|cells| cells.get(index).map_or(0, |&n| n as u32));
             span.details = Details { at, outputs, allocations };
             at += outputs as usize + allocations as usize;
         }
@@ -124,7 +125,8 @@ mod tests {
 
     #[test]
     fn a_forged_count_is_refused() {
-        let head = StepRecord { spans: Some(SpanColumns { count: u32::MAX, ..Default::default() }), ..Default::default() };
+        let head =
+            StepRecord { spans: Some(SpanColumns { count: u32::MAX, ..Default::default() }), ..Default::default() };
         assert!(Record::decode(head.encode_to_vec().into()).is_err());
     }
 }

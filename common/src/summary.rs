@@ -121,8 +121,10 @@ impl Summary {
     pub fn caveats_for(&self, includes: impl Fn(&Host) -> bool) -> Vec<String> {
         let mut hosts_by_sentence: BTreeMap<(bool, String), Vec<&str>> = BTreeMap::new();
         for host in self.hosts.iter().filter(|host| includes(host)) {
-            let status = (host.status != HostStatus::Complete).then(|| format!(" ({}): {}", host.status.as_str(), host.reason));
-            let remarks = host.workers.iter().flat_map(|worker| &worker.caveats).map(|caveat| (true, format!(": {caveat}")));
+            let status =
+                (host.status != HostStatus::Complete).then(|| format!(" ({}): {}", host.status.as_str(), host.reason));
+            let remarks =
+                host.workers.iter().flat_map(|worker| &worker.caveats).map(|caveat| (true, format!(": {caveat}")));
             for sentence in status.map(|status| (false, status)).into_iter().chain(remarks) {
                 let names = hosts_by_sentence.entry(sentence).or_default();
                 if names.last() != Some(&host.name.as_str()) {

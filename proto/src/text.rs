@@ -91,7 +91,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn message(&mut self, schema: Option<&DescriptorProto>, close: Option<u8>, depth: usize, out: &mut Vec<u8>) -> Parsed {
+    fn message(
+        &mut self,
+        schema: Option<&DescriptorProto>,
+        close: Option<u8>,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> Parsed {
         if depth > MAX_DEPTH {
             return Err(format!("messages nest more than {MAX_DEPTH} deep"));
         }
@@ -195,7 +201,9 @@ fn put_scalar(field: &FieldDescriptorProto, word: &str, out: &mut Vec<u8>) -> Op
             out.extend(value.to_le_bytes());
             return Some(());
         }
-        Type::Bool => ["false", "true", "False", "True", "f", "t", "0", "1"].iter().position(|w| *w == word)? as u64 % 2,
+        Type::Bool => {
+            ["false", "true", "False", "True", "f", "t", "0", "1"].iter().position(|w| *w == word)? as u64 % 2
+        }
         Type::Enum => integer().unwrap_or_else(|| {
             // A reference type is numbered 100 above its plain type.
             let (name, offset) = word.strip_suffix("_REF").map_or((word, 0), |plain| (plain, 100));

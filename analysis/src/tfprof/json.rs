@@ -16,7 +16,10 @@ fn fields(row: &Row, nodes: &Nodes, multi: bool) -> Map<String, Value> {
     fields.insert("total_definition_count".into(), row.total[Metric::Definitions].into());
     let members = row.nodes.iter().copied();
     if multi {
-        fields.insert("graph_nodes".into(), members.map(|node| self::fields(&Row::listed(nodes, node), nodes, false)).collect());
+        fields.insert(
+            "graph_nodes".into(),
+            members.map(|node| self::fields(&Row::listed(nodes, node), nodes, false)).collect(),
+        );
     } else {
         fields.insert("devices".into(), members.clone().flat_map(|node| nodes.devices(node)).collect());
         let shapes = members.flat_map(|node| nodes.input_shapes(node));

@@ -59,11 +59,22 @@ impl<'a> Row<'a> {
 
     /// One of the nodes that a row of a multi view lists.
     fn listed(nodes: &'a Nodes, node: usize) -> Self {
-        Self { name: nodes.name(node).into(), own: nodes.values[node], total: nodes.values[node], nodes: vec![node], ..Self::default() }
+        Self {
+            name: nodes.name(node).into(),
+            own: nodes.values[node],
+            total: nodes.values[node],
+            nodes: vec![node],
+            ..Self::default()
+        }
     }
 }
 
-pub(crate) fn answer(view: View, selection: &mut Selection, options: &Options, format: Format) -> Result<Vec<u8>, QueryError> {
+pub(crate) fn answer(
+    view: View,
+    selection: &mut Selection,
+    options: &Options,
+    format: Format,
+) -> Result<Vec<u8>, QueryError> {
     check_step(selection, options.step)?;
     let nodes = Nodes::measure(selection, options.step)?;
     let rows = match view {
@@ -82,7 +93,11 @@ fn check_step(selection: &mut Selection, step: Option<i64>) -> Result<(), QueryE
     let profile = selection.profile;
     let all = profile.step_numbers(0..profile.workers.len());
     if let Some(step) = step.filter(|step| !all.contains(step)) {
-        let known = if all.is_empty() { "It has no steps: leave out -step".into() } else { format!("Its steps are {}", phrase::ranges(&all)) };
+        let known = if all.is_empty() {
+            "It has no steps: leave out -step".into()
+        } else {
+            format!("Its steps are {}", phrase::ranges(&all))
+        };
         return Err(QueryError::NotInProfile(format!("this profile has no step {step}. {known}")));
     }
     let wanted = step.map_or_else(|| profile.step_numbers(selection.workers.iter().copied()), |step| vec![step]);
@@ -90,7 +105,8 @@ fn check_step(selection: &mut Selection, step: Option<i64>) -> Result<(), QueryE
         let has = &profile.info(worker).steps;
         !has.is_empty() && wanted.iter().any(|step| has.binary_search(step).is_err())
     };
-    let mut lacking: Vec<&str> = selection.workers.iter().copied().filter(lacks).map(|worker| &*profile.host_of(worker).name).collect();
+    let mut lacking: Vec<&str> =
+        selection.workers.iter().copied().filter(lacks).map(|worker| &*profile.host_of(worker).name).collect();
     lacking.dedup();
     if !lacking.is_empty() {
         let hosts = phrase::list(lacking, 5);

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{QueryError, selection::Selection};
 
-const COLUMNS: &[&str] = &["node", "step_id", "counts", "self_ns", "requested_bytes", "peak_bytes", "residual_bytes", "output_bytes"];
+const COLUMNS: &[&str] =
+    &["node", "step_id", "counts", "self_ns", "requested_bytes", "peak_bytes", "residual_bytes", "output_bytes"];
 
 pub(super) struct Nodes<'a> {
     pub(super) graph: Graph<'a>,
@@ -44,7 +45,8 @@ impl<'a> Nodes<'a> {
         let (profile, graph) = (selection.profile, selection.graph());
         let steps = profile.step_numbers(selection.workers.iter().copied());
         let words = steps.len().div_ceil(64);
-        let mut index_of: Vec<Vec<u32>> = profile.workers.iter().map(|worker| vec![u32::MAX; worker.nodes.len()]).collect();
+        let mut index_of: Vec<Vec<u32>> =
+            profile.workers.iter().map(|worker| vec![u32::MAX; worker.nodes.len()]).collect();
         for (node, index) in graph.nodes.iter().zip(0..) {
             node.members.iter().for_each(|member| index_of[member.worker as usize][member.node as usize] = index);
         }
@@ -53,14 +55,20 @@ impl<'a> Nodes<'a> {
         let blank = || Sums { values: vec![Metrics::default(); count], entries: vec![0; count * words] };
         let add_worker = |mut sums: Sums, &index: &usize| {
             let (worker, index_of) = (&profile.workers[index], &index_of[index]);
-            let places = worker.steps.iter().map(|own| steps.binary_search(&own.number).ok().map(|place| (place, step.is_none_or(|step| step == own.number))));
+            let places = worker.steps.iter().map(|own| {
+                steps.binary_search(&own.number).ok().map(|place| (place, step.is_none_or(|step| step == own.number)))
+            });
             let places: Vec<Option<(usize, bool)>> = [None].into_iter().chain(places).collect();
             let float_ops: Vec<i64> = worker.nodes.iter().map(|node| node.definition.float_ops).collect();
             let mut rounder = Rounder::new(worker.nodes.len());
             profile.scan(index, Some(COLUMNS), None, |spans| {
                 for span in spans.rows.iter().filter(|span| span.counts != Counts::Nothing) {
                     let node = index_of[span.node as usize] as usize;
-                    let (Some(values), Some((place, wanted))) = (sums.values.get_mut(node), places[span.step_id as usize]) else { continue };
+                    let (Some(values), Some((place, wanted))) =
+                        (sums.values.get_mut(node), places[span.step_id as usize])
+                    else {
+                        continue;
+                    };
                     sums.entries[node * words + place / 64] |= 1 << (place % 64);
                     let mut add = |metric, value: i64| values[metric] = values[metric].saturating_add(value);
                     if wanted && span.counts == Counts::Accelerator {
@@ -84,9 +92,11 @@ impl<'a> Nodes<'a> {
         let mut sums = pieces.try_reduce_with(|a, b| Ok(a.join(b))).unwrap_or_else(|| Ok(blank()))?;
 
         for (index, (values, node)) in sums.values.iter_mut().zip(&graph.nodes).enumerate() {
-            let entries: i64 = sums.entries[index * words..][..words].iter().map(|bits| i64::from(bits.count_ones())).sum();
+            let entries: i64 =
+                sums.entries[index * words..][..words].iter().map(|bits| i64::from(bits.count_ones())).sum();
             let logged = graph.float_ops(node);
-            let workers_agree = node.members.iter().all(|&member| [0, logged].contains(&graph.own(member).definition.float_ops));
+            let workers_agree =
+                node.members.iter().all(|&member| [0, logged].contains(&graph.own(member).definition.float_ops));
             if step.is_none() {
                 values.0.iter_mut().for_each(|value| *value /= entries.max(1));
             }
@@ -134,7 +144,9 @@ impl<'a> Nodes<'a> {
     /// One for each input, empty where unknown.
     pub(super) fn input_shapes(&self, node: usize) -> impl Iterator<Item = &[i64]> {
         self.graph.inputs(&self.graph.nodes[node]).map(|(source, slot)| {
-            let outputs = source.map(|source| self.output_shapes[source].get_or_init(|| node::output_shapes(self.graph.nodes[source].definition)));
+            let outputs = source.map(|source| {
+                self.output_shapes[source].get_or_init(|| node::output_shapes(self.graph.nodes[source].definition))
+            });
             outputs.and_then(|outputs| outputs.get(slot)).map_or(&[][..], |shape| shape)
         })
     }

@@ -35,7 +35,12 @@ pub const OPTIONS: &[OptionSpec] = &[
     spec("min_float_ops", "N", "0", "Show rows with at least this many float operations"),
     spec("min_occurrence", "N", "0", "Show rows with at least this many runs; in the op view, nodes"),
     spec("step", "N", "-1", "One step, or -1 for the average of all"),
-    spec("order_by", "KEY", "name", "name, micros, accelerator_micros, cpu_micros, bytes, peak_bytes, residual_bytes, output_bytes, params, float_ops or occurrence"),
+    spec(
+        "order_by",
+        "KEY",
+        "name",
+        "name, micros, accelerator_micros, cpu_micros, bytes, peak_bytes, residual_bytes, output_bytes, params, float_ops or occurrence",
+    ),
     spec("account_type_regexes", "REGEXES", ".*", "Count only nodes with a matching op type, logged type or device"),
     spec("start_name_regexes", "REGEXES", ".*", "Start at the rows that match"),
     spec("trim_name_regexes", "REGEXES", "", "Leave out what is below the rows that match"),
@@ -61,14 +66,19 @@ impl Patterns {
         let patterns = split_list(list);
         let fault = |pattern: &str, error: regex::Error| {
             let cause = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_string();
-            format!("{option}: '{pattern}' is not a regular expression ({cause}). Escape special characters with \\; commas separate patterns")
+            format!(
+                "{option}: '{pattern}' is not a regular expression ({cause}). Escape special characters with \\; commas separate patterns"
+            )
         };
         if patterns.is_empty() || patterns == [".*"] {
             return Ok(Self { set: None, is_all: !patterns.is_empty() });
         }
         // Checked alone first: wrapped in a group, ")(" would pass.
-        patterns.iter().try_for_each(|pattern| regex::Regex::new(pattern).map(drop).map_err(|error| fault(pattern, error)))?;
-        let set = RegexSet::new(patterns.iter().map(|pattern| format!("^(?:{pattern})$"))).map_err(|error| fault(list, error))?;
+        patterns
+            .iter()
+            .try_for_each(|pattern| regex::Regex::new(pattern).map(drop).map_err(|error| fault(pattern, error)))?;
+        let set = RegexSet::new(patterns.iter().map(|pattern| format!("^(?:{pattern})$")))
+            .map_err(|error| fault(list, error))?;
         Ok(Self { set: Some(set), is_all: false })
     }
 
@@ -141,7 +151,10 @@ impl Options {
             "step" => self.step = Some(number()?).filter(|&step| step >= 0),
             "order_by" if value == "name" => self.order_by = None,
             "order_by" => {
-                self.order_by = Some(Metric::from_option(value).ok_or_else(|| format!("order_by takes one of name, {}, not '{value}'", keys()))?)
+                self.order_by = Some(
+                    Metric::from_option(value)
+                        .ok_or_else(|| format!("order_by takes one of name, {}, not '{value}'", keys()))?,
+                )
             }
             "account_type_regexes" => self.account_types = Patterns::parse(name, value)?,
             "start_name_regexes" => self.start_names = Patterns::parse(name, value)?,
@@ -157,14 +170,26 @@ impl Options {
             }
             "select" => {
                 let columns: Vec<&str> = value.split(',').map(str::trim).filter(|column| !column.is_empty()).collect();
-                if let Some(unknown) = columns.iter().find(|column| Metric::from_option(column).is_none() && !OTHER_COLUMNS.contains(column)) {
-                    return Err(format!("select has no column '{unknown}'. Use any of {}, {}", keys(), OTHER_COLUMNS.join(", ")));
+                if let Some(unknown) = columns
+                    .iter()
+                    .find(|column| Metric::from_option(column).is_none() && !OTHER_COLUMNS.contains(column))
+                {
+                    return Err(format!(
+                        "select has no column '{unknown}'. Use any of {}, {}",
+                        keys(),
+                        OTHER_COLUMNS.join(", ")
+                    ));
                 }
                 self.select = columns.into_iter().map(String::from).collect();
             }
             _ => match name.strip_prefix("min_").and_then(Metric::from_option) {
                 Some(metric) => self.minimums[metric] = number()?,
-                None => return Err(format!("there is no option '{name}'. Use any of {}", phrase::list(OPTIONS.iter().map(|spec| spec.name), 50))),
+                None => {
+                    return Err(format!(
+                        "there is no option '{name}'. Use any of {}",
+                        phrase::list(OPTIONS.iter().map(|spec| spec.name), 50)
+                    ));
+                }
             },
         }
         Ok(())
@@ -180,7 +205,9 @@ impl Options {
         if view.is_multi() {
             tested[Metric::Runs] = if view == View::Op { row.nodes.len() as i64 } else { i64::MAX };
         } else {
-            [Metric::Params, Metric::FloatOps, Metric::Runs].into_iter().for_each(|metric| tested[metric] = row.own[metric]);
+            [Metric::Params, Metric::FloatOps, Metric::Runs]
+                .into_iter()
+                .for_each(|metric| tested[metric] = row.own[metric]);
         }
         depth <= self.max_depth
             && tested.0.iter().zip(self.minimums.0).all(|(&value, minimum)| value >= minimum)
@@ -204,7 +231,10 @@ mod tests {
     #[test]
     fn patterns_match_whole_strings_and_keep_their_own_commas() {
         let patterns = Patterns::parse("x", r"a{1,2},[b,]c|d,e\,f").unwrap();
-        assert_eq!(["aa", "aaa", ",c", "d", "dd", "e,f"].map(|text| patterns.matches(text)), [true, false, true, true, false, true]);
+        assert_eq!(
+            ["aa", "aaa", ",c", "d", "dd", "e,f"].map(|text| patterns.matches(text)),
+            [true, false, true, true, false, true]
+        );
         assert!(Patterns::parse("x", ")(").is_err());
     }
 }

@@ -11,7 +11,8 @@ fn parent_of(name: &str) -> Option<&str> {
 }
 
 pub(super) fn rows<'a>(nodes: &'a Nodes, options: &Options) -> Vec<Row<'a>> {
-    let mut names: BTreeMap<&str, Option<usize>> = (0..nodes.len()).map(|node| (nodes.name(node), Some(node))).collect();
+    let mut names: BTreeMap<&str, Option<usize>> =
+        (0..nodes.len()).map(|node| (nodes.name(node), Some(node))).collect();
     for node in 0..nodes.len() {
         let mut name = nodes.name(node);
         while let Some(parent) = parent_of(name).filter(|parent| !names.contains_key(parent)) {
@@ -24,7 +25,8 @@ pub(super) fn rows<'a>(nodes: &'a Nodes, options: &Options) -> Vec<Row<'a>> {
     let mut made_up = Row { accounted: options.account_types.matches(SCOPE_PARENT), ..Row::default() };
     made_up.own[Metric::Definitions] = 1;
     for (name, node) in names {
-        let row = node.map_or_else(|| Row { name: name.into(), ..made_up.clone() }, |node| Row::of_node(nodes, node, options));
+        let row = node
+            .map_or_else(|| Row { name: name.into(), ..made_up.clone() }, |node| Row::of_node(nodes, node, options));
         let parent = parent_of(name).map_or(0, |parent| places[parent]);
         places.insert(name, tree.add(parent, row));
     }

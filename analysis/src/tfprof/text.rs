@@ -37,11 +37,16 @@ fn columns(view: View, options: &Options) -> Vec<(Column, &'static str)> {
     let others = [
         ("device", Column::Devices, "assigned devices"),
         ("op_types", Column::OpTypes, "op types"),
-        ("occurrence", Column::Occurrence, if view.is_multi() { "op occurrence (run|defined)" } else { "op count (run|defined)" }),
+        (
+            "occurrence",
+            Column::Occurrence,
+            if view.is_multi() { "op occurrence (run|defined)" } else { "op count (run|defined)" },
+        ),
         ("input_shapes", Column::InputShapes, "input shapes"),
     ];
     let all = numbers.into_iter().map(|(name, metric, heading)| (name, Column::Number(metric), heading)).chain(others);
-    let selected = all.filter(|(name, ..)| options.selects(name) || (name.ends_with("_micros") && options.selects("micros")));
+    let selected =
+        all.filter(|(name, ..)| options.selects(name) || (name.ends_with("_micros") && options.selects("micros")));
     selected.map(|(_, column, heading)| (column, heading)).collect()
 }
 
@@ -61,7 +66,11 @@ pub(super) fn render(view: View, rows: &[Row], nodes: &Nodes, options: &Options)
         let _ = if view == View::Op {
             let cells = joined(columns.iter().filter_map(|&column| op_cell(column, row, &rows[0], nodes)), ", ");
             let name = printable(&row.name);
-            let shapes = if columns.contains(&Column::InputShapes) { format!("\n{}\n\n", shape_groups(row, nodes)) } else { String::new() };
+            let shapes = if columns.contains(&Column::InputShapes) {
+                format!("\n{}\n\n", shape_groups(row, nodes))
+            } else {
+                String::new()
+            };
             // tfprof pads by bytes.
             write!(out, "{name}{}{}\n{shapes}", " ".repeat(25usize.saturating_sub(name.len())), printable(&cells))
         } else {
@@ -105,11 +114,15 @@ fn op_cell(column: Column, row: &Row, root: &Row, nodes: &Nodes) -> Option<Strin
                 _ => "",
             };
             let value = metric.format(row.own[metric]);
-            format!("{:>30}", format!("{value}{unit} ({:.2}%, {:.2}%)", share(row.total[metric]), share(row.own[metric])))
+            format!(
+                "{:>30}",
+                format!("{value}{unit} ({:.2}%, {:.2}%)", share(row.total[metric]), share(row.own[metric]))
+            )
         }
         Column::Devices => {
             // A node that never ran adds an empty name.
-            let devices = members().flat_map(|node| Some(nodes.devices(node)).filter(|all| !all.is_empty()).unwrap_or(vec![""]));
+            let devices =
+                members().flat_map(|node| Some(nodes.devices(node)).filter(|all| !all.is_empty()).unwrap_or(vec![""]));
             joined(devices.collect::<BTreeSet<_>>(), "|")
         }
         Column::OpTypes => joined(members().flat_map(|node| nodes.op_types(node)).collect::<BTreeSet<_>>(), "|"),
@@ -121,11 +134,18 @@ fn op_cell(column: Column, row: &Row, root: &Row, nodes: &Nodes) -> Option<Strin
 /// An op type's nodes by their input shapes, most runs first.
 fn shape_groups(row: &Row, nodes: &Nodes) -> String {
     let mut groups = BTreeMap::<String, super::Metrics>::new();
-    row.nodes.iter().for_each(|&node| *groups.entry(input_shapes(nodes, node, ",\t")).or_default() += nodes.values[node]);
+    row.nodes
+        .iter()
+        .for_each(|&node| *groups.entry(input_shapes(nodes, node, ",\t")).or_default() += nodes.values[node]);
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, sums)| std::cmp::Reverse(sums[Runs]));
     let line = |(shapes, sums): (String, super::Metrics)| {
-        format!("input_type: {shapes}\t(run*{}|defined*{})\texec_time: {}", sums[Runs], sums[Definitions], Micros.format(sums[Micros]))
+        format!(
+            "input_type: {shapes}\t(run*{}|defined*{})\texec_time: {}",
+            sums[Runs],
+            sums[Definitions],
+            Micros.format(sums[Micros])
+        )
     };
     joined(groups.into_iter().map(line), "\n")
 }

@@ -68,9 +68,20 @@ pub fn collect(inputs: &[Input]) -> Result<Collected, Error> {
             }
             match sorted {
                 Sorted::Other => passed_over.push(path.display().to_string()),
-                Sorted::Profile => profiles.push((input.host.clone().or((!loose).then(|| host.clone())), input.host.is_some(), host, path)),
-                Sorted::Trace(file) => groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).files.push(file),
-                Sorted::Unusable(loss) => groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).losses.push(loss),
+                Sorted::Profile => profiles.push((
+                    input.host.clone().or((!loose).then(|| host.clone())),
+                    input.host.is_some(),
+                    host,
+                    path,
+                )),
+                Sorted::Trace(file) => {
+                    groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).files.push(file)
+                }
+                Sorted::Unusable(loss) => groups
+                    .entry((host, worker))
+                    .or_insert_with(|| Group { loose, ..Group::default() })
+                    .losses
+                    .push(loss),
             }
         }
     }
@@ -88,14 +99,22 @@ pub fn collect(inputs: &[Input]) -> Result<Collected, Error> {
             add_profile(&mut collected, &mut hosts, &mut replayed, profile, name, &path)
         });
         if let Err(error) = added {
-            groups.entry((folder_host, String::new())).or_insert_with(|| Group { loose: !forced, ..Group::default() }).losses.push(format!("{error}."));
+            groups
+                .entry((folder_host, String::new()))
+                .or_insert_with(|| Group { loose: !forced, ..Group::default() })
+                .losses
+                .push(format!("{error}."));
         }
     }
     for ((host, worker), group) in groups {
         if group.loose && group.files.is_empty() && !hosts.contains_key(&host) {
             collected.stray_losses.extend(group.losses);
         } else if group.files.is_empty() {
-            hosts.entry(host.clone()).or_insert_with(|| Host { name: host, ..Host::default() }).losses.extend(group.losses);
+            hosts
+                .entry(host.clone())
+                .or_insert_with(|| Host { name: host, ..Host::default() })
+                .losses
+                .extend(group.losses);
         } else {
             let worker = if worker.is_empty() { host.clone() } else { worker };
             collected.feeds.push(Feed { host, worker, read: Box::new(move |sink| read_group(group, sink)) });
@@ -103,7 +122,8 @@ pub fn collect(inputs: &[Input]) -> Result<Collected, Error> {
     }
     let mut names = BTreeMap::new();
     for feed in collected.feeds.iter_mut().filter(|feed| !feed.worker.is_empty()) {
-        let copies = names.entry((feed.host.clone(), feed.worker.clone())).and_modify(|copies| *copies += 1).or_insert(1);
+        let copies =
+            names.entry((feed.host.clone(), feed.worker.clone())).and_modify(|copies| *copies += 1).or_insert(1);
         if *copies > 1 {
             feed.worker = format!("{}#{copies}", feed.worker);
         }
@@ -118,7 +138,8 @@ fn share_loose_graphs(groups: &mut BTreeMap<(String, String), Group>) {
     let has_runs = |group: &Group| group.files.iter().any(|file| file.format == Format::RunMetadata);
     if groups.values().any(has_runs) {
         let is_shared = |group: &Group| group.loose && !has_runs(group) && group.losses.is_empty();
-        let shared: Vec<TraceFile> = groups.extract_if(.., |_, group| is_shared(group)).flat_map(|(_, group)| group.files).collect();
+        let shared: Vec<TraceFile> =
+            groups.extract_if(.., |_, group| is_shared(group)).flat_map(|(_, group)| group.files).collect();
         for group in groups.values_mut().filter(|group| has_runs(group)) {
             group.files.extend(shared.iter().cloned().map(TraceFile::shared));
         }
@@ -167,7 +188,9 @@ fn add_profile(
         if replayed.insert((host.clone(), stored::fingerprint(&profile, worker))) {
             collected.feeds.push(stored::worker_feed(profile.clone(), worker, host));
         } else {
-            collected.notes.push(format!("{} repeats a worker of {host} from another input; it counts once.", path.display()));
+            collected
+                .notes
+                .push(format!("{} repeats a worker of {host} from another input; it counts once.", path.display()));
         }
     }
     Ok(())

@@ -51,11 +51,16 @@ pub(crate) fn read_file(file: &TraceFile, reader: &mut Reader, buffer: &mut Vec<
         Format::OpLog => reader.add_op_log(buffer, sink).map(|()| Outcome::Added),
         _ => reader.add_run(buffer, step, &name, sink),
     };
-    match outcome.map_err(|error| Error::damaged(&file.path, format!("this {} is cut short or corrupt ({error})", file.format.short_name())))? {
+    match outcome.map_err(|error| {
+        Error::damaged(&file.path, format!("this {} is cut short or corrupt ({error})", file.format.short_name()))
+    })? {
         Outcome::Added => {}
         Outcome::Repeat => reader.recorder.caveat(format!("{name} repeats the runs of another file; they count once.")),
         Outcome::Untraced => {
-            return Err(Error::unusable(&file.path, "has no step_stats. Pass RunOptions(trace_level=FULL_TRACE) to Session.run"));
+            return Err(Error::unusable(
+                &file.path,
+                "has no step_stats. Pass RunOptions(trace_level=FULL_TRACE) to Session.run",
+            ));
         }
     }
     Ok(())

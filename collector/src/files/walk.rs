@@ -42,9 +42,10 @@ pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
         Ok(Some(format)) => return Sorted::Trace(TraceFile::new(path, format)),
         Ok(None) if !named && !promising => return Sorted::Other,
         Err(error) => error,
-        Ok(None) if path.metadata().is_ok_and(|metadata| metadata.len() == 0) => {
-            Error::unusable(path, "is empty. If it is a RunMetadata, pass RunOptions(trace_level=FULL_TRACE) to Session.run; else save it again")
-        }
+        Ok(None) if path.metadata().is_ok_and(|metadata| metadata.len() == 0) => Error::unusable(
+            path,
+            "is empty. If it is a RunMetadata, pass RunOptions(trace_level=FULL_TRACE) to Session.run; else save it again",
+        ),
         Ok(None) => Error::unusable(
             path,
             "is not a GraphDef, an OpLogProto, a ProfileProto or a RunMetadata with step_stats. Save it again, or leave it out",
@@ -57,7 +58,8 @@ pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
 /// Hidden files are the editor's or the operating system's.
 pub(crate) fn visible_files(root: &Path) -> Vec<Result<PathBuf, (PathBuf, Error)>> {
     let visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !(entry.file_name().as_encoded_bytes().starts_with(b".") || entry.file_name() == "__MACOSX")
+        entry.depth() == 0
+            || !(entry.file_name().as_encoded_bytes().starts_with(b".") || entry.file_name() == "__MACOSX")
     };
     let mut entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible);
     let mut found = Vec::new();
@@ -82,7 +84,8 @@ pub(crate) fn visible_files(root: &Path) -> Vec<Result<PathBuf, (PathBuf, Error)
 
 fn folder_name(folder: &Path) -> String {
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let name = folder.file_name().map(PathBuf::from).or_else(|| folder.canonicalize().ok()?.file_name().map(PathBuf::from));
+    let name =
+        folder.file_name().map(PathBuf::from).or_else(|| folder.canonicalize().ok()?.file_name().map(PathBuf::from));
     name.map_or_else(|| "localhost".into(), |name| name.to_string_lossy().into())
 }
 
@@ -101,9 +104,14 @@ pub(super) fn find(input: &Input) -> Result<Vec<Found>, Error> {
     };
     // A folder that only wraps other folders, as archives and `hosts/` do, is not a host.
     while input.host.is_none() {
-        let mut below = files.iter().filter(|(_, sorted)| !matches!(sorted, Sorted::Other)).map(|(path, _)| folders_below(&root, path));
+        let mut below = files
+            .iter()
+            .filter(|(_, sorted)| !matches!(sorted, Sorted::Other))
+            .map(|(path, _)| folders_below(&root, path));
         match below.next() {
-            Some(first) if first.len() > 1 && below.all(|other| other.len() > 1 && other[0] == first[0]) => root.push(&first[0]),
+            Some(first) if first.len() > 1 && below.all(|other| other.len() > 1 && other[0] == first[0]) => {
+                root.push(&first[0])
+            }
             _ => break,
         }
     }

@@ -62,7 +62,13 @@ impl Reader {
     }
 
     /// With no `step`, it takes the next number of this reader's own count. `source` names it in a loss.
-    pub(crate) fn add_run(&mut self, run: &[u8], step: Option<StepNumber>, source: &str, sink: Sink) -> Result<Outcome, WireError> {
+    pub(crate) fn add_run(
+        &mut self,
+        run: &[u8],
+        step: Option<StepNumber>,
+        source: &str,
+        sink: Sink,
+    ) -> Result<Outcome, WireError> {
         let Some(parsed) = run_metadata::parse(run, &mut self.names, &mut self.recorder)? else {
             return Ok(Outcome::Untraced);
         };

@@ -26,7 +26,8 @@ pub(super) struct Parsed {
 
 /// None if the message has no `step_stats`.
 pub(super) fn parse(run: &[u8], names: &mut Names, recorder: &mut Recorder) -> Result<Option<Parsed>, WireError> {
-    let mut parser = Parser { names, recorder, parsed: Parsed::default(), outputs: Vec::new(), allocations: Vec::new() };
+    let mut parser =
+        Parser { names, recorder, parsed: Parsed::default(), outputs: Vec::new(), allocations: Vec::new() };
     parser.parsed.spans.rows.reserve(run.len() / 200);
     let mut traced = false;
     for field in fields(run) {
@@ -59,7 +60,12 @@ impl Parser<'_> {
         let name = fields(stats).find_map(|field| if let Ok((1, Bytes(name))) = field { Some(name) } else { None });
         let name = String::from_utf8_lossy(name.unwrap_or_default()).to_ascii_lowercase();
         let kind = if name.contains("/stream:") { Kind::Kernel } else { Kind::Op };
-        let lane = Span { device: self.recorder.intern(name.as_bytes()), counts: device::counts(&name), kind, ..Span::default() };
+        let lane = Span {
+            device: self.recorder.intern(name.as_bytes()),
+            counts: device::counts(&name),
+            kind,
+            ..Span::default()
+        };
         for field in fields(stats) {
             if let (2, Bytes(record)) = field? {
                 self.record(record, lane)?;
@@ -98,7 +104,8 @@ impl Parser<'_> {
         if start_micros <= 0 {
             span.counts = Counts::Presence;
         } else if (0..MAX_DURATION_MICROS).contains(&micros) {
-            span.start_ns = if start_nanos / 1000 == start_micros { start_nanos } else { start_micros.saturating_mul(1000) };
+            span.start_ns =
+                if start_nanos / 1000 == start_micros { start_nanos } else { start_micros.saturating_mul(1000) };
             span.duration_ns = micros.max(1) * 1000;
             span.self_ns = span.duration_ns;
         } else {

@@ -57,7 +57,11 @@ impl Capture {
     /// Sleeps for at most `pause`, and tells whether the capture has ended.
     /// A duration that counts from a step number is the stepping tracer's to keep.
     pub(super) fn sleep(&self, pause: Duration) -> bool {
-        let end = self.plan.duration.filter(|_| self.plan.start_step.is_none()).and_then(|duration| self.start.checked_add(duration));
+        let end = self
+            .plan
+            .duration
+            .filter(|_| self.plan.start_step.is_none())
+            .and_then(|duration| self.start.checked_add(duration));
         let wake = Instant::now() + pause;
         self.wait(Phase::Ended, end.map_or(wake, |end| end.min(wake))) || end.is_some_and(|end| Instant::now() >= end)
     }
@@ -69,7 +73,10 @@ impl Capture {
 
     fn wait(&self, phase: Phase, until: Instant) -> bool {
         let timeout = until.saturating_duration_since(Instant::now());
-        self.phase.1.wait_timeout_while(lock(&self.phase.0), timeout, |now| *now < phase).map_or(true, |(now, _)| *now >= phase)
+        self.phase
+            .1
+            .wait_timeout_while(lock(&self.phase.0), timeout, |now| *now < phase)
+            .map_or(true, |(now, _)| *now >= phase)
     }
 
     fn advance(&self, phase: Phase) {

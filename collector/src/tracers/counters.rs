@@ -14,14 +14,20 @@ const ROUNDS_PER_RECORD: usize = 10;
 pub(super) type Note<'a> = &'a mut dyn FnMut(&str, &str, f64);
 
 /// Calls `read` at the start, at each interval and at the end.
-pub(super) fn sample(tracer: &str, capture: &Capture, mut read: impl FnMut(Note) -> Result<(), String>) -> Result<Report, Unavailable> {
+pub(super) fn sample(
+    tracer: &str,
+    capture: &Capture,
+    mut read: impl FnMut(Note) -> Result<(), String>,
+) -> Result<Report, Unavailable> {
     if !capture.arm(tracer) {
         return Ok(Report::default());
     }
     let (mut counters, mut last) = (Vec::new(), false);
     for round in 1.. {
         let time_ns = now_ns();
-        let result = read(&mut |device, name, value| counters.push(CounterSample { time_ns, device: device.into(), name: name.into(), value }));
+        let result = read(&mut |device, name, value| {
+            counters.push(CounterSample { time_ns, device: device.into(), name: name.into(), value })
+        });
         if (last || result.is_err() || round % ROUNDS_PER_RECORD == 0) && !counters.is_empty() {
             let head = StepRecord { counters: std::mem::take(&mut counters), ..StepRecord::default() };
             capture.outlet.send("", Record { head, ..Record::default() });

@@ -61,7 +61,8 @@ impl Tracer for FolderTracer {
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
         let folder = self.folder()?;
         let had = fs::read(&self.ledger).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        let mut watch = Watch { folder, capture, had, sorted: BTreeMap::new(), workers: BTreeMap::new(), buffer: Vec::new() };
+        let mut watch =
+            Watch { folder, capture, had, sorted: BTreeMap::new(), workers: BTreeMap::new(), buffer: Vec::new() };
         if !capture.arm(self.name()) {
             return Ok(Report::default());
         }
@@ -83,10 +84,12 @@ impl Tracer for FolderTracer {
             watch.had.retain(|version| version_of(Path::new(&version.0)).as_ref() == Some(version));
             let draft = self.ledger.with_extension("partial");
             let json = serde_json::to_vec(&watch.had).unwrap_or_default();
-            (fs::write(&draft, json).and_then(|()| fs::rename(&draft, &self.ledger)))
-                .map_err(|error| Unavailable::Failed(format!("{} cannot be written: {error}", self.ledger.display())))?;
+            (fs::write(&draft, json).and_then(|()| fs::rename(&draft, &self.ledger))).map_err(|error| {
+                Unavailable::Failed(format!("{} cannot be written: {error}", self.ledger.display()))
+            })?;
         }
-        let idle = if folder.exists() { "holds no RunMetadata that an earlier session has not had" } else { "does not exist" };
+        let idle =
+            if folder.exists() { "holds no RunMetadata that an earlier session has not had" } else { "does not exist" };
         Ok(Report { idle_reason: (!found).then(|| format!("The watched folder {} {idle}.", folder.display())) })
     }
 }
@@ -124,7 +127,9 @@ impl Watch<'_> {
     }
 
     fn has_enough_steps(&self) -> bool {
-        self.capture.plan.steps.is_some_and(|wanted| !self.workers.is_empty() && self.workers.values().all(|worker| worker.steps >= wanted))
+        self.capture.plan.steps.is_some_and(|wanted| {
+            !self.workers.is_empty() && self.workers.values().all(|worker| worker.steps >= wanted)
+        })
     }
 
     fn scan(&mut self) {
@@ -141,7 +146,10 @@ impl Watch<'_> {
         }
         let plan = &self.capture.plan;
         let mut waiting: Vec<TraceFile> = self.sorted.values().filter_map(|seen| seen.waiting.clone()).collect();
-        waiting.retain(|file| file.format != Format::RunMetadata || file.number.zip(plan.start_step).is_none_or(|(step, first)| step >= first));
+        waiting.retain(|file| {
+            file.format != Format::RunMetadata
+                || file.number.zip(plan.start_step).is_none_or(|(step, first)| step >= first)
+        });
         waiting.sort();
         // A graph is sent only for a worker that has a step to go with it.
         for file in waiting.iter().filter(|file| file.format == Format::RunMetadata) {
@@ -150,7 +158,10 @@ impl Watch<'_> {
         for file in &waiting {
             let home = file.path.parent().unwrap_or(self.folder);
             let is_step = file.format == Format::RunMetadata;
-            let subfolders = self.workers.keys().filter(|subfolder| if is_step { *subfolder == home } else { subfolder.starts_with(home) });
+            let subfolders = self
+                .workers
+                .keys()
+                .filter(|subfolder| if is_step { *subfolder == home } else { subfolder.starts_with(home) });
             for subfolder in subfolders.cloned().collect::<Vec<_>>() {
                 self.send(file, &subfolder);
             }
@@ -159,7 +170,9 @@ impl Watch<'_> {
 
     fn send(&mut self, file: &TraceFile, subfolder: &Path) {
         let (name, capture, is_step) = (self.worker_name(subfolder), self.capture, file.format == Format::RunMetadata);
-        let (Some(worker), Some(seen)) = (self.workers.get_mut(subfolder), self.sorted.get_mut(&file.path)) else { return };
+        let (Some(worker), Some(seen)) = (self.workers.get_mut(subfolder), self.sorted.get_mut(&file.path)) else {
+            return;
+        };
         if is_step && capture.plan.steps.is_some_and(|wanted| worker.steps >= wanted) {
             return;
         }

@@ -18,7 +18,8 @@ pub struct GpuTracer(Result<Nvml, Unavailable>);
 
 impl GpuTracer {
     pub fn load() -> Self {
-        let loaded = Nvml::builder().lib_path(LIBRARY.as_ref()).init().and_then(|nvml| Ok((nvml.device_count()?, nvml)));
+        let loaded =
+            Nvml::builder().lib_path(LIBRARY.as_ref()).init().and_then(|nvml| Ok((nvml.device_count()?, nvml)));
         Self(match loaded {
             Ok((0, _)) => Err(Unavailable::Disabled("NVML finds no GPU".into())),
             Ok((_, nvml)) => Ok(nvml),
@@ -44,7 +45,9 @@ impl Tracer for GpuTracer {
         if capture.plan.device_level == 0 {
             return Err(Unavailable::Disabled("the session's device_tracer_level is 0".into()));
         }
-        sample(self.name(), capture, |note| read(nvml, note).map_err(|error| format!("NVML stopped answering: {error}")))
+        sample(self.name(), capture, |note| {
+            read(nvml, note).map_err(|error| format!("NVML stopped answering: {error}"))
+        })
     }
 }
 

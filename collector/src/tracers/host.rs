@@ -32,7 +32,10 @@ fn read(note: Note) -> ProcResult<()> {
     let (cpu, seconds) = (&kernel.total, |millis: u64| millis as f64 / 1e3);
     note("cpus", kernel.cpu_time.len() as f64);
     note("cpu_user_seconds_total", seconds(cpu.user_ms() + cpu.nice_ms()));
-    note("cpu_system_seconds_total", seconds(cpu.system_ms() + cpu.irq_ms().unwrap_or(0) + cpu.softirq_ms().unwrap_or(0)));
+    note(
+        "cpu_system_seconds_total",
+        seconds(cpu.system_ms() + cpu.irq_ms().unwrap_or(0) + cpu.softirq_ms().unwrap_or(0)),
+    );
     note("cpu_idle_seconds_total", seconds(cpu.idle_ms()));
     note("cpu_iowait_seconds_total", seconds(cpu.iowait_ms().unwrap_or(0)));
     note("cpu_steal_seconds_total", seconds(cpu.steal_ms().unwrap_or(0)));
@@ -46,7 +49,11 @@ fn read(note: Note) -> ProcResult<()> {
         note("runnable_threads", load.cur.into());
     }
     if let Ok(paging) = procfs::vmstat() {
-        for (name, key) in [("swap_in_pages_total", "pswpin"), ("swap_out_pages_total", "pswpout"), ("major_faults_total", "pgmajfault")] {
+        for (name, key) in [
+            ("swap_in_pages_total", "pswpin"),
+            ("swap_out_pages_total", "pswpout"),
+            ("major_faults_total", "pgmajfault"),
+        ] {
             paging.get(key).into_iter().for_each(|&pages| note(name, pages as f64));
         }
     }

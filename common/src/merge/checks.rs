@@ -21,7 +21,8 @@ pub(super) fn add_caveats(info: &mut WorkerInfo, worker: &Worker, ran: &[bool], 
     let unknown = shown().filter(|(node, _)| node.definition.op.is_empty()).count();
     if executed > 0 && unknown == shown().count() {
         caveats.push(
-            "No graph was read, so each node is its own op type, with no shape or parameters. Add the job's GraphDef.".into(),
+            "No graph was read, so each node is its own op type, with no shape or parameters. Add the job's GraphDef."
+                .into(),
         );
     } else if 3 * unknown > 2 * executed {
         // Grappler renames up to about half of what runs, so only a clear majority is a sign.
@@ -45,7 +46,8 @@ pub(super) fn add_caveats(info: &mut WorkerInfo, worker: &Worker, ran: &[bool], 
         );
     }
     if tally.idle_op_log {
-        caveats.push("The op log names no node of the graph, so it adds nothing. Use the op log of the same run.".into());
+        caveats
+            .push("The op log names no node of the graph, so it adds nothing. Use the op log of the same run.".into());
     }
     if tally.on_second_device > 0 {
         caveats.push(format!(
@@ -54,10 +56,13 @@ pub(super) fn add_caveats(info: &mut WorkerInfo, worker: &Worker, ran: &[bool], 
             phrase::count(tally.on_second_device, "record")
         ));
     }
-    let is_uncounted = |text: &&String| text.starts_with('/') && ["tpu:", "tpu_system:", "xla_cpu:", "xla_gpu:"].iter().any(|kind| text.contains(kind));
+    let is_uncounted = |text: &&String| {
+        text.starts_with('/') && ["tpu:", "tpu_system:", "xla_cpu:", "xla_gpu:"].iter().any(|kind| text.contains(kind))
+    };
     let mut uncounted: Vec<&String> = worker.strings.iter().filter(is_uncounted).collect();
     if uncounted.is_empty() && executed > 0 && worker.nodes.iter().all(|node| node.device == 0) {
-        uncounted = worker.strings.iter().filter(|text| text.starts_with('/') && !text.contains("stream:all")).collect();
+        uncounted =
+            worker.strings.iter().filter(|text| text.starts_with('/') && !text.contains("stream:all")).collect();
     }
     if !uncounted.is_empty() {
         caveats.push(format!(

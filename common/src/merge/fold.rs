@@ -110,7 +110,8 @@ impl<'a> Fold<'a> {
         }
         let id = self.nodes.len() as u32;
         self.node_ids.insert(name.into(), id);
-        self.nodes.push(Draft { definition: NodeDefinition { name: name.into(), ..Default::default() }, ..Draft::default() });
+        self.nodes
+            .push(Draft { definition: NodeDefinition { name: name.into(), ..Default::default() }, ..Draft::default() });
         id
     }
 
@@ -130,7 +131,8 @@ impl<'a> Fold<'a> {
             node.logged = true;
             let definition = &mut node.definition;
             if !entry.types.is_empty() {
-                definition.types = definition.types.drain(..).chain(entry.types).collect::<BTreeSet<_>>().into_iter().collect();
+                definition.types =
+                    definition.types.drain(..).chain(entry.types).collect::<BTreeSet<_>>().into_iter().collect();
             }
             if entry.float_ops != 0 {
                 definition.float_ops = entry.float_ops;
@@ -151,7 +153,12 @@ impl<'a> Fold<'a> {
     fn step_id(&mut self, step: StepNumber) -> u32 {
         *self.step_ids.entry((step.number, step.from_job)).or_insert_with(|| {
             let steps = &mut self.out.worker.steps;
-            steps.push(Step { number: step.number, local_number: step.number, from_job: step.from_job, ..Step::default() });
+            steps.push(Step {
+                number: step.number,
+                local_number: step.number,
+                from_job: step.from_job,
+                ..Step::default()
+            });
             self.gpu_use.push((false, false));
             steps.len() as u32
         })
@@ -160,7 +167,8 @@ impl<'a> Fold<'a> {
     #[cold]
     fn store_string(&mut self, id: u32) {
         let (sent, strings) = (&mut self.sent[id as usize], &mut self.out.worker.strings);
-        (sent.stored, sent.canonical, sent.gpu) = (strings.len() as u32, device::is_canonical(&sent.text), sent.text.contains("gpu"));
+        (sent.stored, sent.canonical, sent.gpu) =
+            (strings.len() as u32, device::is_canonical(&sent.text), sent.text.contains("gpu"));
         strings.push(sent.text.clone());
     }
 
@@ -217,7 +225,8 @@ impl<'a> Fold<'a> {
             let node = self.node_ids.get(name).map(|&id| &self.nodes[id as usize]);
             node.is_some_and(|node| node.ran || !node.definition.op.is_empty())
         };
-        let inputs = self.nodes.iter().flat_map(|node| &node.definition.inputs).map(|input| crate::node::source(input).0);
+        let inputs =
+            self.nodes.iter().flat_map(|node| &node.definition.inputs).map(|input| crate::node::source(input).0);
         self.tally.absent_inputs = inputs.filter(|name| !exists(name)).map(String::from).collect();
 
         let mut out = self.out;
@@ -225,7 +234,10 @@ impl<'a> Fold<'a> {
             .map(|Draft { definition, device, ran, .. }| {
                 // An op log entry for a name that never appeared keeps its id but becomes a node that no view shows.
                 let exists = ran || !definition.op.is_empty();
-                Node { definition: self.catalog.share(if exists { definition } else { NodeDefinition::default() }), device }
+                Node {
+                    definition: self.catalog.share(if exists { definition } else { NodeDefinition::default() }),
+                    device,
+                }
             })
             .collect();
         out.info.lacks_kernel_times = self.gpu_use[1..].contains(&(true, false));

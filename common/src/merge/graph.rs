@@ -50,7 +50,8 @@ impl<'a> Graph<'a> {
             for (own, id) in profile.workers[worker].nodes.iter().zip(0..).filter(|(own, _)| includes(worker, own)) {
                 let definition = &*own.definition;
                 let index = by_address.entry(definition).or_insert_with(|| {
-                    (!node::is_hidden(definition)).then(|| join(&mut nodes, variants.entry(&definition.name).or_default(), definition, worker))
+                    (!node::is_hidden(definition))
+                        .then(|| join(&mut nodes, variants.entry(&definition.name).or_default(), definition, worker))
                 });
                 if let Some(index) = *index {
                     nodes[index].members.push(Member { worker: worker as u32, node: id });
@@ -108,7 +109,8 @@ impl<'a> Graph<'a> {
             let index = self.variants.get(name).map(|variants| match variants[..] {
                 [only] => only,
                 _ => {
-                    let of_definer = |&&index: &&usize| self.nodes[index].members.iter().any(|m| m.worker as usize == node.definer);
+                    let of_definer =
+                        |&&index: &&usize| self.nodes[index].members.iter().any(|m| m.worker as usize == node.definer);
                     *variants.iter().find(of_definer).unwrap_or(&variants[0])
                 }
             });
@@ -118,7 +120,12 @@ impl<'a> Graph<'a> {
 }
 
 /// Finds or makes the node that `definition` belongs to, among the `variants` of its name.
-fn join<'a>(nodes: &mut Vec<GraphNode<'a>>, variants: &mut Vec<usize>, definition: &'a NodeDefinition, worker: usize) -> usize {
+fn join<'a>(
+    nodes: &mut Vec<GraphNode<'a>>,
+    variants: &mut Vec<usize>,
+    definition: &'a NodeDefinition,
+    worker: usize,
+) -> usize {
     let fits = |known: &NodeDefinition| known.op == definition.op || known.op.is_empty() || definition.op.is_empty();
     if let Some(&index) = variants.iter().find(|&&index| fits(nodes[index].definition)) {
         if nodes[index].definition.op.is_empty() && !definition.op.is_empty() {
@@ -126,7 +133,11 @@ fn join<'a>(nodes: &mut Vec<GraphNode<'a>>, variants: &mut Vec<usize>, definitio
         }
         return index;
     }
-    let name = if variants.is_empty() { definition.name.as_str().into() } else { format!("{}@{}", definition.name, definition.op).into() };
+    let name = if variants.is_empty() {
+        definition.name.as_str().into()
+    } else {
+        format!("{}@{}", definition.name, definition.op).into()
+    };
     variants.push(nodes.len());
     nodes.push(GraphNode { name, definition, definer: worker, members: Vec::new() });
     nodes.len() - 1

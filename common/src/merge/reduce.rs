@@ -12,9 +12,12 @@ use crate::{Host, HostStatus, Profile, Summary, Worker, device, names, phrase, p
 /// may be idle. A host that only a worker names is added. The result does not depend on the order of either.
 pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) -> Profile {
     // The slash puts hosts in the order of profile.pb's keys, which start with "/host:<name>/".
-    let mut hosts: BTreeMap<String, Host> = summary.hosts.into_iter().map(|host| (format!("{}/", host.name), host)).collect();
+    let mut hosts: BTreeMap<String, Host> =
+        summary.hosts.into_iter().map(|host| (format!("{}/", host.name), host)).collect();
     for worker in &folded {
-        hosts.entry(format!("{}/", worker.host)).or_insert_with(|| Host { name: worker.host.clone(), ..Host::default() });
+        hosts
+            .entry(format!("{}/", worker.host))
+            .or_insert_with(|| Host { name: worker.host.clone(), ..Host::default() });
     }
     summary.hosts = hosts.into_values().collect();
     let host_index: BTreeMap<String, usize> = summary.hosts.iter().map(|host| host.name.clone()).zip(0..).collect();
@@ -114,10 +117,13 @@ fn judge(host: &mut Host, used_tasks: &BTreeSet<&String>) {
     let served: Vec<&String> = host.tasks.iter().filter(|task| used_tasks.contains(task)).collect();
     (host.status, host.reason) = match (recorded, losses.len()) {
         (true, 0) => (HostStatus::Complete, String::new()),
-        (false, 0) if !served.is_empty() => {
-            (HostStatus::Complete, format!("It only serves, as {}: the workers recorded its ops.", phrase::list(served, 4)))
+        (false, 0) if !served.is_empty() => (
+            HostStatus::Complete,
+            format!("It only serves, as {}: the workers recorded its ops.", phrase::list(served, 4)),
+        ),
+        (false, 0) if host.reason.is_empty() => {
+            (HostStatus::Idle, "It has no step. Add its RunMetadata to get times.".into())
         }
-        (false, 0) if host.reason.is_empty() => (HostStatus::Idle, "It has no step. Add its RunMetadata to get times.".into()),
         (false, 0) => (HostStatus::Idle, std::mem::take(&mut host.reason)),
         (_, count) => {
             losses.truncate(4);

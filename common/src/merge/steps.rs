@@ -34,7 +34,12 @@ pub(super) fn match_steps(timelines: &mut [Timeline]) -> bool {
     for (t, timeline) in timelines.iter().enumerate() {
         for (s, step) in timeline.steps.iter().enumerate().filter(|(_, step)| step.from_job) {
             let slot = *slot_of_number.entry(step.number).or_insert_with(|| {
-                slots.push(Slot { start: reaches[t][s].0, end: reaches[t][s].1, fixed: Some(step.number), members: Vec::new() });
+                slots.push(Slot {
+                    start: reaches[t][s].0,
+                    end: reaches[t][s].1,
+                    fixed: Some(step.number),
+                    members: Vec::new(),
+                });
                 slots.len() - 1
             });
             slots[slot].members.push((t, s));
@@ -107,14 +112,16 @@ fn place(slots: &mut Vec<Slot>, t: usize, steps: &[Step], reaches: &[(i64, i64)]
 /// Distinct numbers that rise with time, and keep to the leading worker's count where they can.
 fn number(slots: &[Slot], timelines: &[Timeline]) -> Vec<i64> {
     let mut used: BTreeSet<i64> = slots.iter().filter_map(|slot| slot.fixed).collect();
-    let leader = slots.iter().map(|slot| slot.members[0].0).max_by_key(|&t| (timelines[t].steps.len(), std::cmp::Reverse(t)));
+    let leader =
+        slots.iter().map(|slot| slot.members[0].0).max_by_key(|&t| (timelines[t].steps.len(), std::cmp::Reverse(t)));
     let all_counted = used.is_empty();
     let wish = |slot: &Slot| {
         let (t, s) = slot.members[0];
         slot.fixed.or((all_counted && Some(t) == leader).then(|| timelines[t].steps[s].local_number))
     };
     let wishes: Vec<Option<i64>> = slots.iter().map(wish).collect();
-    let first = wishes.iter().enumerate().find_map(|(before, wish)| wish.map(|wish| wish.saturating_sub(before as i64)));
+    let first =
+        wishes.iter().enumerate().find_map(|(before, wish)| wish.map(|wish| wish.saturating_sub(before as i64)));
     let mut next = first.unwrap_or(0).max(0);
     let assign = |(slot, wish): (&Slot, Option<i64>)| {
         let number = slot.fixed.unwrap_or_else(|| {
@@ -140,7 +147,12 @@ mod tests {
     }
 
     fn matched(workers: &mut [(Vec<Step>, i64)]) -> Vec<Vec<i64>> {
-        match_steps(&mut workers.iter_mut().map(|(steps, offset)| Timeline { steps, clock_offset_ns: *offset }).collect::<Vec<_>>());
+        match_steps(
+            &mut workers
+                .iter_mut()
+                .map(|(steps, offset)| Timeline { steps, clock_offset_ns: *offset })
+                .collect::<Vec<_>>(),
+        );
         workers.iter().map(|(steps, _)| steps.iter().map(|step| step.number).collect()).collect()
     }
 

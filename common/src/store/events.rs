@@ -30,7 +30,8 @@ pub struct EventWriter {
 
 impl EventWriter {
     pub fn new(folder: &Path, worker: u32) -> Self {
-        let ints = COLUMNS.iter().map(|column| column.name).chain(["worker"]).map(|name| (name, Cells::Int(Vec::new())));
+        let ints =
+            COLUMNS.iter().map(|column| column.name).chain(["worker"]).map(|name| (name, Cells::Int(Vec::new())));
         let columns = ints.chain(["outputs", "allocations"].map(|name| (name, Cells::Blob(Vec::new())))).collect();
         Self { folder: folder.into(), worker, columns, rows: 0, table: None, files: Vec::new() }
     }
@@ -44,7 +45,9 @@ impl EventWriter {
                 match (COLUMNS.get(index), cells, *name) {
                     (Some(column), Cells::Int(cells), _) => (column.get)(rows, cells),
                     (None, Cells::Int(cells), _) => cells.resize(cells.len() + rows.len(), self.worker.into()),
-                    (_, Cells::Blob(cells), "outputs") => cells.extend(places().map(|place| part(place.at, place.outputs))),
+                    (_, Cells::Blob(cells), "outputs") => {
+                        cells.extend(places().map(|place| part(place.at, place.outputs)))
+                    }
                     (_, Cells::Blob(cells), _) => {
                         cells.extend(places().map(|place| part(place.at + place.outputs as usize, place.allocations)))
                     }
@@ -100,7 +103,9 @@ pub(crate) fn scan(
             continue;
         }
         let columns = COLUMNS.iter().filter(|column| wanted(column.name));
-        let mut ints = columns.map(|column| Ok((column, table.cursor::<Int64Type>(group, column.name)?))).collect::<Result<Vec<_>>>()?;
+        let mut ints = columns
+            .map(|column| Ok((column, table.cursor::<Int64Type>(group, column.name)?)))
+            .collect::<Result<Vec<_>>>()?;
         let mut details = Vec::new();
         if wanted("outputs") || wanted("allocations") {
             details = vec![table.cursor::<ByteArrayType>(group, "outputs")?, table.cursor(group, "allocations")?];

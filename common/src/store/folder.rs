@@ -32,7 +32,9 @@ pub fn write(
             let (from, parent) = (folder.join(&file.path), format!("events/host={host}"));
             file.path = format!("{parent}/{}", file.path);
             let to = folder.join(&file.path);
-            fs::create_dir_all(folder.join(parent)).and_then(|()| fs::rename(from, &to)).map_err(Error::writing(&to))?;
+            fs::create_dir_all(folder.join(parent))
+                .and_then(|()| fs::rename(from, &to))
+                .map_err(Error::writing(&to))?;
             manifest.files.push(file.clone());
         }
     }
@@ -52,9 +54,11 @@ pub fn write(
 pub(crate) fn open(folder: &Path) -> Result<Profile> {
     let mut manifest = Manifest::read(folder)?;
     let summary = std::mem::take(&mut manifest.summary);
-    let mut profile = Profile { workers: Worker::listed_in(&summary), summary, path: folder.into(), ..Profile::default() };
+    let mut profile =
+        Profile { workers: Worker::listed_in(&summary), summary, path: folder.into(), ..Profile::default() };
     tables::read_all(folder, &manifest, &mut profile)?;
-    let index_of: HashMap<u32, usize> = (0..profile.workers.len()).map(|index| (profile.info(index).id, index)).collect();
+    let index_of: HashMap<u32, usize> =
+        (0..profile.workers.len()).map(|index| (profile.info(index).id, index)).collect();
     for file in &manifest.files {
         if let Some(&worker) = file.worker.and_then(|id| index_of.get(&id)) {
             profile.workers[worker].events.push(Events::File(file.clone()));

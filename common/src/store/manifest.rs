@@ -68,7 +68,8 @@ impl Manifest {
 
     /// Whether `folder` holds a manifest of ours, and not some other program's file of that name.
     pub fn is_in(folder: &Path) -> bool {
-        folder.join(MANIFEST).is_file() && ["nodes.parquet", "profile.pb", "events"].iter().any(|name| folder.join(name).exists())
+        folder.join(MANIFEST).is_file()
+            && ["nodes.parquet", "profile.pb", "events"].iter().any(|name| folder.join(name).exists())
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -81,12 +82,15 @@ impl Manifest {
             ));
         }
         let bytes = fs::read(&path).map_err(Error::reading(&path))?;
-        let json: serde_json::Value = serde_json::from_slice(&content::as_utf8(&bytes)).map_err(|error| Error::damaged(&path, error))?;
+        let json: serde_json::Value =
+            serde_json::from_slice(&content::as_utf8(&bytes)).map_err(|error| Error::damaged(&path, error))?;
         match json["format_version"].as_u64() {
             None | Some(0) => Err(Error::damaged(&path, "it has no format_version")),
             Some(version) if version > FORMAT_VERSION.into() => Err(Error::unusable(
                 folder,
-                format!("has format version {version}, and this fleetprof reads up to {FORMAT_VERSION}. Upgrade fleetprof"),
+                format!(
+                    "has format version {version}, and this fleetprof reads up to {FORMAT_VERSION}. Upgrade fleetprof"
+                ),
             )),
             _ => serde_json::from_value(json).map_err(|error| Error::damaged(&path, error)),
         }
@@ -95,6 +99,8 @@ impl Manifest {
     pub(super) fn write(&self, folder: &Path) -> Result<()> {
         let (draft, path) = (folder.join("manifest.json.partial"), folder.join(MANIFEST));
         let json = serde_json::to_vec_pretty(self).map_err(std::io::Error::other);
-        json.and_then(|json| fs::write(&draft, json)).and_then(|()| fs::rename(&draft, &path)).map_err(Error::writing(&path))
+        json.and_then(|json| fs::write(&draft, json))
+            .and_then(|()| fs::rename(&draft, &path))
+            .map_err(Error::writing(&path))
     }
 }

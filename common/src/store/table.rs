@@ -60,7 +60,9 @@ impl TableWriter {
         for &(name, ref cells) in columns {
             let (kind, annotation);
             (kind, annotation, properties) = match cells {
-                Cells::Int(_) => ("int64", "", properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED)),
+                Cells::Int(_) => {
+                    ("int64", "", properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED))
+                }
                 Cells::Real(_) => ("double", "", properties),
                 Cells::Text(_) => ("binary", "(STRING)", properties.set_column_dictionary_enabled(name.into(), true)),
                 Cells::SharedBlob(_) => ("binary", "", properties.set_column_dictionary_enabled(name.into(), true)),
@@ -78,7 +80,8 @@ impl TableWriter {
         let mut write = || {
             let mut group = self.writer.next_row_group()?;
             for (_, cells) in columns {
-                let mut column = group.next_column()?.ok_or_else(|| ParquetError::General("too many columns".into()))?;
+                let mut column =
+                    group.next_column()?.ok_or_else(|| ParquetError::General("too many columns".into()))?;
                 match cells {
                     Cells::Int(cells) => column.typed::<Int64Type>().write_batch(cells, None, None),
                     Cells::Real(cells) => column.typed::<DoubleType>().write_batch(cells, None, None),
@@ -99,7 +102,13 @@ impl TableWriter {
         let bytes = self.writer.into_inner().map_err(write_error(&self.path))?;
         fs::write(&self.path, &bytes).map_err(Error::writing(&self.path))?;
         let path = self.path.file_name().unwrap_or_default().to_string_lossy().into();
-        Ok(StoredFile { path, bytes: bytes.len() as u64, crc32: crc32fast::hash(&bytes), rows: self.rows, worker: None })
+        Ok(StoredFile {
+            path,
+            bytes: bytes.len() as u64,
+            crc32: crc32fast::hash(&bytes),
+            rows: self.rows,
+            worker: None,
+        })
     }
 }
 
@@ -118,12 +127,18 @@ impl TableReader {
     /// Parquet has no checksum of its own, so a flipped bit would otherwise become a wrong number.
     pub(super) fn open(folder: &Path, file: &StoredFile) -> Result<Self> {
         if !Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(Error::damaged(&folder.join(super::MANIFEST), format!("it names {}, outside its folder", file.path)));
+            return Err(Error::damaged(
+                &folder.join(super::MANIFEST),
+                format!("it names {}, outside its folder", file.path),
+            ));
         }
         let path = folder.join(&file.path);
         let bytes = fs::read(&path).map_err(Error::reading(&path))?;
         if bytes.len() as u64 != file.bytes {
-            return Err(Error::damaged(&path, format!("it has {} bytes, and was written with {}", bytes.len(), file.bytes)));
+            return Err(Error::damaged(
+                &path,
+                format!("it has {} bytes, and was written with {}", bytes.len(), file.bytes),
+            ));
         }
         if crc32fast::hash(&bytes) != file.crc32 {
             return Err(Error::damaged(&path, "its checksum differs from the one in manifest.json"));
@@ -171,7 +186,11 @@ impl TableReader {
     }
 
     pub(super) fn texts(&self, name: &str) -> Result<Vec<String>> {
-        Ok(self.column::<ByteArrayType>(name)?.iter().map(|cell| String::from_utf8_lossy(bytes_of(cell)).into()).collect())
+        Ok(self
+            .column::<ByteArrayType>(name)?
+            .iter()
+            .map(|cell| String::from_utf8_lossy(bytes_of(cell)).into())
+            .collect())
     }
 }
 
@@ -181,7 +200,9 @@ impl<T: DataType> Cursor<'_, T> {
         let end = cells.len() + rows;
         match &mut self.reader {
             None => cells.resize(end, T::T::default()),
-            Some(reader) => drop(reader.read_records(rows, None, None, cells).map_err(|error| Error::damaged(self.path, error))?),
+            Some(reader) => {
+                drop(reader.read_records(rows, None, None, cells).map_err(|error| Error::damaged(self.path, error))?)
+            }
         }
         if cells.len() == end { Ok(()) } else { Err(Error::damaged(self.path, "a column has too few values")) }
     }

@@ -70,15 +70,18 @@ impl Link {
             *lock(&self.hello) = Some(hello.clone());
         }
         let mut guard = lock(&self.tracing);
-        let Some(tracing) = guard.as_mut().filter(|tracing| session.is_empty() || tracing.capture.token == session) else { return };
+        let Some(tracing) = guard.as_mut().filter(|tracing| session.is_empty() || tracing.capture.token == session)
+        else {
+            return;
+        };
         let Tracing { capture, worker, reader } = tracing;
         let sink = &mut |record| capture.outlet.send(worker, record);
         let read = match event {
             Event::Graph => reader.add_graph(payload, sink),
             Event::OpLog => reader.add_op_log(payload, sink),
-            Event::Run { step, from_job } => {
-                reader.add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink).map(drop)
-            }
+            Event::Run { step, from_job } => reader
+                .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
+                .map(drop),
             Event::Hello(_) => return reader.recorder.identify(self.describe().identity.unwrap_or_default()),
             Event::Armed => return self.armed.store(true, Relaxed),
             Event::Loss { text } => return reader.recorder.lose(text, 0),
@@ -97,8 +100,13 @@ impl Link {
 
     /// Ends the process's part in a session that it has not finished, and says why.
     fn give_up(&self, token: Option<&str>, what: &str) {
-        if let Some(mut tracing) = lock(&self.tracing).take_if(|tracing| token.is_none_or(|token| tracing.capture.token == token)) {
-            tracing.reader.recorder.lose(format!("Worker {} {what}, so its last steps are missing.", tracing.worker), 0);
+        if let Some(mut tracing) =
+            lock(&self.tracing).take_if(|tracing| token.is_none_or(|token| tracing.capture.token == token))
+        {
+            tracing
+                .reader
+                .recorder
+                .lose(format!("Worker {} {what}, so its last steps are missing.", tracing.worker), 0);
             tracing.flush();
         }
     }
@@ -114,7 +122,12 @@ impl Link {
         [&self.armed, &self.done].into_iter().for_each(|flag| flag.store(false, Relaxed));
         let mut tracing = lock(&self.tracing);
         let duration_ms = plan.start_step.and(plan.duration).map(|duration| duration.as_millis() as u64);
-        self.command(&ToHook::Start { session: &capture.token, steps: plan.steps, start_step: plan.start_step, duration_ms });
+        self.command(&ToHook::Start {
+            session: &capture.token,
+            steps: plan.steps,
+            start_step: plan.start_step,
+            duration_ms,
+        });
         let tracing = tracing.insert(Tracing { capture: capture.clone(), worker, reader: Reader::default() });
         tracing.reader.recorder.identify(self.describe().identity.unwrap_or_default());
         tracing.flush();

@@ -41,12 +41,16 @@ impl HookTracer {
             thread::Builder::new().name("hook".into()).spawn(move || accept(&listener, &accepted))?;
             Ok(links)
         });
-        let failed = |error| Unavailable::Failed(format!("{} cannot be listened on: {error}", state_dir.join(SOCKET).display()));
+        let failed =
+            |error| Unavailable::Failed(format!("{} cannot be listened on: {error}", state_dir.join(SOCKET).display()));
         Self { links: links.map_err(failed), state_dir: state_dir.display().to_string() }
     }
 
     fn attached(&self) -> Vec<Arc<Link>> {
-        self.links.as_ref().map(|links| lock(links).iter().filter(|link| link.is_attached()).cloned().collect()).unwrap_or_default()
+        self.links
+            .as_ref()
+            .map(|links| lock(links).iter().filter(|link| link.is_attached()).cloned().collect())
+            .unwrap_or_default()
     }
 }
 
@@ -68,7 +72,9 @@ fn accept(listener: &UnixListener, links: &Links) {
         let mut links = lock(links);
         links.retain(|link| !link.is_closed());
         if links.len() < MAX_PROCESSES {
-            links.extend(Link::serve(stream).inspect_err(|error| tracing::warn!("a training process cannot attach: {error}")));
+            links.extend(
+                Link::serve(stream).inspect_err(|error| tracing::warn!("a training process cannot attach: {error}")),
+            );
         }
     }
 }
@@ -99,10 +105,15 @@ impl Tracer for HookTracer {
         loop {
             for link in self.attached() {
                 let worker = link.describe();
-                let in_job = capture.plan.job.as_ref().is_none_or(|job| worker.identity.is_some_and(|identity| identity.job == *job));
+                let in_job = capture
+                    .plan
+                    .job
+                    .as_ref()
+                    .is_none_or(|job| worker.identity.is_some_and(|identity| identity.job == *job));
                 if in_job && !joined.iter().any(|known| Arc::ptr_eq(known, &link)) {
                     let numbered = (2..).map(|copy| format!("{}#{copy}", worker.name));
-                    let name = [worker.name.clone()].into_iter().chain(numbered).find(|name| names.insert(name.clone()));
+                    let name =
+                        [worker.name.clone()].into_iter().chain(numbered).find(|name| names.insert(name.clone()));
                     link.start(capture, name.unwrap_or_default());
                     joined.push(link);
                 }
@@ -128,7 +139,8 @@ impl Tracer for HookTracer {
                 self.state_dir
             )
         } else {
-            "A training process is attached, but no step ran during the session. Capture for longer, or with --steps.".into()
+            "A training process is attached, but no step ran during the session. Capture for longer, or with --steps."
+                .into()
         };
         joined.iter().for_each(|link| link.leave(capture));
         Ok(Report { idle_reason: Some(idle_reason) })

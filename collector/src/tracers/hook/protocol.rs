@@ -39,9 +39,16 @@ pub(super) enum Event {
     /// The payloads are a GraphDef, an OpLogProto and a RunMetadata.
     Graph,
     OpLog,
-    Run { step: i64, from_job: bool },
-    Loss { text: String },
-    Caveat { text: String },
+    Run {
+        step: i64,
+        from_job: bool,
+    },
+    Loss {
+        text: String,
+    },
+    Caveat {
+        text: String,
+    },
     Done,
     /// From a newer package.
     #[serde(other)]
@@ -52,8 +59,15 @@ pub(super) enum Event {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum ToHook<'a> {
     /// The hook keeps `duration_ms` itself only when it counts from `start_step`.
-    Start { session: &'a str, steps: Option<u64>, start_step: Option<i64>, duration_ms: Option<u64> },
-    Stop { session: &'a str },
+    Start {
+        session: &'a str,
+        steps: Option<u64>,
+        start_step: Option<i64>,
+        duration_ms: Option<u64>,
+    },
+    Stop {
+        session: &'a str,
+    },
 }
 
 pub(super) fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<FromHook> {

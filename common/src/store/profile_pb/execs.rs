@@ -62,9 +62,11 @@ impl<'a> Exec<'a> {
                 // 7 and 11 were integers in 2017, so the wire type tells the schemas apart.
                 (7, Value::Bytes(memory)) => self.memory.push(memory),
                 (11, Value::Bytes(allocation)) => self.allocations.push(allocation),
-                (old @ 7..=15, Value::Varint(value)) => {
-                    fleetprof_proto::wire::put_int(&mut self.old_memory, [6, 7, 8, 9, 2, 3, 4, 5, 10][old as usize - 7], value as i64)
-                }
+                (old @ 7..=15, Value::Varint(value)) => fleetprof_proto::wire::put_int(
+                    &mut self.old_memory,
+                    [6, 7, 8, 9, 2, 3, 4, 5, 10][old as usize - 7],
+                    value as i64,
+                ),
                 (17, Value::Bytes(output)) => put_bytes(&mut self.old_memory, 11, output),
                 (SHARES_FIELD, Value::Bytes(share)) => self.shares.push(ExecShare::decode(share)?),
                 _ => {}
@@ -125,7 +127,8 @@ impl<'a> ExecReader<'a> {
     }
 
     fn add_runs(&mut self, step: i64, exec: &Exec) -> Result<(), Damage> {
-        let mut memory = exec.memory.iter().copied().chain((!exec.old_memory.is_empty()).then_some(&exec.old_memory[..]));
+        let mut memory =
+            exec.memory.iter().copied().chain((!exec.old_memory.is_empty()).then_some(&exec.old_memory[..]));
         let mut last_run = None;
         for &(counts, key, times) in &exec.lanes {
             let &(worker, device) = self.layout.lanes.get(key).ok_or_else(misfit)?;
@@ -154,7 +157,8 @@ impl<'a> ExecReader<'a> {
         exec.shares.clear();
         let owner = |key: &[u8]| self.layout.lanes.get(key).map(|lane| lane.0);
         let timed: Vec<u32> = exec.lanes.iter().filter_map(|lane| owner(lane.1)).collect();
-        let mut present: Vec<u32> = timed.iter().copied().chain(exec.devices.iter().filter_map(|key| owner(key))).collect();
+        let mut present: Vec<u32> =
+            timed.iter().copied().chain(exec.devices.iter().filter_map(|key| owner(key))).collect();
         present.extend(self.layout.members[index].first().filter(|_| present.is_empty()).map(|member| member.0));
         present.sort_unstable();
         present.dedup();
@@ -163,7 +167,12 @@ impl<'a> ExecReader<'a> {
         let mut allocations = exec.allocations.len() as u32;
         for worker in present {
             if start_micros != 0 || allocations > 0 || !timed.contains(&worker) {
-                exec.shares.push(ExecShare { worker, start_micros, end_micros, allocations: std::mem::take(&mut allocations) });
+                exec.shares.push(ExecShare {
+                    worker,
+                    start_micros,
+                    end_micros,
+                    allocations: std::mem::take(&mut allocations),
+                });
             }
         }
     }
@@ -171,10 +180,14 @@ impl<'a> ExecReader<'a> {
     fn add_shares(&mut self, step: i64, exec: &Exec) -> Result<(), Damage> {
         let mut allocations = exec.allocations.iter();
         for share in &exec.shares {
-            let mut span = self.span(share.worker, step, share.start_micros, share.end_micros.saturating_sub(share.start_micros))?;
+            let mut span =
+                self.span(share.worker, step, share.start_micros, share.end_micros.saturating_sub(share.start_micros))?;
             span.device = self.profile.workers[share.worker as usize].nodes[span.node as usize].device;
             self.outputs.clear();
-            allocations.by_ref().take(share.allocations as usize).for_each(|record| put_bytes(&mut self.outputs, 11, record));
+            allocations
+                .by_ref()
+                .take(share.allocations as usize)
+                .for_each(|record| put_bytes(&mut self.outputs, 11, record));
             self.spans[share.worker as usize].push(span, &[], &self.outputs);
         }
         Ok(())

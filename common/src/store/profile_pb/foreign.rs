@@ -41,10 +41,17 @@ fn uses_of<'a>(node: &RawNode<'a>) -> Result<Uses<'a>, Damage> {
 fn split_key(key: &str) -> Option<(&str, &str)> {
     let rest = key.strip_prefix(HOST_PREFIX)?;
     let (host, device) = rest.split_at(rest.find('/')?);
-    Some((host, device.strip_prefix("/worker:").map_or(device, |rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()))))
+    Some((
+        host,
+        device.strip_prefix("/worker:").map_or(device, |rest| rest.trim_start_matches(|c: char| c.is_ascii_digit())),
+    ))
 }
 
-pub(super) fn shares(tail: &ProfileProto, nodes: &[RawNode], default_host: &str) -> Result<(ProfileShares, Vec<Vec<NodeShare>>), Damage> {
+pub(super) fn shares(
+    tail: &ProfileProto,
+    nodes: &[RawNode],
+    default_host: &str,
+) -> Result<(ProfileShares, Vec<Vec<NodeShare>>), Damage> {
     let uses = nodes.par_iter().map(uses_of).collect::<Result<Vec<_>, _>>()?;
     let keys: BTreeSet<&str> = uses.iter().flat_map(|uses| uses.keys().copied()).collect();
     let owner = |key| split_key(key).unwrap_or((default_host, key));
@@ -53,7 +60,8 @@ pub(super) fn shares(tail: &ProfileProto, nodes: &[RawNode], default_host: &str)
     hosts.sort_by_key(|host| format!("{host}/"));
     let worker_of: HashMap<&str, u32> = hosts.iter().copied().zip(0..).collect();
 
-    let lanes = keys.iter().map(|&key| Lane { key: key.into(), worker: worker_of[owner(key).0], device: owner(key).1.into() });
+    let lanes =
+        keys.iter().map(|&key| Lane { key: key.into(), worker: worker_of[owner(key).0], device: owner(key).1.into() });
     let mut shares = ProfileShares { lanes: lanes.collect(), ..ProfileShares::default() };
     let mut steps = vec![BTreeSet::new(); hosts.len()];
     for (key, (_, used)) in uses.iter().flatten() {
@@ -61,14 +69,27 @@ pub(super) fn shares(tail: &ProfileProto, nodes: &[RawNode], default_host: &str)
     }
     // A step that shows no sign of a host is the first host's.
     let listed = tail.steps.iter().copied().chain(nodes.iter().flat_map(|node| node.execs.iter().map(|exec| exec.0)));
-    let ownerless: Vec<i64> = listed.collect::<BTreeSet<_>>().into_iter().filter(|step| !steps.iter().any(|own| own.contains(step))).collect();
+    let ownerless: Vec<i64> = listed
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter(|step| !steps.iter().any(|own| own.contains(step)))
+        .collect();
     steps[0].extend(ownerless);
     for (steps, worker) in steps.iter().zip(0..) {
-        shares.steps.extend(steps.iter().map(|&step| WorkerStep { worker, step, local_step: step, from_job: true, ..Default::default() }));
+        shares.steps.extend(steps.iter().map(|&step| WorkerStep {
+            worker,
+            step,
+            local_step: step,
+            from_job: true,
+            ..Default::default()
+        }));
     }
 
     let heads = nodes.par_iter().map(|node| ProfileNode::decode(&node.head[..])).collect::<Result<Vec<_>, _>>()?;
-    let mut definer = Definer { names: nodes.iter().zip(&heads).map(|(node, head)| (node.id, &*head.name)).collect(), ..Definer::new(tail) };
+    let mut definer = Definer {
+        names: nodes.iter().zip(&heads).map(|(node, head)| (node.id, &*head.name)).collect(),
+        ..Definer::new(tail)
+    };
     let mut device_ids: HashMap<&str, u32> = HashMap::default();
     let mut node_shares = Vec::new();
     for ((node, head), uses) in nodes.iter().zip(&heads).zip(&uses) {
@@ -92,11 +113,19 @@ pub(super) fn shares(tail: &ProfileProto, nodes: &[RawNode], default_host: &str)
 
     let mut summary = Summary { hosts: Vec::new(), caveats: definer.caveats(&heads) };
     if hosts.len() > 1 {
-        summary.caveats.push("This file does not say which host defined which node, so every host lists them all.".into());
+        summary
+            .caveats
+            .push("This file does not say which host defined which node, so every host lists them all.".into());
     }
     for ((name, steps), id) in hosts.iter().zip(steps).zip(0..) {
-        let worker = WorkerInfo { id, name: name.to_string(), steps: steps.into_iter().collect(), ..WorkerInfo::default() };
-        summary.hosts.push(Host { name: name.to_string(), status: HostStatus::Complete, workers: vec![worker], ..Host::default() });
+        let worker =
+            WorkerInfo { id, name: name.to_string(), steps: steps.into_iter().collect(), ..WorkerInfo::default() };
+        summary.hosts.push(Host {
+            name: name.to_string(),
+            status: HostStatus::Complete,
+            workers: vec![worker],
+            ..Host::default()
+        });
     }
     shares.summary_json = serde_json::to_string(&summary).unwrap_or_default();
     shares.frames = definer.frames;
@@ -120,7 +149,8 @@ impl<'a> Definer<'a> {
     }
 
     fn define(&mut self, raw: &RawNode, head: &ProfileNode) -> Result<NodeDefinition, Damage> {
-        let mut definition = NodeDefinition { name: head.name.clone(), float_ops: head.float_ops, ..NodeDefinition::default() };
+        let mut definition =
+            NodeDefinition { name: head.name.clone(), float_ops: head.float_ops, ..NodeDefinition::default() };
         for id in head.inputs.values() {
             let slot = head.src_output_index.get(id).copied().unwrap_or(0);
             definition.inputs.push(match self.names.get(id) {
@@ -135,16 +165,24 @@ impl<'a> Definer<'a> {
         definition.attrs = raw.attrs.iter().map(|&attr| Attribute::decode(attr)).collect::<Result<_, _>>()?;
         // The saved shapes are what tfprof shows, whatever the attributes say.
         let slots = head.output_shapes.keys().next_back().map_or(0, |&last| last.clamp(-1, 1 << 16) + 1);
-        let outputs: Vec<_> = (0..slots).map(|slot| head.output_shapes.get(&slot).cloned().unwrap_or_default().int64_values).collect();
+        let outputs: Vec<_> =
+            (0..slots).map(|slot| head.output_shapes.get(&slot).cloned().unwrap_or_default().int64_values).collect();
         if node::shape(&definition) != head.shape {
             set_attr(&mut definition, node::SHAPE_ATTR, Value::Shape(node::shape_proto(&head.shape)));
         }
         if node::output_shapes(&definition) != outputs {
             let shape = outputs.iter().map(|shape| node::shape_proto(shape)).collect();
-            set_attr(&mut definition, node::OUTPUT_SHAPES_ATTR, Value::List(ListValue { shape, ..ListValue::default() }));
+            set_attr(
+                &mut definition,
+                node::OUTPUT_SHAPES_ATTR,
+                Value::List(ListValue { shape, ..ListValue::default() }),
+            );
         }
         definition.attrs.sort_by(|a, b| a.name.cmp(&b.name));
-        let in_no_graph = head.op == head.name && !raw.execs.is_empty() && definition.inputs.is_empty() && definition.attrs.is_empty();
+        let in_no_graph = head.op == head.name
+            && !raw.execs.is_empty()
+            && definition.inputs.is_empty()
+            && definition.attrs.is_empty();
         if !in_no_graph {
             definition.op = head.op.clone();
         }
@@ -188,5 +226,7 @@ impl<'a> Definer<'a> {
 
 fn set_attr(definition: &mut NodeDefinition, name: &str, value: Value) {
     definition.attrs.retain(|attr| attr.name != name);
-    definition.attrs.push(Attribute { name: name.into(), value: AttrValue { value: Some(value) }.encode_to_vec().into() });
+    definition
+        .attrs
+        .push(Attribute { name: name.into(), value: AttrValue { value: Some(value) }.encode_to_vec().into() });
 }

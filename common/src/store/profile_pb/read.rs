@@ -55,7 +55,10 @@ pub(crate) fn open(path: &Path) -> Result<Profile> {
     let format = content::detect(path)?;
     if let Some(other) = format.filter(|&format| format != Format::Profile) {
         let name = other.short_name();
-        return Err(Error::unusable(path, format!("is a {name}, not a profile. Make one with `fleetprof merge FILE... --out PROFILE`")));
+        return Err(Error::unusable(
+            path,
+            format!("is a {name}, not a profile. Make one with `fleetprof merge FILE... --out PROFILE`"),
+        ));
     }
     let mut bytes = Vec::new();
     content::read_message(path, Format::Profile, &mut bytes)?;
@@ -63,7 +66,10 @@ pub(crate) fn open(path: &Path) -> Result<Profile> {
         return Err(Error::unusable(path, "is empty. Save the profile again"));
     }
     if format.is_none() && !fields(&bytes).any(|field| matches!(field, Ok((SHARES_FIELD, _)))) {
-        return Err(Error::unusable(path, "is not a profile. Give a session folder, a profile.pb or a profile that tfprof saved"));
+        return Err(Error::unusable(
+            path,
+            "is not a profile. Give a session folder, a profile.pb or a profile that tfprof saved",
+        ));
     }
     let profile = parse(&bytes, &host_named_by(path)).map_err(|Damage(cause)| Error::damaged(path, cause))?;
     Ok(Profile { path: path.into(), ..profile })
@@ -74,7 +80,11 @@ fn host_named_by(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = [".gz", ".zst", ".pb"].iter().fold(&*name, |name, suffix| name.strip_suffix(suffix).unwrap_or(name));
     let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_string_lossy().into_owned());
-    stem.strip_prefix("profile.").filter(|host| !host.is_empty()).map(String::from).or_else(folder).unwrap_or_else(|| "localhost".into())
+    stem.strip_prefix("profile.")
+        .filter(|host| !host.is_empty())
+        .map(String::from)
+        .or_else(folder)
+        .unwrap_or_else(|| "localhost".into())
 }
 
 /// Keeps a field for prost to decode. Neither message that this serves has a fixed-width field.
@@ -117,7 +127,8 @@ fn parse(bytes: &[u8], default_host: &str) -> Result<Profile, Damage> {
         Some(shares) => (shares, nodes.iter_mut().map(|node| std::mem::take(&mut node.shares)).collect()),
         None => foreign::shares(&ProfileProto::decode(&tail[..])?, &nodes, default_host)?,
     };
-    let (mut profile, layout) = lay_out(&shares, node_shares, ours).ok_or_else(|| Damage("its list of workers does not fit its nodes".into()))?;
+    let (mut profile, layout) = lay_out(&shares, node_shares, ours)
+        .ok_or_else(|| Damage("its list of workers does not fit its nodes".into()))?;
     profile.host_guessed = !ours && !shares.lanes.iter().any(|lane| lane.key != lane.device);
 
     let (mut pieces, mut first, mut size) = (Vec::new(), 0, 0);
@@ -132,8 +143,12 @@ fn parse(bytes: &[u8], default_host: &str) -> Result<Profile, Damage> {
         let mut reader = ExecReader::new(&profile, &layout);
         piece.into_iter().try_for_each(|index| reader.read_node(index, &nodes[index].execs))?;
         let batches = reader.spans.iter().enumerate().filter(|(_, spans)| !spans.rows.is_empty());
-        let step_reaches = |spans: &crate::Spans| spans.rows.iter().map(|span| (span.step_id, span.start_ns, span.end_ns())).collect::<Vec<_>>();
-        Ok(batches.map(|(worker, spans)| (worker, record::pack(spans), if ours { Vec::new() } else { step_reaches(spans) })).collect())
+        let step_reaches = |spans: &crate::Spans| {
+            spans.rows.iter().map(|span| (span.step_id, span.start_ns, span.end_ns())).collect::<Vec<_>>()
+        };
+        Ok(batches
+            .map(|(worker, spans)| (worker, record::pack(spans), if ours { Vec::new() } else { step_reaches(spans) }))
+            .collect())
     };
     let batches = pieces.into_par_iter().map(read_piece).collect::<Result<Vec<Vec<_>>, Damage>>()?;
     for (worker, packed, reaches) in batches.into_iter().flatten() {
@@ -170,13 +185,22 @@ fn lay_out(shares: &ProfileShares, node_shares: Vec<Vec<NodeShare>>, ours: bool)
     for step in &shares.steps {
         let steps = &mut workers.get_mut(step.worker as usize)?.steps;
         let (start_ns, end_ns) = (step.start_ns, step.end_ns);
-        steps.push(Step { number: step.step, local_number: step.local_step, from_job: step.from_job, start_ns, end_ns, events: 0 });
+        steps.push(Step {
+            number: step.step,
+            local_number: step.local_step,
+            from_job: step.from_job,
+            start_ns,
+            end_ns,
+            events: 0,
+        });
         layout.step_ids.insert((step.worker, step.step), steps.len() as u32);
     }
     for node_shares in node_shares {
         let mut members = Vec::new();
         for share in node_shares {
-            let definition = Arc::new(share.definition.filter(|it| it.frames.iter().all(|&id| (id as usize) < shares.frames.len()))?);
+            let definition = Arc::new(
+                share.definition.filter(|it| it.frames.iter().all(|&id| (id as usize) < shares.frames.len()))?,
+            );
             for (&worker, &device) in share.workers.iter().zip(&share.devices) {
                 let device = string_id(&mut workers, worker, shares.devices.get(device as usize)?)?;
                 let nodes = &mut workers[worker as usize].nodes;

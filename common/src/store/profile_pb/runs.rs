@@ -10,8 +10,22 @@ use super::{HOST_PREFIX, SHARES_FIELD};
 use crate::{Counts, Profile, Result, Rounder, Span, merge::Member};
 
 const COLUMNS: &[&str] = &[
-    "node", "step_id", "counts", "device", "start_ns", "duration_ns", "self_ns", "requested_bytes", "peak_bytes",
-    "residual_bytes", "output_bytes", "temp_bytes", "persistent_bytes", "allocator_bytes_in_use", "outputs", "allocations",
+    "node",
+    "step_id",
+    "counts",
+    "device",
+    "start_ns",
+    "duration_ns",
+    "self_ns",
+    "requested_bytes",
+    "peak_bytes",
+    "residual_bytes",
+    "output_bytes",
+    "temp_bytes",
+    "persistent_bytes",
+    "allocator_bytes_in_use",
+    "outputs",
+    "allocations",
 ];
 
 /// One worker's events grouped by node, in a form a third the size of what they become.
@@ -67,7 +81,11 @@ impl WorkerRuns {
                     if *known == u32::MAX {
                         let device = worker.string(span.device);
                         *known = lanes.len() as u32;
-                        lanes.push(Lane { key: format!("{prefix}{device}"), worker: index as u32, device: device.into() });
+                        lanes.push(Lane {
+                            key: format!("{prefix}{device}"),
+                            worker: index as u32,
+                            device: device.into(),
+                        });
                     }
                     (lane, micros) = (*known, rounder.micros(span));
                 }
@@ -115,7 +133,8 @@ impl WorkerRuns {
             &part[..length]
         };
         while !bytes.is_empty() {
-            let (step, tag, start, duration) = (number(&mut bytes), number(&mut bytes), number(&mut bytes), number(&mut bytes));
+            let (step, tag, start, duration) =
+                (number(&mut bytes), number(&mut bytes), number(&mut bytes), number(&mut bytes));
             runs.push(Run {
                 step: step as u32,
                 worker: member.worker,
@@ -164,7 +183,9 @@ fn put_exec(out: &mut Vec<u8>, runs: &mut [Run], workers: &[WorkerRuns]) {
     for runs in runs.chunk_by_mut(|a, b| a.worker == b.worker) {
         plain &= runs.iter().all(|run| run.counts == Counts::Cpu && run.allocations.is_empty());
         if runs.len() > 1 {
-            runs.sort_by_key(|run| (run.counts != Counts::Presence).then(|| &workers[run.worker as usize].lanes[run.lane as usize].key));
+            runs.sort_by_key(|run| {
+                (run.counts != Counts::Presence).then(|| &workers[run.worker as usize].lanes[run.lane as usize].key)
+            });
         }
     }
     let (start, end) = reach(runs.iter());

@@ -40,12 +40,14 @@ pub(crate) fn write(profile: &Profile, path: &Path, limit: u64) -> Result<Option
         }
     }
     let (steps, estimates): (Vec<i64>, Vec<f64>) = estimates.into_iter().unzip();
-    let fitting = |budget: f64| estimates.iter().scan(0.0, |sum, bytes| (*sum + bytes <= budget).then(|| *sum += bytes)).count();
+    let fitting =
+        |budget: f64| estimates.iter().scan(0.0, |sum, bytes| (*sum + bytes <= budget).then(|| *sum += bytes)).count();
     // Only writing tells the true size. When all steps might fit, they are tried.
     let mut count = if fitting(1.5 * limit as f64) == steps.len() { steps.len() } else { fitting(limit as f64).max(1) };
     loop {
         let caveat = (count < steps.len()).then(|| {
-            let held = if count == 0 { "none".into() } else { format!("only {count} ({})", phrase::ranges(&steps[..count])) };
+            let held =
+                if count == 0 { "none".into() } else { format!("only {count} ({})", phrase::ranges(&steps[..count])) };
             format!(
                 "profile.pb holds {held} of the session's {}, to stay under its size limit. \
                  The session folder holds them all; raise max_profile_mb to keep more in profile.pb.",
@@ -86,13 +88,15 @@ impl<'a> Numbering<'a> {
                             let next = numbering.strings.len() as i64;
                             *numbering.strings.entry(text).or_insert(next)
                         });
-                        let trace = Trace { lineno: frame.line, func_start_line: frame.function_line, ..Trace::default() };
+                        let trace =
+                            Trace { lineno: frame.line, func_start_line: frame.function_line, ..Trace::default() };
                         (shares.frames.len() as u32 - 1, Trace { file_id, function_id, line_id, ..trace })
                     });
                 }
             }
         }
-        let devices = profile.workers.iter().flat_map(|worker| &worker.strings).filter(|text| device::is_canonical(text));
+        let devices =
+            profile.workers.iter().flat_map(|worker| &worker.strings).filter(|text| device::is_canonical(text));
         let devices: std::collections::BTreeSet<&str> = devices.map(String::as_str).chain([""]).collect();
         shares.devices = devices.iter().map(|&device| device.into()).collect();
         numbering.devices = devices.into_iter().zip(0..).collect();
@@ -113,7 +117,8 @@ fn write_steps(graph: &Graph, kept: &[i64], caveat: Option<String>, path: &Path)
     let mut pieces = Vec::new();
     let (mut first, mut bytes) = (0, 0);
     for (id, node) in graph.nodes.iter().enumerate() {
-        bytes += 256 + node.members.iter().map(|member| workers[member.worker as usize].size_of(member.node)).sum::<usize>();
+        bytes +=
+            256 + node.members.iter().map(|member| workers[member.worker as usize].size_of(member.node)).sum::<usize>();
         if bytes >= PIECE_BYTES || id + 1 == graph.nodes.len() {
             pieces.push(first..id + 1);
             (first, bytes) = (id + 1, 0);
@@ -123,7 +128,10 @@ fn write_steps(graph: &Graph, kept: &[i64], caveat: Option<String>, path: &Path)
         let mut runs = Vec::new();
         for id in ids.clone() {
             runs.clear();
-            graph.nodes[id].members.iter().for_each(|&member| workers[member.worker as usize].append(member, &mut runs));
+            graph.nodes[id]
+                .members
+                .iter()
+                .for_each(|&member| workers[member.worker as usize].append(member, &mut runs));
             put_nested(out, 1, |out| {
                 put_int(out, 1, id as i64);
                 put_nested(out, 2, |out| {
@@ -185,7 +193,12 @@ fn describe_workers(shares: &mut ProfileShares, profile: &Profile, kept: &[i64],
 fn put_definition(out: &mut Vec<u8>, graph: &Graph, id: usize, numbering: &Numbering) {
     let node = &graph.nodes[id];
     // tfprof aborts on an input that is no node, so such inputs are only in our own field.
-    let inputs = || graph.inputs(node).zip(0..).filter_map(|((source, slot), position)| Some((position, source? as i64, slot as i32)));
+    let inputs = || {
+        graph
+            .inputs(node)
+            .zip(0..)
+            .filter_map(|((source, slot), position)| Some((position, source? as i64, slot as i32)))
+    };
     let canonical = graph.devices(node).first().copied().unwrap_or_default();
     let traces: Vec<Trace> = graph.frames(node).iter().map(|id| numbering.frames[id].1.clone()).collect();
     let head = ProfileNode {
@@ -196,7 +209,10 @@ fn put_definition(out: &mut Vec<u8>, graph: &Graph, id: usize, numbering: &Numbe
         inputs: inputs().map(|(position, source, _)| (position, source)).collect(),
         src_output_index: inputs().map(|(_, source, slot)| (source, slot)).collect(),
         shape: node::shape(node.definition),
-        output_shapes: (0..).zip(node::output_shapes(node.definition)).map(|(slot, int64_values)| (slot, Tuple { int64_values })).collect(),
+        output_shapes: (0..)
+            .zip(node::output_shapes(node.definition))
+            .map(|(slot, int64_values)| (slot, Tuple { int64_values }))
+            .collect(),
         canonical_device: canonical.into(),
         host_device: device::host_device(canonical),
         float_ops: graph.float_ops(node),
@@ -215,7 +231,10 @@ fn shares_of(graph: &Graph, node: &GraphNode, numbering: &Numbering) -> Vec<Node
         let definition = &*graph.own(member).definition;
         let index = *known.entry(definition).or_insert_with(|| {
             let frames = definition.frames.iter().map(|id| numbering.frames[id].0).collect();
-            shares.push(NodeShare { definition: Some(NodeDefinition { frames, ..definition.clone() }), ..NodeShare::default() });
+            shares.push(NodeShare {
+                definition: Some(NodeDefinition { frames, ..definition.clone() }),
+                ..NodeShare::default()
+            });
             shares.len() - 1
         });
         shares[index].workers.push(member.worker);

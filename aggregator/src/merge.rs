@@ -1,0 +1,67 @@
+//! The parallel merge: workers fold on rayon, then reduce into one session folder. Files and live sessions share it.
+
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use fleetprof_common::{
+    Feed, Result, Summary,
+    merge::{Catalog, Fold, Folded, reduce},
+    store::{self, EventWriter, Manifest},
+};
+use rayon::prelude::*;
+
+/// Counts up while a merge runs.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub events: AtomicU64,
+    pub feeds: AtomicU64,
+}
+
+pub struct Merge<'a> {
+    /// An existing folder.
+    pub folder: &'a Path,
+    /// Gives the session's id and options.
+    pub manifest: Manifest,
+    /// What is known of the hosts apart from their records.
+    pub summary: Summary,
+    pub feeds: Vec<Feed>,
+    pub profile_pb_bytes: u64,
+    pub progress: &'a Progress,
+}
+
+impl Merge<'_> {
+    /// Blocks, and uses the current rayon pool. Only a failure to write is an error.
+    pub fn run(self) -> Result<Manifest> {
+        let catalog = Catalog::default();
+        let feeds = self.feeds.into_par_iter().enumerate().with_max_len(1);
+        let folds = feeds.map(|(id, feed)| fold(feed, id as u32, &catalog, self.folder, self.progress));
+        let mut folded = folds.collect::<Result<Vec<_>>>()?;
+        let counters = folded.iter_mut().flat_map(|folded| std::mem::take(&mut folded.counters)).collect();
+        store::write_folder(
+            self.folder,
+            reduce(self.summary, folded, &catalog),
+            counters,
+            self.manifest,
+            self.profile_pb_bytes,
+        )
+    }
+}
+
+fn fold(feed: Feed, id: u32, catalog: &Catalog, folder: &Path, progress: &Progress) -> Result<Folded> {
+    let (mut fold, mut writer, mut written) =
+        (Fold::new(catalog, feed.host, id, feed.worker), EventWriter::new(folder, id), Ok(()));
+    (feed.read)(&mut |record| {
+        let spans = fold.add(record);
+        progress.events.fetch_add(spans.rows.len() as u64, Relaxed);
+        if written.is_ok() {
+            written = writer.write(spans);
+        }
+    });
+    written?;
+    let mut folded = fold.finish();
+    folded.files = writer.finish()?;
+    progress.feeds.fetch_add(1, Relaxed);
+    Ok(folded)
+}

@@ -1,0 +1,147 @@
+//! One agent's stream: clock pings, commands down, deliveries up.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use fleetprof_common::{names, now_ns};
+use fleetprof_proto::v1::{
+    Ack, FromAgent, Hello, Ping, ToAgent, Welcome, agents_server::Agents, from_agent::Message as Up,
+    to_agent::Message as Down,
+};
+use futures::{FutureExt, StreamExt, stream::FuturesOrdered};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Service;
+use crate::{Shared, clock::Clock, session::Event};
+
+/// An agent joins the fleet only after these, so that even its first session starts on time.
+const FIRST_PINGS: usize = 8;
+const GREETING_TIME: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_UNACKNOWLEDGED: usize = 64;
+
+#[tonic::async_trait]
+impl Agents for Service {
+    type AttachStream = ReceiverStream<Result<ToAgent, Status>>;
+
+    async fn attach(&self, request: Request<Streaming<FromAgent>>) -> Result<Response<Self::AttachStream>, Status> {
+        let (shared, address) = (self.0.clone(), request.remote_addr().map(|address| address.ip().to_canonical()));
+        let (outgoing, replies) = mpsc::channel(16);
+        let mut connection = Connection { incoming: request.into_inner(), outgoing };
+        tokio::spawn(async move {
+            if let Err(status) = connection.serve(&shared, address).await {
+                let _ = connection.outgoing.try_send(Err(status));
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(replies)))
+    }
+}
+
+struct Connection {
+    incoming: Streaming<FromAgent>,
+    outgoing: mpsc::Sender<Result<ToAgent, Status>>,
+}
+
+fn closed() -> Status {
+    Status::cancelled("the agent closed its stream")
+}
+
+impl Connection {
+    async fn send(&mut self, message: Down) -> Result<(), Status> {
+        self.outgoing.send(Ok(ToAgent { message: Some(message) })).await.map_err(|_| closed())
+    }
+
+    /// None for a kind of message that this version does not know.
+    async fn receive(&mut self) -> Result<Option<Up>, Status> {
+        Ok(self.incoming.message().await?.ok_or_else(closed)?.message)
+    }
+
+    async fn greet(&mut self) -> Result<(Hello, Clock), Status> {
+        let Some(Up::Hello(mut hello)) = self.receive().await? else {
+            return Err(Status::invalid_argument("an agent's first message must be Hello"));
+        };
+        names::check("host name", &hello.host).map_err(Status::invalid_argument)?;
+        let mut clock = Clock::default();
+        for _ in 0..FIRST_PINGS {
+            self.send(Down::Ping(Ping { sent: now_ns() })).await?;
+            loop {
+                match self.receive().await? {
+                    Some(Up::Pong(pong)) => break clock.add(pong.sent, pong.agent_time_ns, now_ns()),
+                    Some(Up::State(state)) => hello.state = Some(state),
+                    _ => {}
+                }
+            }
+        }
+        Ok((hello, clock))
+    }
+
+    async fn serve(&mut self, shared: &Shared, address: Option<IpAddr>) -> Result<(), Status> {
+        let greeted = tokio::time::timeout(GREETING_TIME, self.greet()).await;
+        let (hello, clock) =
+            greeted.map_err(|_| Status::deadline_exceeded("the agent did not answer its first pings"))??;
+        let (host, (commands, orders)) = (hello.host.clone(), mpsc::channel(16));
+        let this_connection = commands.downgrade();
+        let session = shared.fleet.join(hello, address, clock, commands).map_err(Status::already_exists)?;
+        tracing::info!("{host} connected");
+        let session = session.and_then(|id| shared.sessions.get(&id));
+        let relayed = async {
+            self.send(Down::Welcome(Welcome {
+                open_sessions: session.iter().map(|session| session.token.clone()).collect(),
+            }))
+            .await?;
+            if let Some(session) = session {
+                let _ = session.events.send(Event::Reconnected(host.clone())).await;
+            }
+            self.relay(shared, &host, orders).await
+        };
+        let result = relayed.await;
+        shared.fleet.leave(&host, &this_connection);
+        tracing::info!("{host} disconnected");
+        result
+    }
+
+    async fn relay(&mut self, shared: &Shared, host: &str, mut orders: mpsc::Receiver<Down>) -> Result<(), Status> {
+        // An acknowledgement covers all deliveries before it, so they are sent in order.
+        let mut unacknowledged = FuturesOrdered::new();
+        let mut pings = tokio::time::interval(PING_INTERVAL);
+        pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let message = tokio::select! {
+                message = self.receive(), if unacknowledged.len() < MAX_UNACKNOWLEDGED => message?,
+                Some(serial) = unacknowledged.next() => {
+                    self.send(Down::Ack(Ack { serial })).await?;
+                    continue;
+                }
+                order = orders.recv() => {
+                    self.send(order.ok_or_else(|| Status::aborted("a newer connection of this agent took its place"))?).await?;
+                    continue;
+                }
+                _ = pings.tick() => {
+                    self.send(Down::Ping(Ping { sent: now_ns() })).await?;
+                    continue;
+                }
+            };
+            let Some(mut agent) = shared.fleet.0.get_mut(host) else { continue };
+            agent.last_heard = Instant::now();
+            match message {
+                Some(Up::Pong(pong)) => agent.clock.add(pong.sent, pong.agent_time_ns, now_ns()),
+                Some(Up::State(state)) => agent.state = state,
+                Some(Up::Delivery(delivery)) => {
+                    drop(agent);
+                    let (serial, (stored, is_stored)) = (delivery.serial, oneshot::channel());
+                    if let Some(session) = shared.sessions.by_token(&delivery.session) {
+                        let _ = session.events.send(Event::Delivery { host: host.into(), delivery, stored }).await;
+                    } else {
+                        drop(stored);
+                    }
+                    unacknowledged.push_back(is_stored.map(move |_| serial));
+                }
+                Some(Up::Hello(_)) | None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The gRPC services, all on one port.
+
+mod agents;
+mod sessions;
+mod tensorflow;
+
+use std::sync::Arc;
+
+use fleetprof_proto::{
+    DESCRIPTORS, MAX_AGENT_MESSAGE_BYTES,
+    tensorflow::{profile_analysis_server::ProfileAnalysisServer, profiler_service_server::ProfilerServiceServer},
+    v1::{SessionState, agents_server::AgentsServer, session_state::Phase, sessions_server::SessionsServer},
+};
+use tonic::{Status, service::Routes};
+
+use crate::Shared;
+
+#[derive(Clone)]
+struct Service(Arc<Shared>);
+
+pub(crate) fn routes(shared: &Arc<Shared>) -> Result<Routes, tonic_reflection::server::Error> {
+    let service = Service(shared.clone());
+    let reflection = || {
+        let ours = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        ours.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(AgentsServer::new(service.clone()).max_decoding_message_size(MAX_AGENT_MESSAGE_BYTES))
+        .add_service(SessionsServer::new(service.clone()))
+        .add_service(ProfileAnalysisServer::new(service.clone()))
+        .add_service(ProfilerServiceServer::new(service))
+        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+impl Service {
+    /// Runs work that reads the disk or computes, off the async threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let shared = self.0.clone();
+        tokio::task::spawn_blocking(move || work(&shared)).await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    async fn state(&self, id: String) -> Result<SessionState, Status> {
+        match self.0.sessions.get(&id) {
+            Some(open) => Ok(open.state.borrow().clone()),
+            None => self.blocking(move |shared| shared.repository.state(&id)).await,
+        }
+    }
+
+    /// The folder of a session that can be read.
+    async fn stored_folder(&self, id: String) -> Result<std::path::PathBuf, Status> {
+        let state = self.state(id.clone()).await?;
+        match state.phase() {
+            Phase::Stored => self.0.repository.find(&id),
+            Phase::Failed => Err(Status::failed_precondition(format!("session {id} has no profile: {}", state.error))),
+            _ => Err(Status::failed_precondition(format!(
+                "session {id} is still open. Wait for it, or end it with `fleetprof stop {id}`"
+            ))),
+        }
+    }
+}

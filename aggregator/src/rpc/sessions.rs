@@ -1,0 +1,112 @@
+//! Our own session service.
+
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+
+use fleetprof_common::{
+    Error,
+    store::{MANIFEST, Manifest, PROFILE_PB},
+};
+use fleetprof_proto::{
+    tensorflow::RemoteProfilerSessionManagerOptions,
+    v1::{
+        self, FileChunk, ListSessionsRequest, SessionList, SessionRef, SessionState, StatusRequest,
+        sessions_server::Sessions,
+    },
+};
+use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tonic::{Request, Response, Status};
+
+use super::Service;
+use crate::session::{self, Event, is_over};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl Sessions for Service {
+    type WatchSessionStream = BoxStream<'static, Result<SessionState, Status>>;
+    type FetchSessionStream = ReceiverStream<Result<FileChunk, Status>>;
+
+    async fn start_session(&self, request: Request<RemoteProfilerSessionManagerOptions>) -> Reply<SessionState> {
+        Ok(Response::new(session::start(&self.0, request.into_inner())?.state.borrow().clone()))
+    }
+
+    async fn watch_session(&self, request: Request<SessionRef>) -> Reply<Self::WatchSessionStream> {
+        let id = request.into_inner().session_id;
+        let states = match self.0.sessions.get(&id) {
+            Some(open) => WatchStream::new(open.state).boxed(),
+            None => futures::stream::iter([self.state(id).await?]).boxed(),
+        };
+        let until_over = futures::stream::unfold(Some(states), async |states| {
+            let mut states = states?;
+            let state = states.next().await?;
+            let rest = (!is_over(&state)).then_some(states);
+            Some((Ok(state), rest))
+        });
+        Ok(Response::new(until_over.boxed()))
+    }
+
+    async fn stop_session(&self, request: Request<SessionRef>) -> Reply<SessionState> {
+        let id = request.into_inner().session_id;
+        if let Some(open) = self.0.sessions.get(&id) {
+            let _ = open.events.send(Event::Stop).await;
+        }
+        self.state(id).await.map(Response::new)
+    }
+
+    async fn list_sessions(&self, _: Request<ListSessionsRequest>) -> Reply<SessionList> {
+        // Taken first: a session that ends meanwhile then shows as open, and never as broken off.
+        let open = self.0.sessions.all();
+        let stored = self.blocking(|shared| Ok(shared.repository.states())).await?;
+        let states = stored.into_iter().chain(open.iter().map(|open| open.state.borrow().clone()));
+        let by_id: BTreeMap<String, SessionState> = states.map(|state| (state.session_id.clone(), state)).collect();
+        let mut sessions: Vec<SessionState> = by_id.into_values().collect();
+        sessions.sort_by_key(|session| session.created_ns);
+        Ok(Response::new(SessionList { sessions }))
+    }
+
+    async fn get_status(&self, _: Request<StatusRequest>) -> Reply<v1::Status> {
+        let states = self.0.sessions.all().into_iter().map(|open| open.state.borrow().clone());
+        Ok(Response::new(v1::Status {
+            agents: self.0.fleet.statuses(),
+            open_sessions: states.filter(|state| !is_over(state)).collect(),
+        }))
+    }
+
+    async fn fetch_session(&self, request: Request<SessionRef>) -> Reply<Self::FetchSessionStream> {
+        let folder = self.stored_folder(request.into_inner().session_id).await?;
+        let (chunks, stream) = mpsc::channel(4);
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = send_files(&folder, |chunk| chunks.blocking_send(Ok(chunk)).is_ok()) {
+                let _ = chunks.blocking_send(Err(Status::internal(error.to_string())));
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}
+
+/// Stops early when `send` returns false.
+fn send_files(folder: &Path, send: impl Fn(FileChunk) -> bool) -> Result<(), Error> {
+    let tables = Manifest::read(folder)?.files.into_iter().map(|file| file.path);
+    let names: Vec<String> = tables.chain([PROFILE_PB, MANIFEST].map(String::from)).collect();
+    let session_bytes =
+        names.iter().filter_map(|name| folder.join(name).metadata().ok()).map(|metadata| metadata.len()).sum();
+    for name in names {
+        let path = folder.join(&name);
+        let file = File::open(&path).map_err(Error::reading(&path))?;
+        loop {
+            let mut data = Vec::with_capacity(CHUNK_BYTES as usize);
+            let length = (&file).take(CHUNK_BYTES).read_to_end(&mut data).map_err(Error::reading(&path))?;
+            if !send(FileChunk { path: name.clone(), data: data.into(), session_bytes }) {
+                return Ok(());
+            }
+            if (length as u64) < CHUNK_BYTES {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! TensorFlow's services. Their `repository_root` is the client's own folder, so it is never used as a path here.
+
+use fleetprof_analysis::{Format, Query, Tool};
+use fleetprof_common::{Profile, names, now_ns};
+use fleetprof_proto::{
+    tensorflow::{
+        EnumProfileSessionsAndToolsRequest, EnumProfileSessionsAndToolsResponse, NewProfileSessionRequest,
+        NewProfileSessionResponse, ProfileSessionDataRequest, ProfileSessionDataResponse, ProfileSessionInfo,
+        RemoteProfilerSessionManagerOptions, TerminateRequest, TerminateResponse,
+        profile_analysis_server::ProfileAnalysis, profiler_service_server::ProfilerService,
+    },
+    v1::session_state::Phase,
+};
+use tonic::{Request, Response, Status};
+
+use super::Service;
+use crate::session::{self, Event, default_max_duration_ms};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn session_options(request: NewProfileSessionRequest) -> RemoteProfilerSessionManagerOptions {
+    let profile = request.request.unwrap_or_default();
+    let mut options = profile.opts.unwrap_or_default();
+    let ids = [request.session_id, profile.session_id, options.session_id];
+    options.session_id = ids.into_iter().find(|id| !id.is_empty()).unwrap_or_default();
+    if options.duration_ms == 0 {
+        options.duration_ms = profile.duration_ms;
+    }
+    let delay_ms = options.start_timestamp_ns.saturating_sub(now_ns() as u64) / 1_000_000;
+    let with_port = |host: String| if names::host_and_port(&host).is_some() { host } else { format!("{host}:0") };
+    RemoteProfilerSessionManagerOptions {
+        max_session_duration_ms: if options.duration_ms == 0 {
+            0
+        } else {
+            default_max_duration_ms(delay_ms, options.duration_ms)
+        },
+        service_addresses: request.hosts.into_iter().map(with_port).collect(),
+        profiler_options: Some(options),
+        ..Default::default()
+    }
+}
+
+#[tonic::async_trait]
+impl ProfileAnalysis for Service {
+    async fn new_session(&self, request: Request<NewProfileSessionRequest>) -> Reply<NewProfileSessionResponse> {
+        Ok(Response::new(match session::start(&self.0, session_options(request.into_inner())) {
+            Ok(session) => {
+                let state = session.outcome().await;
+                let empty_trace = state.phase() == Phase::Failed || state.hosts.iter().all(|host| host.events == 0);
+                NewProfileSessionResponse {
+                    error_message: state.error,
+                    empty_trace,
+                    caveats: state.caveats,
+                    session_id: state.session_id,
+                }
+            }
+            // Stock clients ignore the message, and fail only on an empty trace.
+            Err(status) => NewProfileSessionResponse {
+                error_message: status.message().into(),
+                empty_trace: true,
+                ..Default::default()
+            },
+        }))
+    }
+
+    async fn enum_sessions(
+        &self,
+        _: Request<EnumProfileSessionsAndToolsRequest>,
+    ) -> Reply<EnumProfileSessionsAndToolsResponse> {
+        let stored = self
+            .blocking(|shared| Ok(shared.repository.states()))
+            .await?
+            .into_iter()
+            .filter(|state| state.phase() == Phase::Stored);
+        let available_tools = Tool::ALL.map(|tool| tool.name().to_string());
+        let sessions = stored.map(|state| ProfileSessionInfo {
+            session_id: state.session_id,
+            available_tools: available_tools.to_vec(),
+        });
+        Ok(Response::new(EnumProfileSessionsAndToolsResponse {
+            error_message: String::new(),
+            sessions: sessions.collect(),
+        }))
+    }
+
+    async fn get_session_tool_data(
+        &self,
+        request: Request<ProfileSessionDataRequest>,
+    ) -> Reply<ProfileSessionDataResponse> {
+        let request = request.into_inner();
+        let answer = async {
+            let host = Some(("host", request.host_name.as_str())).filter(|(_, host)| !host.is_empty());
+            let parameters = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(host);
+            let query = Query::parse(&request.tool_name, parameters)
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
+            let folder = self.stored_folder(request.session_id.clone()).await?;
+            self.blocking(move |_| {
+                let profile = Profile::open(&folder).map_err(|error| Status::internal(error.to_string()))?;
+                query.answer(&profile).map_err(|error| Status::invalid_argument(error.to_string()))
+            })
+            .await
+        };
+        Ok(Response::new(match answer.await {
+            Ok(answer) => {
+                let output_format = match answer.format {
+                    Format::Json => "json",
+                    Format::Proto => "proto",
+                    Format::Text => "blob",
+                };
+                ProfileSessionDataResponse {
+                    output_format: output_format.into(),
+                    output: answer.bytes,
+                    caveats: answer.caveats,
+                    ..Default::default()
+                }
+            }
+            Err(status) => ProfileSessionDataResponse { error_message: status.message().into(), ..Default::default() },
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl ProfilerService for Service {
+    /// Always succeeds, as TensorFlow's does. Unlike there, an unknown id is not held against a later session.
+    async fn terminate(&self, request: Request<TerminateRequest>) -> Reply<TerminateResponse> {
+        if let Some(open) = self.0.sessions.get(&request.into_inner().session_id) {
+            let _ = open.events.send(Event::Stop).await;
+        }
+        Ok(Response::new(TerminateResponse {}))
+    }
+}

@@ -1,0 +1,149 @@
+//! One host's part in a session.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fleetprof_common::{Host, TracerReport, phrase};
+use fleetprof_proto::v1::{Finished, HostProgress, delivery::Content, tracer_state::Health};
+
+use crate::{clock::Offset, fleet::Agent};
+
+/// Agents answer a ping every second.
+const SILENT_AFTER: Duration = Duration::from_millis(2500);
+/// A tracer that starts later than this has missed enough of the session to say so.
+const LATE_NS: i64 = 250_000_000;
+
+pub(super) struct Member {
+    /// Empty for a host that was named but has no agent.
+    pub(super) agent_id: String,
+    /// As measured when the session was made.
+    pub(super) offset: Offset,
+    pub(super) told_to_stop: bool,
+    /// By tracer, by the aggregator's clock.
+    armed: BTreeMap<String, i64>,
+    records: u64,
+    events: u64,
+    finished: Option<Finished>,
+    /// It was stopped for the deadline before it had the steps asked for.
+    pub(super) cut_short: bool,
+}
+
+impl Member {
+    pub(super) fn new(agent: &Agent) -> Self {
+        Self { agent_id: agent.id.clone(), offset: agent.clock.offset(), finished: None, ..Self::absent() }
+    }
+
+    pub(super) fn absent() -> Self {
+        let losses = vec!["No agent is connected under that name. Start `fleetprof agent` there.".into()];
+        Self {
+            agent_id: String::new(),
+            offset: Offset::default(),
+            told_to_stop: false,
+            armed: BTreeMap::new(),
+            records: 0,
+            events: 0,
+            finished: Some(Finished { losses, ..Finished::default() }),
+            cut_short: false,
+        }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.finished.is_some()
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        self.events > 0
+    }
+
+    pub(super) fn give_up(&mut self, loss: &str) {
+        self.finished.get_or_insert_with(|| Finished { losses: vec![loss.into()], ..Finished::default() });
+    }
+
+    /// Takes in a delivery that is no repeat.
+    pub(super) fn take(&mut self, content: Content) {
+        match content {
+            Content::Record(record) => {
+                (self.records, self.events) = (self.records + 1, self.events.saturating_add(record.spans))
+            }
+            Content::Armed(armed) => {
+                drop(self.armed.insert(armed.tracer, armed.time_ns.saturating_sub(self.offset.ns)))
+            }
+            Content::Finished(finished) => drop(self.finished.get_or_insert(finished)),
+        }
+    }
+
+    pub(super) fn progress(&self, name: &str, agent: Option<&Agent>) -> HostProgress {
+        let status = match agent {
+            _ if self.is_finished() => "finished",
+            Some(agent) if agent.is_connected() && self.armed.is_empty() => "waiting",
+            Some(agent) if agent.is_connected() => "tracing",
+            _ => "unreachable",
+        };
+        HostProgress { name: name.into(), status: status.into(), reason: String::new(), events: self.events }
+    }
+
+    /// What the merge should know of this host. `ending` completes "... when".
+    pub(super) fn into_host(
+        self,
+        name: String,
+        agent: Option<&Agent>,
+        start_ns: i64,
+        ending: &str,
+        caveats: &mut Vec<String>,
+    ) -> Host {
+        let mut finished = self.finished.unwrap_or_else(|| {
+            let tracers = agent.iter().flat_map(|agent| agent.state.tracers.clone()).collect();
+            Finished { losses: vec![why_unfinished(agent, ending)], tracers, ..Finished::default() }
+        });
+        if finished.records > self.records {
+            finished.losses.push(format!(
+                "{} never arrived from its spool.",
+                phrase::count(finished.records - self.records, "record")
+            ));
+        }
+        if self.cut_short && self.events > 0 {
+            finished.losses.push(format!("It had not traced all the steps asked for when {ending}."));
+        }
+        if let Some(late_ns) =
+            self.armed.values().map(|armed| armed.saturating_sub(start_ns)).max().filter(|&late| late > LATE_NS)
+        {
+            caveats.push(format!(
+                "{name} began tracing {} ms late, so its first steps may be missing.",
+                late_ns / 1_000_000
+            ));
+        }
+        let report = |tracer: fleetprof_proto::v1::TracerState| TracerReport {
+            armed_ns: self.armed.get(&tracer.name).copied(),
+            ..tracer.into()
+        };
+        let no_step =
+            || "No tracer of steps was on: the session's host_tracer_level is 0, and no folder is watched.".to_string();
+        Host {
+            name,
+            reason: Some(finished.idle_reasons.join(" ")).filter(|reason| !reason.is_empty()).unwrap_or_else(no_step),
+            losses: finished.losses,
+            clock_offset_ns: self.offset.ns,
+            clock_error_ns: (!self.agent_id.is_empty()).then_some(self.offset.error_ns),
+            tracers: finished.tracers.into_iter().map(report).collect(),
+            ..Host::default()
+        }
+    }
+}
+
+fn why_unfinished(agent: Option<&Agent>, ending: &str) -> String {
+    match agent.filter(|agent| agent.is_connected()) {
+        None => format!("Its agent disconnected in mid-session, and had not come back when {ending}."),
+        Some(agent) if agent.last_heard.elapsed() > SILENT_AFTER => {
+            format!("Its agent stopped answering, and had not finished when {ending}. The host may be frozen.")
+        }
+        Some(agent) if agent.state.unfinished.is_empty() => format!("Its agent was still sending when {ending}."),
+        Some(agent) => {
+            format!("Its {} tracer had not finished when {ending}.", phrase::list(&agent.state.unfinished, 4))
+        }
+    }
+}
+
+/// Whether nothing on the host can end a session by counting steps: it only serves, or runs nothing.
+pub(super) fn is_bystander(agent: &Agent) -> bool {
+    let watches = agent.state.tracers.iter().any(|tracer| tracer.name == "folder" && tracer.health() == Health::Active);
+    !watches && agent.state.workers.iter().all(|worker| worker.only_serves)
+}

@@ -1,0 +1,59 @@
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use fleetprof_common::store::DEFAULT_PROFILE_PB_BYTES;
+use serde::Deserialize;
+
+/// config/fleetprof.toml explains each.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub listen: String,
+    /// None takes the port after `listen`'s.
+    pub http: Option<String>,
+    pub repository_root: PathBuf,
+    pub insecure: bool,
+    pub max_profile_mb: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7420".into(),
+            http: None,
+            repository_root: "fleetprof-sessions".into(),
+            insecure: false,
+            max_profile_mb: DEFAULT_PROFILE_PB_BYTES >> 20,
+        }
+    }
+}
+
+impl Settings {
+    /// The gRPC and HTTP addresses, or every fault.
+    pub(crate) fn validate(&self) -> Result<(SocketAddr, SocketAddr), String> {
+        let resolve = |name: &str, text: &str| match text.to_socket_addrs().ok().and_then(|mut all| all.next()) {
+            None => Err(format!(
+                "{name} is '{text}', which is not an address. Write it as HOST:PORT, such as 127.0.0.1:7420"
+            )),
+            Some(address) if !address.ip().is_loopback() && !self.insecure => Err(format!(
+                "{name} is {text}, where anyone who can reach this machine could start sessions and read profiles. \
+                 Listen on loopback, or pass --insecure on a network that you trust"
+            )),
+            Some(address) => Ok(address),
+        };
+        let grpc = resolve("listen", &self.listen);
+        let beside = |grpc: &SocketAddr| {
+            SocketAddr::new(grpc.ip(), if grpc.port() == 0 { 0 } else { grpc.port().wrapping_add(1) })
+        };
+        let http =
+            self.http.as_ref().map(|http| resolve("http", http)).or_else(|| grpc.as_ref().ok().map(beside).map(Ok));
+        match (grpc, http) {
+            (Ok(grpc), Some(Ok(http))) => Ok((grpc, http)),
+            (grpc, http) => {
+                Err([grpc.err(), http.and_then(Result::err)].into_iter().flatten().collect::<Vec<_>>().join("\n"))
+            }
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The command line.
+
+use std::{ffi::OsString, num::NonZeroU16, path::PathBuf};
+
+use clap::{Arg, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum};
+use fleetprof_analysis::VIEW_OPTIONS;
+
+/// A profiler for multi-host training jobs.
+#[derive(Parser)]
+#[command(
+    name = "fleetprof",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad usage, 3 a profile was written but part of it is missing."
+)]
+pub(crate) struct Cli {
+    /// A TOML file of settings. FLEETPROF_* variables override it, and flags override those
+    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
+    pub(crate) config: Option<PathBuf>,
+    /// Threads for merging and queries [default: one for each core]
+    #[arg(long, global = true, value_name = "N", display_order = 901)]
+    pub(crate) threads: Option<NonZeroU16>,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run an aggregator, several agents and one session on this machine, with made-up data
+    Demo(DemoArgs),
+    /// Run sessions over the agents, store their profiles and answer queries
+    Aggregator(AggregatorArgs),
+    /// Trace this host for an aggregator
+    Agent(AgentArgs),
+    /// Show the hosts, their attached workers and tracers, and open sessions
+    Status(ListArgs),
+    /// Run one session, and print where its profile is
+    Capture(CaptureArgs),
+    /// List the aggregator's sessions
+    Sessions(ListArgs),
+    /// End a session early, and keep what it holds
+    Stop(StopArgs),
+    /// Copy a session's folder from the aggregator
+    Fetch(FetchArgs),
+    /// Make one profile from trace files, saved profiles and session folders
+    Merge(MergeArgs),
+    /// Show each host's status, workers and steps
+    Hosts(QueryArgs),
+    /// tfprof's view by name scope
+    Scope(ViewArgs),
+    /// tfprof's view by op type
+    Op(ViewArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct Remote {
+    /// The aggregator's gRPC address, as HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) aggregator: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoArgs {
+    /// Keep the session in this new folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct AggregatorArgs {
+    /// The gRPC address; port 0 picks a free one [default: 127.0.0.1:7420]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    /// The HTTP address [default: the port after the gRPC one]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<String>,
+    /// Where sessions are stored [default: fleetprof-sessions]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) repository_root: Option<PathBuf>,
+    /// Allow addresses other than loopback, with no authentication
+    #[arg(long)]
+    pub(crate) insecure: bool,
+    #[command(flatten)]
+    pub(crate) size: ProfileSize,
+}
+
+#[derive(Args)]
+pub(crate) struct ProfileSize {
+    /// Past this size, profile.pb holds fewer steps than the folder's tables [default: 256]
+    #[arg(long, value_name = "MB")]
+    pub(crate) max_profile_mb: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct AgentArgs {
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    /// This host's name in profiles [default: the machine's name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host_name: Option<String>,
+    /// Holds the spool and the socket that training processes attach to [default: under /tmp/fleetprof-UID]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state_dir: Option<PathBuf>,
+    /// In each session, send the trace files in this folder that no session has had yet
+    #[arg(long, value_name = "DIR")]
+    pub(crate) watch: Option<PathBuf>,
+    /// The most that may wait on disk for the aggregator [default: 1024]
+    #[arg(long, value_name = "MB")]
+    pub(crate) spool_mb: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum ListFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct ListArgs {
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    #[arg(long, value_enum, default_value = "text")]
+    pub(crate) format: ListFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct CaptureArgs {
+    #[command(flatten)]
+    pub(crate) list: ListArgs,
+    /// How long to trace; 0 traces until stopped [default: 2000]
+    #[arg(long, value_name = "N", conflicts_with = "steps")]
+    pub(crate) duration_ms: Option<u64>,
+    /// Trace this many steps of each worker
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) steps: Option<u64>,
+    /// Start on all hosts this long from now
+    #[arg(long, value_name = "N", default_value = "0", conflicts_with = "start_step")]
+    pub(crate) delay_ms: u64,
+    /// Start when each worker reaches this step
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    pub(crate) start_step: Option<i64>,
+    /// Stop waiting for hosts this long from now; 0 waits until stopped [default: the delay + the greater of 60 s and twice the duration]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_session_duration_ms: Option<u64>,
+    /// The session's name [default: the time, in UTC]
+    #[arg(long, value_name = "ID")]
+    pub(crate) session_id: Option<String>,
+    /// Trace only this job's workers. Needed when the hosts run several
+    #[arg(long)]
+    pub(crate) job: Option<String>,
+    /// Trace only these hosts [default: every agent]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(crate) hosts: Vec<String>,
+    /// Trace the host of this HOST:PORT (repeatable)
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) service_address: Vec<String>,
+    /// 0 turns the hook off
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
+    pub(crate) host_tracer_level: u32,
+    /// 0 turns GPU tracing and counters off
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
+    pub(crate) device_tracer_level: u32,
+    /// 1 asks for Python calls, from tracers that record them
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
+    pub(crate) python_tracer_level: u32,
+    /// Print the session's id and return at once
+    #[arg(long)]
+    pub(crate) detach: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct StopArgs {
+    #[arg(value_name = "ID")]
+    pub(crate) session_id: String,
+    #[command(flatten)]
+    pub(crate) list: ListArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct FetchArgs {
+    #[arg(value_name = "ID")]
+    pub(crate) session_id: String,
+    /// The new session folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+}
+
+#[derive(Args)]
+pub(crate) struct MergeArgs {
+    /// A file, a folder whose subfolders are hosts, or HOST=PATH. Formats are told by content
+    #[arg(required = true, value_name = "INPUT")]
+    pub(crate) inputs: Vec<PathBuf>,
+    /// The new session folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
+    #[command(flatten)]
+    pub(crate) size: ProfileSize,
+}
+
+#[derive(Args)]
+pub(crate) struct QueryArgs {
+    /// A session folder, a profile.pb, or with --aggregator a session id
+    pub(crate) profile: PathBuf,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    /// Only what this host recorded (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host: Vec<String>,
+    /// Only what ran on this host, or on this task, such as ps-0 (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub(crate) on: Vec<String>,
+    /// Only the worker of this rank (repeatable)
+    #[arg(long, value_name = "N")]
+    pub(crate) rank: Vec<String>,
+    /// text or json; for tfprof's views also proto, which is tfprof's own message
+    #[arg(long, default_value = "text")]
+    pub(crate) format: String,
+}
+
+#[derive(Args)]
+pub(crate) struct ViewArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryArgs,
+    #[command(flatten)]
+    pub(crate) options: ViewOptions,
+}
+
+/// The tfprof options that were given, by tfprof's names. The analysis crate knows and checks them.
+pub(crate) struct ViewOptions(pub(crate) Vec<(String, String)>);
+
+impl FromArgMatches for ViewOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            VIEW_OPTIONS
+                .iter()
+                .filter_map(|spec| Some((spec.name.into(), matches.get_one::<String>(spec.name)?.clone())))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|options| *self = options)
+    }
+}
+
+impl Args for ViewOptions {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args_override_self(true).args(VIEW_OPTIONS.iter().map(|spec| {
+            let default = if spec.default.is_empty() { String::new() } else { format!(" [default: {}]", spec.default) };
+            let arg = Arg::new(spec.name)
+                .long(spec.name.replace('_', "-"))
+                .value_name(spec.value)
+                .allow_negative_numbers(true);
+            let arg = arg
+                .help(format!("{}{default}", spec.help))
+                .help_heading("tfprof's options (its spelling, as in -max_depth 4, works too)");
+            if spec.value == "BOOL" { arg.num_args(0..=1).default_missing_value("true") } else { arg }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+/// Rewrites tfprof's `-max_depth` and `--max_depth` as `--max-depth`. We have no one-letter flags to confuse them with.
+pub(crate) fn respell(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut flags_ended = false;
+    let respelt = |argument: OsString| {
+        flags_ended |= argument == "--";
+        let Some(flag) = argument.to_str().filter(|_| !flags_ended).and_then(|text| text.strip_prefix('-')) else {
+            return argument;
+        };
+        let flag = flag.strip_prefix('-').unwrap_or(flag);
+        let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+        let is_name = name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-".contains(&byte));
+        if is_name { format!("--{}{value}", name.replace('_', "-")).into() } else { argument }
+    };
+    arguments.map(respelt).collect()
+}

@@ -1,0 +1,67 @@
+//! The connection to an aggregator.
+
+use std::{error::Error, time::Duration};
+
+use anyhow::anyhow;
+use fleetprof_common::phrase::root_cause;
+use fleetprof_proto::{
+    tensorflow::profile_analysis_client::ProfileAnalysisClient,
+    v1::{StatusRequest, sessions_client::SessionsClient},
+};
+use tonic::{Code, Status, transport::Channel};
+
+use crate::{args::Remote, output::UsageError, settings::Settings};
+
+/// Something that accepts connections and then says nothing must not hang a command.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+
+pub(crate) struct Client {
+    pub(crate) address: String,
+    channel: Channel,
+}
+
+impl Client {
+    pub(crate) async fn from_args(remote: &Remote, settings: &Settings) -> anyhow::Result<Self> {
+        let address = remote.aggregator.as_ref().or(settings.agent.aggregator.as_ref());
+        Self::connect(address.ok_or_else(|| UsageError("no aggregator is set: pass --aggregator HOST:PORT".into()))?)
+            .await
+    }
+
+    pub(crate) async fn connect(address: &str) -> anyhow::Result<Self> {
+        let unreachable = |cause: String| {
+            anyhow!(
+                "cannot reach an aggregator at {address}: {cause}. Check that `fleetprof aggregator` runs there, and that this is its grpc address"
+            )
+        };
+        let endpoint = fleetprof_agent::endpoint(address).map_err(UsageError)?;
+        let channel = endpoint.connect().await.map_err(|error| unreachable(root_cause(&error)))?;
+        let client = Self { address: address.into(), channel };
+        match tokio::time::timeout(FIRST_ANSWER, client.sessions().get_status(StatusRequest {})).await {
+            Ok(Ok(_)) => Ok(client),
+            Ok(Err(_)) => Err(unreachable("what answers there is no aggregator".into())),
+            Err(_) => Err(unreachable(format!("no answer in {} s", FIRST_ANSWER.as_secs()))),
+        }
+    }
+
+    pub(crate) fn sessions(&self) -> SessionsClient<Channel> {
+        SessionsClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(crate) fn analysis(&self) -> ProfileAnalysisClient<Channel> {
+        ProfileAnalysisClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(crate) fn explain(&self, status: Status) -> anyhow::Error {
+        match status.code() {
+            _ if status.source().is_some() => {
+                anyhow!(
+                    "lost the connection to the aggregator at {}: {}. Check that it still runs",
+                    self.address,
+                    root_cause(&status)
+                )
+            }
+            Code::InvalidArgument => UsageError(status.message().into()).into(),
+            _ => anyhow!("{}", status.message()),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `capture` and `stop`.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use fleetprof_aggregator::default_max_duration_ms;
+use fleetprof_common::{Plan, phrase};
+use fleetprof_proto::{
+    tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
+    v1::{SessionRef, SessionState, session_state::Phase},
+};
+
+use super::{
+    serve::interruption,
+    status::{events, phase_name, session_json},
+};
+use crate::{
+    args::{CaptureArgs, ListFormat, StopArgs},
+    client::Client,
+    output::{self, Outcome, Progress},
+    settings::Settings,
+};
+
+const DEFAULT_DURATION_MS: u64 = 2000;
+
+fn session_options(args: &CaptureArgs) -> RemoteProfilerSessionManagerOptions {
+    let duration_ms = args.duration_ms.unwrap_or(if args.steps.is_some() { 0 } else { DEFAULT_DURATION_MS });
+    let plan = Plan {
+        duration: Some(Duration::from_millis(duration_ms)),
+        steps: args.steps,
+        start_step: args.start_step,
+        job: args.job.clone(),
+        hosts: args.hosts.clone(),
+        host_level: args.host_tracer_level,
+        device_level: args.device_tracer_level,
+        python_level: args.python_tracer_level,
+    };
+    RemoteProfilerSessionManagerOptions {
+        profiler_options: Some(ProfileOptions {
+            session_id: args.session_id.clone().unwrap_or_default(),
+            ..plan.to_options()
+        }),
+        service_addresses: args.service_address.clone(),
+        // The aggregator's clock is the session's, and ours may differ from it.
+        session_creation_timestamp_ns: 0,
+        max_session_duration_ms: args
+            .max_session_duration_ms
+            .unwrap_or(default_max_duration_ms(args.delay_ms, duration_ms)),
+        delay_ms: args.delay_ms,
+    }
+}
+
+pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let client = Client::from_args(&args.list.remote, settings).await?;
+    let session = client
+        .sessions()
+        .start_session(session_options(&args))
+        .await
+        .map_err(|status| client.explain(status))?
+        .into_inner();
+    if args.detach {
+        let line =
+            if args.list.format == ListFormat::Json { session_json(&session).to_string() } else { session.session_id };
+        return output::print(line + "\n").map(|()| Outcome::Whole);
+    }
+    let session = follow(&client, &session.session_id).await?;
+    report(&session, args.list.format)?;
+    Ok(if session.complete { Outcome::Whole } else { Outcome::Partial })
+}
+
+pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let client = Client::from_args(&args.list.remote, settings).await?;
+    client
+        .sessions()
+        .stop_session(SessionRef { session_id: args.session_id.clone() })
+        .await
+        .map_err(|status| client.explain(status))?;
+    report(&follow(&client, &args.session_id).await?, args.list.format).map(|()| Outcome::Whole)
+}
+
+/// Shows progress until the session is stored. A first interrupt stops the session, and a second only the waiting.
+pub(super) async fn follow(client: &Client, id: &str) -> anyhow::Result<SessionState> {
+    let (session, explain) = (SessionRef { session_id: id.into() }, |status| client.explain(status));
+    let (mut interrupted, mut stopping) = (Box::pin(interruption()?), false);
+    let mut states = client.sessions().watch_session(session.clone()).await.map_err(explain)?.into_inner();
+    let (mut progress, mut state) = (Progress::new(), SessionState::default());
+    loop {
+        tokio::select! {
+            next = states.message() => match next.map_err(explain)? {
+                Some(next) => state = next,
+                None => bail!("the aggregator gave up on session {id}. See its log"),
+            },
+            () = &mut interrupted => {
+                if std::mem::replace(&mut stopping, true) {
+                    bail!("stopped waiting. The aggregator still stores session {id}");
+                }
+                interrupted = Box::pin(interruption()?);
+                client.sessions().stop_session(session.clone()).await.map_err(explain)?;
+            }
+            () = tokio::time::sleep(Duration::from_secs(1)) => {}
+        }
+        match state.phase() {
+            Phase::Stored => return Ok(state),
+            Phase::Failed => bail!("session {id} has no profile: {}", state.error),
+            _ => {}
+        }
+        let open: Vec<_> = state
+            .hosts
+            .iter()
+            .filter(|host| host.status != "finished")
+            .map(|host| format!("{} ({})", host.name, host.status))
+            .collect();
+        let waiting =
+            if open.is_empty() { String::new() } else { format!("; not finished: {}", phrase::list(open, 3)) };
+        progress.set(format!(
+            "session {id}: {}, {}{waiting}",
+            phase_name(&state),
+            phrase::count(events(&state), "event")
+        ));
+    }
+}
+
+fn report(session: &SessionState, format: ListFormat) -> anyhow::Result<()> {
+    if format == ListFormat::Json {
+        return output::print(format!("{}\n", session_json(session)));
+    }
+    output::caveats(&session.caveats);
+    let (hosts, events) = (phrase::count(session.hosts.len(), "host"), phrase::count(events(session), "event"));
+    output::tell("stored", &format!("session {} is {}: {hosts}, {events}", session.session_id, phase_name(session)));
+    output::print(format!("{}\n", session.path))
+}

@@ -1,0 +1,110 @@
+//! `demo`: the whole path on one machine. Only the training job is made up.
+
+mod job;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use fleetprof_agent::Agent;
+use fleetprof_aggregator::Aggregator;
+use fleetprof_common::Plan;
+use fleetprof_proto::{tensorflow::RemoteProfilerSessionManagerOptions, v1::StatusRequest};
+
+use super::{capture::follow, fetch, query::ask};
+use crate::{
+    args::DemoArgs,
+    client::Client,
+    output::{self, NewFolder, Outcome},
+};
+
+const HOSTS: [&str; 3] = ["node-a", "node-b", "node-c"];
+const STEPS: u64 = 5;
+
+pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
+    let out = args.out.as_deref().map(NewFolder::create).transpose()?;
+    let scratch = tempfile::Builder::new()
+        .prefix("fleetprof-demo")
+        .tempdir()
+        .context("cannot make a temporary folder. Check TMPDIR")?;
+    let repository_root = scratch.path().join("sessions");
+    let aggregator = Aggregator::bind(fleetprof_aggregator::Settings {
+        listen: "127.0.0.1:0".into(),
+        repository_root,
+        ..Default::default()
+    })
+    .await?;
+    let address = aggregator.grpc_address.to_string();
+    tokio::spawn(aggregator.serve(std::future::pending()));
+    output::print(format!(
+        "The data is synthetic: this demo makes up TensorFlow traces of a small network on {} workers, one of them slow.\n\
+         The rest is real: an agent for each worker picks up its files and streams them to an aggregator at {address}.\n",
+        HOSTS.len()
+    ))?;
+    for host in HOSTS {
+        let (state_dir, watch) = (Some(scratch.path().join(format!("{host}-state"))), Some(scratch.path().join(host)));
+        let (aggregator, host_name) = (Some(address.clone()), Some(host.into()));
+        tokio::spawn(
+            Agent::new(fleetprof_agent::Settings { aggregator, host_name, state_dir, watch, ..Default::default() })?
+                .run(),
+        );
+    }
+    let client = Client::connect(&address).await?;
+    let all_connected = async {
+        while client.sessions().get_status(StatusRequest {}).await?.into_inner().agents.len() < HOSTS.len() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(Duration::from_secs(20), all_connected)
+        .await
+        .context("the demo's agents did not connect over loopback")??;
+
+    let profiler_options =
+        Some(Plan { steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() }.to_options());
+    let options =
+        RemoteProfilerSessionManagerOptions { profiler_options, max_session_duration_ms: 60_000, ..Default::default() };
+    let id = client
+        .sessions()
+        .start_session(options)
+        .await
+        .map_err(|status| client.explain(status))?
+        .into_inner()
+        .session_id;
+    for step in 1..=STEPS {
+        for (task, host) in HOSTS.iter().enumerate() {
+            let slowdown = if task + 1 == HOSTS.len() { 1.6 } else { 1.0 };
+            job::write_step(&scratch.path().join(host), task, step, slowdown)
+                .context("cannot write the demo's traces. Check TMPDIR")?;
+        }
+        tokio::time::sleep(job::STEP_TIME).await;
+    }
+    follow(&client, &id).await?;
+
+    let profile = args.out.as_ref().map_or("PROFILE".into(), |out| out.display().to_string());
+    let by_time = ["order-by micros", "max-depth 3", "select cpu_micros,bytes"];
+    let slow = format!("host {}", HOSTS[HOSTS.len() - 1]);
+    for (title, tool, options) in [
+        ("Who took part", "hosts", vec![]),
+        ("The merged profile by op type, for the average step", "op", by_time.to_vec()),
+        (
+            "The merged profile by name scope",
+            "scope",
+            vec!["order-by micros", "max-depth 2", "select cpu_micros,params"],
+        ),
+        ("One host's share", "op", [&[slow.as_str()][..], &by_time].concat()),
+    ] {
+        let flags: String = options.iter().map(|option| format!(" --{option}")).collect();
+        let pairs = options.iter().chain(&["format text"]).filter_map(|option| option.split_once(' '));
+        let (text, caveats) =
+            ask(&client, &id, tool, pairs.map(|(key, value)| (key.into(), value.into())).collect()).await?;
+        output::print([format!("\n# {title}\n$ fleetprof {tool} {profile}{flags}\n").into_bytes(), text].concat())?;
+        output::caveats(&caveats);
+    }
+    if let (Some(path), Some(folder)) = (&args.out, out) {
+        fetch::copy(&client, &id, path).await?;
+        folder.keep();
+    } else {
+        output::print("\nTo keep the profile and query it yourself, run the demo with --out DIR.\n")?;
+    }
+    Ok(Outcome::Whole)
+}

@@ -1,0 +1,77 @@
+//! `merge`.
+
+use std::{
+    sync::{atomic::Ordering::Relaxed, mpsc},
+    time::Duration,
+};
+
+use anyhow::bail;
+use fleetprof_aggregator::merge::{self, Merge};
+use fleetprof_collector::files::{self, Collected, Input};
+use fleetprof_common::{HostStatus, phrase, store::Manifest};
+
+use crate::{
+    args::MergeArgs,
+    output::{self, NewFolder, Outcome, Progress},
+    settings::Settings,
+};
+
+pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let inputs: Vec<Input> = args.inputs.iter().map(|argument| Input::parse(argument)).collect();
+    let folder = NewFolder::create(&args.out)?;
+    let Collected { summary, feeds, notes, stray_losses } = files::collect(&inputs)?;
+    notes.iter().for_each(|note| output::tell("note", note));
+
+    let name = args.out.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
+    let profile_pb_bytes =
+        args.size.max_profile_mb.unwrap_or(settings.aggregator.max_profile_mb).saturating_mul(1 << 20);
+    let progress = &merge::Progress::default();
+    let manifest = with_progress(Merge {
+        folder: &args.out,
+        manifest: Manifest::new(name, None),
+        summary,
+        feeds,
+        profile_pb_bytes,
+        progress,
+    })?;
+
+    let hosts = &manifest.summary.hosts;
+    output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
+    let events: u64 = hosts.iter().map(|host| host.events()).sum();
+    let has_nodes = manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0);
+    if events == 0 && !has_nodes {
+        let inputs = phrase::list(inputs.iter().map(|input| input.path.display()), 5);
+        bail!(
+            "found nothing usable in {inputs}. Give GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders"
+        );
+    }
+    folder.keep();
+    output::tell("merged", &format!("{}, {}", phrase::count(hosts.len(), "host"), phrase::count(events, "event")));
+    output::print(format!("{}\n", args.out.display()))?;
+    // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.
+    let graphs_only = hosts.iter().all(|host| host.status == HostStatus::Idle);
+    Ok(if stray_losses.is_empty() && (graphs_only || manifest.summary.is_complete()) {
+        Outcome::Whole
+    } else {
+        Outcome::Partial
+    })
+}
+
+fn with_progress(merge: Merge) -> fleetprof_common::Result<Manifest> {
+    let (counts, feeds, (running, ended)) = (merge.progress, merge.feeds.len() as u64, mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut progress = Progress::new();
+            while ended.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let (read, events) = (counts.feeds.load(Relaxed), counts.events.load(Relaxed));
+                progress.set(if read < feeds {
+                    format!("read {read} of {feeds} workers, {events} events")
+                } else {
+                    "writing the profile".into()
+                });
+            }
+        });
+        let _running = running;
+        merge.run()
+    })
+}

@@ -1,0 +1,71 @@
+//! The two daemons.
+
+use std::io;
+
+use fleetprof_agent::{Agent, AgentError};
+use fleetprof_aggregator::{Aggregator, AggregatorError};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    args::{AgentArgs, AggregatorArgs},
+    output::{self, Outcome, UsageError},
+    settings::Settings,
+};
+
+fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+}
+
+/// Ends at the next SIGINT or SIGTERM.
+pub(super) fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+pub(crate) async fn aggregator(
+    args: AggregatorArgs,
+    Settings { aggregator: given, .. }: Settings,
+) -> anyhow::Result<Outcome> {
+    log_to_stderr();
+    let settings = fleetprof_aggregator::Settings {
+        listen: args.listen.unwrap_or(given.listen),
+        http: args.http.or(given.http),
+        repository_root: args.repository_root.unwrap_or(given.repository_root),
+        insecure: args.insecure || given.insecure,
+        max_profile_mb: args.size.max_profile_mb.unwrap_or(given.max_profile_mb),
+    };
+    let interruption = interruption()?;
+    let aggregator = Aggregator::bind(settings).await.map_err(|error| match error {
+        AggregatorError::Settings(faults) => UsageError(faults).into(),
+        other => anyhow::Error::from(other),
+    })?;
+    output::print(format!("listening grpc={} http={}\n", aggregator.grpc_address, aggregator.http_address))?;
+    aggregator.serve(interruption).await?;
+    Ok(Outcome::Whole)
+}
+
+pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settings) -> anyhow::Result<Outcome> {
+    log_to_stderr();
+    let settings = fleetprof_agent::Settings {
+        aggregator: args.remote.aggregator.or(given.aggregator),
+        host_name: args.host_name.or(given.host_name),
+        state_dir: args.state_dir.or(given.state_dir),
+        watch: args.watch.or(given.watch),
+        spool_mb: args.spool_mb.unwrap_or(given.spool_mb),
+    };
+    let interruption = interruption()?;
+    let agent = Agent::new(settings).map_err(|error| match error {
+        AgentError::Settings(faults) => UsageError(faults).into(),
+        other => anyhow::Error::from(other),
+    })?;
+    tokio::select! {
+        () = agent.run() => {}
+        () = interruption => {}
+    }
+    Ok(Outcome::Whole)
+}

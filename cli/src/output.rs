@@ -1,0 +1,113 @@
+//! Results to stdout; progress, caveats and errors to stderr; and the folders that commands fill.
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::bail;
+use fleetprof_common::{Error, phrase::printable};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub(crate) enum Outcome {
+    Whole,
+    /// A profile was written, but part of it is missing.
+    Partial,
+}
+
+/// The command cannot work as it was typed, whatever the data.
+#[derive(Debug)]
+pub(crate) struct UsageError(pub(crate) String);
+
+impl std::fmt::Display for UsageError {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// A reader that has had enough, as `head` has, is no error.
+pub(crate) fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("cannot write to stdout: {error}"),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn tell(label: &str, sentence: &str) {
+    let _ = writeln!(io::stderr(), "{label}: {}", printable(sentence));
+}
+
+pub(crate) fn caveats<'a>(sentences: impl IntoIterator<Item = &'a String>) {
+    sentences.into_iter().for_each(|sentence| tell("caveat", sentence));
+}
+
+/// A spinner on a terminal, and a line every few seconds in a log.
+pub(crate) struct Progress {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Progress {
+    pub(crate) fn new() -> Self {
+        let bar = ProgressBar::new_spinner();
+        if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}") {
+            bar.set_style(style);
+        }
+        if io::stderr().is_terminal() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self { bar, last_line: Instant::now() }
+    }
+
+    pub(crate) fn set(&mut self, message: String) {
+        if self.bar.is_hidden() && self.last_line.elapsed() > Duration::from_secs(2) {
+            self.last_line = Instant::now();
+            tell("progress", &message);
+        }
+        self.bar.set_message(printable(&message).into_owned());
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+/// A new or empty folder that is emptied again unless it is kept, so that a failed command can simply be run again.
+pub(crate) struct NewFolder {
+    path: Option<PathBuf>,
+    existed: bool,
+}
+
+impl NewFolder {
+    pub(crate) fn create(path: &Path) -> anyhow::Result<Self> {
+        let existed = path.exists();
+        if existed && fs::read_dir(path).map_or(true, |mut entries| entries.next().is_some()) {
+            bail!("{} exists and is not an empty folder. Give --out a new path, or remove it first", path.display());
+        }
+        fs::create_dir_all(path).map_err(Error::writing(path))?;
+        Ok(Self { path: Some(path.into()), existed })
+    }
+
+    pub(crate) fn keep(mut self) {
+        self.path = None;
+    }
+}
+
+impl Drop for NewFolder {
+    fn drop(&mut self) {
+        let Some(path) = &self.path else { return };
+        for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
+        if !self.existed {
+            let _ = fs::remove_dir(path);
+        }
+    }
+}

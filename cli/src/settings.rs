@@ -1,0 +1,72 @@
+//! Settings from defaults, a TOML file and `FLEETPROF_*`. Each command lays its flags over them.
+
+use std::{num::NonZeroU16, path::Path};
+
+use config::{Config, Environment, File, FileFormat, Source};
+use fleetprof_common::{Error, content};
+
+use crate::output::UsageError;
+
+/// What a file may hold. Variables are not checked against it, as the Python package has some of its own.
+const KEYS: &[&str] = &[
+    "aggregator",
+    "host_name",
+    "state_dir",
+    "watch",
+    "spool_mb",
+    "listen",
+    "http",
+    "repository_root",
+    "insecure",
+    "max_profile_mb",
+    "threads",
+];
+
+pub(crate) struct Settings {
+    pub(crate) agent: fleetprof_agent::Settings,
+    pub(crate) aggregator: fleetprof_aggregator::Settings,
+    pub(crate) threads: Option<NonZeroU16>,
+}
+
+#[derive(serde::Deserialize)]
+struct General {
+    threads: Option<NonZeroU16>,
+}
+
+impl Settings {
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self, UsageError> {
+        let mut builder = Config::builder();
+        if let Some(path) = file {
+            let bytes = std::fs::read(path).map_err(|error| UsageError(Error::reading(path)(error).to_string()))?;
+            let source = File::from_str(&String::from_utf8_lossy(&content::as_utf8(&bytes)), FileFormat::Toml);
+            let keys = source.collect().map_err(|error| {
+                UsageError(format!("{} is not valid TOML: {}", path.display(), error.to_string().trim()))
+            })?;
+            let mut unknown: Vec<&str> = keys.keys().map(String::as_str).filter(|key| !KEYS.contains(key)).collect();
+            unknown.sort_unstable();
+            if !unknown.is_empty() {
+                return Err(UsageError(format!(
+                    "{} has unknown settings: {}. Use any of {}",
+                    path.display(),
+                    unknown.join(", "),
+                    KEYS.join(", ")
+                )));
+            }
+            builder = builder.add_source(source);
+        }
+        let fault = |error: config::ConfigError| {
+            format!("bad setting: {error}. Check the settings file and the FLEETPROF_* variables")
+        };
+        let config = builder
+            .add_source(Environment::with_prefix("FLEETPROF").ignore_empty(true))
+            .build()
+            .map_err(|error| UsageError(fault(error)))?;
+        match (config.clone().try_deserialize(), config.clone().try_deserialize(), config.try_deserialize()) {
+            (Ok(agent), Ok(aggregator), Ok(General { threads })) => Ok(Self { agent, aggregator, threads }),
+            (agent, aggregator, general) => {
+                let faults = [agent.err(), aggregator.err(), general.err()].into_iter().flatten().map(fault);
+                Err(UsageError(faults.collect::<Vec<_>>().join("\n")))
+            }
+        }
+    }
+}
