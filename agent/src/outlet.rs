@@ -132,7 +132,8 @@ mod tests {
         for step in 0..10 {
             let mut record = Record::default();
             record.head.nodes.push(GraphNode { name: format!("n{step}"), ..GraphNode::default() });
-            (0..1000).for_each(|node| record.spans.push(Span { node, ..Span::default() }, &[], &[]));
+            let noise = |index: u32| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), index) as i64;
+            (0..125).for_each(|node| record.spans.push(Span { start_ns: noise(node), ..Span::default() }, &[], &[]));
             outlet.send("w", record);
         }
         outlet.finish(Finished::default());
@@ -144,8 +145,8 @@ mod tests {
             serial = at;
         }
         assert_eq!(records.iter().map(|record| record.head.nodes.len()).sum::<usize>(), 10);
-        assert_eq!(records.iter().map(|record| record.spans.rows.len()).sum::<usize>(), 2000);
-        assert_eq!(records.iter().map(|record| record.head.dropped).sum::<u64>(), 8000);
+        assert_eq!(records.iter().map(|record| record.spans.rows.len()).sum::<usize>(), 250);
+        assert_eq!(records.iter().map(|record| record.head.dropped).sum::<u64>(), 1000);
         assert!(records.last().unwrap().head.losses[0].contains("spool_mb"));
     }
 }

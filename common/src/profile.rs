@@ -8,7 +8,7 @@ use std::{
 
 use fleetprof_proto::v1::{Frame, NodeDefinition, SpanColumns};
 
-use crate::{Error, Host, Result, Spans, Summary, WorkerInfo, record, store};
+use crate::{Error, Host, Result, Spans, Summary, WorkerInfo, device, record, store};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -51,7 +51,7 @@ pub struct Step {
     /// The number that this worker gave it.
     pub local_number: i64,
     pub from_job: bool,
-    /// The reach of its spans by the host's clock. Both are 0 if none has a time.
+    /// The reach of the spans that ran on its own task, by the host's clock. Both are 0 if none has a time.
     pub start_ns: i64,
     pub end_ns: i64,
     pub events: u64,
@@ -95,6 +95,17 @@ impl Profile {
 
     pub fn info(&self, worker: usize) -> &WorkerInfo {
         &self.host_of(worker).workers[self.workers[worker].place]
+    }
+
+    /// By string id: the clock offset of the host where a device of that name lives.
+    /// A worker also records ops of other tasks, and those carry their own host's clock.
+    pub(crate) fn clock_offsets(&self, worker: usize) -> Vec<i64> {
+        let offset = |text: &String| {
+            let home =
+                device::task(text).and_then(|task| self.summary.hosts.iter().find(|host| host.tasks.contains(&task)));
+            home.unwrap_or(self.host_of(worker)).clock_offset_ns
+        };
+        self.workers[worker].strings.iter().map(offset).collect()
     }
 
     /// The step numbers of any of these workers, rising.

@@ -11,6 +11,7 @@ use crate::span::{COLUMNS, Details, Span, Spans};
 
 /// Far above what a recorder sends, and low enough that a forged count cannot exhaust memory.
 const MAX_SPANS: u32 = 1 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 /// A [`StepRecord`] whose spans are unpacked. Offline, records never take their wire form.
 #[derive(Debug, Clone, Default)]
@@ -21,13 +22,19 @@ pub struct Record {
 }
 
 impl Record {
+    /// A `StepRecord` in one zstd frame.
     pub fn encode(mut self) -> Bytes {
         self.head.spans = Some(pack(&self.spans));
-        self.head.encode_to_vec().into()
+        let plain = self.head.encode_to_vec();
+        // It fails only for want of memory. An empty record is then counted as lost where it is read.
+        zstd::bulk::compress(&plain, 1).unwrap_or_default().into()
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self, WireError> {
-        let mut head = StepRecord::decode(bytes).map_err(|_| WireError::Malformed)?;
+        let size = zstd::zstd_safe::get_frame_content_size(&bytes).ok().flatten().filter(|&size| size <= MAX_BYTES);
+        let plain =
+            size.and_then(|size| zstd::bulk::decompress(&bytes, size as usize).ok()).ok_or(WireError::Malformed)?;
+        let mut head = StepRecord::decode(Bytes::from(plain)).map_err(|_| WireError::Malformed)?;
         let spans = match head.spans.take().unwrap_or_default() {
             columns if columns.count <= MAX_SPANS => unpack(&columns, |_| true)?,
             _ => return Err(WireError::Malformed),
@@ -127,6 +134,6 @@ mod tests {
     fn a_forged_count_is_refused() {
         let head =
             StepRecord { spans: Some(SpanColumns { count: u32::MAX, ..Default::default() }), ..Default::default() };
-        assert!(Record::decode(head.encode_to_vec().into()).is_err());
+        assert!(Record::decode(zstd::bulk::compress(&head.encode_to_vec(), 1).unwrap().into()).is_err());
     }
 }

@@ -46,7 +46,7 @@ pub struct Span {
     /// In lower case.
     pub device: u32,
     pub thread: i64,
-    /// Unix time by the recording host's clock. 0 when the tracer gave none.
+    /// Unix time by the clock of the host that it ran on. 0 when the tracer gave none.
     pub start_ns: i64,
     pub duration_ns: i64,
     /// The duration less that of the spans nested in this one.

@@ -18,6 +18,7 @@ use fleetprof_proto::{
     wire::{self, Value},
 };
 use prost::Message;
+use tokio::task::JoinHandle;
 
 pub(crate) const JOURNAL: &str = "journal";
 const HEADER_BYTES: usize = 8;
@@ -41,7 +42,7 @@ impl Journal {
         Ok(Self { path, file: Arc::new(file), length: 0, unwritten: Vec::new(), records: BTreeMap::new() })
     }
 
-    /// Queues the delivery for the next [`Self::commit`]. False if it is a record that is here already.
+    /// Queues the delivery for the next [`Self::write`]. False if it is a record that is here already.
     pub(crate) fn add(&mut self, host: &str, delivery: &Delivery) -> bool {
         let mut places = None;
         if let Some(Content::Record(record)) = &delivery.content {
@@ -64,14 +65,20 @@ impl Journal {
         true
     }
 
-    /// Writes and syncs all that is queued, off the async threads.
-    pub(crate) async fn commit(&mut self) -> io::Result<()> {
+    /// Writes all that is queued, off the async threads.
+    pub(crate) async fn write(&mut self) -> io::Result<()> {
         let (file, bytes) = (self.file.clone(), std::mem::take(&mut self.unwritten));
         self.length += bytes.len() as u64;
         if bytes.is_empty() {
             return Ok(());
         }
-        tokio::task::spawn_blocking(move || (&*file).write_all(&bytes).and_then(|()| file.sync_data())).await?
+        tokio::task::spawn_blocking(move || (&*file).write_all(&bytes)).await?
+    }
+
+    /// Syncs what has been written, and only then drops `receipts`. Writing can go on meanwhile.
+    pub(crate) fn sync<R: Send + 'static>(&self, receipts: R) -> JoinHandle<io::Result<()>> {
+        let file = self.file.clone();
+        tokio::task::spawn_blocking(move || file.sync_data().map(|()| drop(receipts)))
     }
 
     /// Each worker's records in sequence, whatever their order of arrival.

@@ -1,1 +1,190 @@
+//! Properties of the path from deliveries to profile.pb.
 
+use std::fs;
+
+use fleetprof_analysis::Query;
+use fleetprof_common::{Counts, Profile, Span, Summary, store::Manifest};
+use fleetprof_proto::{
+    tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
+    v1::{GraphNode, StepNumber, WorkerRecord},
+};
+use proptest::{collection::vec, prelude::*};
+
+use super::*;
+use crate::merge::{Merge, Progress};
+
+const NODES: u32 = 6;
+const DEVICES: [(&str, Counts); 4] = [
+    ("/job:worker/task:0/device:gpu:0", Counts::Cpu),
+    ("/job:ps/task:0/cpu:0", Counts::Cpu),
+    ("/device:gpu:0/stream:all", Counts::Accelerator),
+    ("/device:gpu:0/stream:7", Counts::Presence),
+];
+
+/// A node, a device and microseconds.
+type Run = (u32, usize, i64);
+
+#[derive(Debug, Clone)]
+struct Worker {
+    host: u8,
+    /// For each node, its op type (0 leaves it out of the graph) and the line that made it.
+    graph: Vec<(u8, i32)>,
+    steps: BTreeMap<i64, Vec<Run>>,
+}
+
+fn workers() -> impl Strategy<Value = Vec<Worker>> {
+    let steps = prop::collection::btree_map(0..5i64, vec((0..NODES, 0..DEVICES.len(), 1..900i64), 0..12), 1..4);
+    vec(
+        (0..3u8, vec((0..3u8, 0..4), NODES as usize), steps).prop_map(|(host, graph, steps)| Worker {
+            host,
+            graph,
+            steps,
+        }),
+        1..5,
+    )
+}
+
+/// The graph comes before or after the steps, which are cut into parts of `part` spans.
+fn records(worker: &Worker, part: usize, graph_first: bool) -> Vec<Record> {
+    let name = |node: u32| format!("scope{}/node{node}", node % 2);
+    let strings = (0..NODES).map(name).chain(DEVICES.map(|(device, _)| device.into())).collect();
+    let (mut graph, mut log) =
+        (StepRecord::default(), OpLogProto { id_to_string: [(0, "model.py".into())].into(), ..Default::default() });
+    for (&(op, lineno), node) in worker.graph.iter().zip(0..).filter(|((op, _), _)| *op > 0) {
+        graph.nodes.push(GraphNode {
+            name: name(node),
+            op: format!("Op{op}"),
+            inputs: vec![name((node + 1) % NODES)],
+            attrs: Vec::new(),
+        });
+        let code_def = Some(CodeDef { traces: vec![Trace { lineno, ..Trace::default() }] });
+        log.log_entries.push(OpLogEntry { name: name(node), float_ops: lineno.into(), types: Vec::new(), code_def });
+    }
+    graph.op_logs.push(log);
+    let mut records =
+        vec![Record { head: StepRecord { first_string_id: 1, strings, ..Default::default() }, ..Record::default() }];
+    for (&number, runs) in &worker.steps {
+        for runs in runs.chunks(part).chain([&[][..]]) {
+            let mut record = Record::default();
+            record.head.step = Some(StepNumber { number, from_job: true });
+            for &(node, device, micros) in runs {
+                let (start_ns, duration_ns) = ((number + 1) * 1_000_000 + micros * 7000, micros * 1000);
+                let span = Span {
+                    node: node + 1,
+                    device: NODES + 1 + device as u32,
+                    counts: DEVICES[device].1,
+                    start_ns,
+                    duration_ns,
+                    ..Span::default()
+                };
+                record.spans.push(Span { self_ns: duration_ns, requested_bytes: micros * 3, ..span }, &[], &[]);
+            }
+            records.push(record);
+        }
+    }
+    records.insert(if graph_first { 0 } else { records.len() }, Record { head: graph, ..Record::default() });
+    records
+}
+
+fn deliveries(workers: &[Worker], part: usize, graph_first: bool) -> Vec<(String, Delivery)> {
+    let of_worker = |(index, worker): (usize, &Worker)| {
+        let records = records(worker, part, graph_first).into_iter().zip(0..);
+        let sent = records.map(|(record, sequence)| WorkerRecord {
+            worker: format!("w{index}"),
+            sequence,
+            record: record.encode(),
+            spans: 0,
+        });
+        let content = sent.map(|record| Delivery { content: Some(Content::Record(record)), ..Delivery::default() });
+        content.map(|delivery| (format!("host{}", worker.host), delivery)).collect::<Vec<_>>()
+    };
+    workers.iter().enumerate().flat_map(of_worker).collect()
+}
+
+fn journal_of(deliveries: &[(String, Delivery)], folder: &Path) -> Journal {
+    let mut journal = Journal::create(folder).unwrap();
+    for (host, delivery) in deliveries {
+        journal.add(host, delivery);
+    }
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(journal.write()).unwrap();
+    journal
+}
+
+fn merge(journal: Journal, folder: &Path, threads: usize) -> Manifest {
+    let (manifest, summary, progress) = (Manifest::new("s".into(), None), Summary::default(), &Progress::default());
+    let merge = Merge { folder, manifest, summary, feeds: journal.into_feeds(), profile_pb_bytes: u64::MAX, progress };
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| merge.run()).unwrap()
+}
+
+fn merged(deliveries: &[(String, Delivery)], threads: usize) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    merge(journal_of(deliveries, folder.path()), folder.path(), threads);
+    folder
+}
+
+fn scope(profile: &Profile, parameters: &[(&str, &str)]) -> serde_json::Value {
+    serde_json::from_slice(&Query::parse("scope", parameters.iter().copied()).unwrap().answer(profile).unwrap().bytes)
+        .unwrap()
+}
+
+/// tfprof's rules, written again as plainly as they can be.
+fn true_micros(worker: &Worker, step: i64) -> i64 {
+    let mut first_device = BTreeMap::new();
+    let runs = worker.steps.iter().flat_map(|(number, runs)| runs.iter().map(move |run| (*number, *run)));
+    let counted = runs.filter(|&(_, (node, device, _))| match DEVICES[device].1 {
+        Counts::Cpu => *first_device.entry(node).or_insert(device) == device,
+        counts => counts == Counts::Accelerator,
+    });
+    counted.filter(|(number, _)| *number == step).map(|(_, run)| run.2).sum()
+}
+
+proptest! {
+    #[test]
+    fn order_repeats_parts_and_threads_change_no_byte(
+        workers in workers(), part in 1..6usize, threads in 1..5usize, graph_first: bool, picks in vec(any::<prop::sample::Index>(), 120),
+    ) {
+        let plain = merged(&deliveries(&workers, usize::MAX, true), 1);
+        let mut arrivals = deliveries(&workers, part, graph_first);
+        let (repeats, swaps) = picks.split_at(10);
+        repeats.iter().for_each(|pick| arrivals.push(pick.get(&arrivals).clone()));
+        let count = arrivals.len();
+        swaps.iter().enumerate().for_each(|(at, pick)| arrivals.swap(at % count, pick.index(count)));
+        let shuffled = merged(&arrivals, threads);
+        prop_assert!(fs::read(plain.path().join("profile.pb")).unwrap() == fs::read(shuffled.path().join("profile.pb")).unwrap());
+    }
+
+    #[test]
+    fn in_each_step_the_hosts_sum_to_the_whole(workers in workers()) {
+        let folder = merged(&deliveries(&workers, 4, true), 2);
+        let (tables, lone) = (Profile::open(folder.path()).unwrap(), Profile::open(&folder.path().join("profile.pb")).unwrap());
+        for step in tables.step_numbers(0..tables.workers.len()) {
+            let (step_text, mut sum) = (step.to_string(), 0);
+            for host in &tables.summary.hosts {
+                let parameters = [("step", step_text.as_str()), ("host", host.name.as_str())];
+                let own = workers.iter().filter(|worker| format!("host{}", worker.host) == host.name);
+                let expected: i64 = own.map(|worker| true_micros(worker, step)).sum();
+                prop_assert_eq!(&scope(&tables, &parameters)["total_exec_micros"], expected);
+                prop_assert_eq!(scope(&tables, &parameters), scope(&lone, &parameters));
+                sum += expected;
+            }
+            prop_assert_eq!(&scope(&tables, &[("step", &step_text)])["total_exec_micros"], sum);
+        }
+        prop_assert_eq!(scope(&tables, &[]), scope(&lone, &[]));
+    }
+}
+
+#[test]
+fn a_damaged_frame_is_a_counted_loss() {
+    let worker = Worker {
+        host: 0,
+        graph: vec![(1, 1); NODES as usize],
+        steps: [(1, vec![(0, 0, 5)]), (2, vec![(0, 0, 7)])].into(),
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let journal = journal_of(&deliveries(&[worker], 9, true), folder.path());
+    let (offset, length) = journal.records.values().next().unwrap()[&2];
+    journal.file.write_all_at(&[0xff], offset + length as u64 - 1).unwrap();
+    let host = merge(journal, folder.path(), 1).summary.hosts.remove(0);
+    assert_eq!((host.status.as_str(), host.events()), ("partial", 1));
+    assert!(host.reason.starts_with("1 record of worker w0 could not be read"), "{}", host.reason);
+}

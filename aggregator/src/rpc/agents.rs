@@ -22,7 +22,7 @@ use crate::{Shared, clock::Clock, session::Event};
 const FIRST_PINGS: usize = 8;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_UNACKNOWLEDGED: usize = 64;
+const MAX_UNACKNOWLEDGED: usize = 256;
 
 #[tonic::async_trait]
 impl Agents for Service {

@@ -65,7 +65,7 @@ impl Member {
                 (self.records, self.events) = (self.records + 1, self.events.saturating_add(record.spans))
             }
             Content::Armed(armed) => {
-                drop(self.armed.insert(armed.tracer, armed.time_ns.saturating_sub(self.offset.ns)))
+                self.armed.insert(armed.tracer, armed.time_ns.saturating_sub(self.offset.ns));
             }
             Content::Finished(finished) => drop(self.finished.get_or_insert(finished)),
         }

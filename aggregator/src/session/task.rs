@@ -8,7 +8,8 @@ use fleetprof_proto::{
     v1::{SessionState, StartTracing, StopTracing, session_state::Phase, to_agent::Message as Command},
 };
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
+    task::JoinHandle,
     time::{Instant, sleep_until},
 };
 
@@ -28,7 +29,7 @@ use crate::{
 /// How long hosts get to hand over after a stop.
 const DRAIN: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(50);
-/// Deliveries that wait are journalled with one sync.
+/// Deliveries that wait are journalled with one write.
 const BATCH: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -57,6 +58,8 @@ pub(super) struct Session {
     members: BTreeMap<String, Member>,
     caveats: Vec<String>,
     journal: Journal,
+    /// Each stands for a delivery that is written but not yet synced, and acknowledges it when dropped.
+    unsynced: Vec<oneshot::Sender<()>>,
     stage: Stage,
     pub(super) state: watch::Sender<SessionState>,
 }
@@ -84,8 +87,19 @@ impl Session {
             ..SessionState::default()
         });
         let (token, Roster { members, caveats }) = (format!("{id}/{}", now_ns()), roster);
-        let session =
-            Self { shared, id, token, folder, schedule, members, caveats, journal, stage: Stage::Collecting, state };
+        let session = Self {
+            shared,
+            id,
+            token,
+            folder,
+            schedule,
+            members,
+            caveats,
+            journal,
+            unsynced: Vec::new(),
+            stage: Stage::Collecting,
+            state,
+        };
         session.publish(Phase::Waiting);
         session
     }
@@ -132,6 +146,8 @@ impl Session {
         tracing::info!("session {} begins on {}", self.id, fleetprof_common::phrase::count(self.members.len(), "host"));
         let ending = self.collect(&mut inbox).await;
         drop(inbox);
+        // The merge need not wait for the disk.
+        drop(self.journal.sync(std::mem::take(&mut self.unsynced)));
         for host in self.members.keys() {
             if let Some(mut agent) = self.shared.fleet.0.get_mut(host) {
                 agent.session.take_if(|id| *id == self.id);
@@ -170,6 +186,7 @@ impl Session {
             (self.schedule.deadline_ns.map(instant_of), self.schedule.wind_up_ns().map(instant_of));
         let counts_steps = self.schedule.plan.steps.is_some() || self.schedule.plan.start_step.is_some();
         let (mut events, mut tick) = (Vec::new(), Instant::now());
+        let mut syncing: Option<JoinHandle<io::Result<()>>> = None;
         loop {
             tokio::select! {
                 _ = inbox.recv_many(&mut events, BATCH) => self.handle(&mut events).await?,
@@ -188,6 +205,12 @@ impl Session {
             }
             if now >= tick {
                 tick = now + TICK;
+                if let Some(synced) = syncing.take_if(|syncing| syncing.is_finished()) {
+                    synced.await??;
+                }
+                if syncing.is_none() && !self.unsynced.is_empty() {
+                    syncing = Some(self.journal.sync(std::mem::take(&mut self.unsynced)));
+                }
                 if counts_steps && self.only_bystanders_remain() {
                     self.stop_hosts(false);
                 }
@@ -204,11 +227,10 @@ impl Session {
     }
 
     async fn handle(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
-        let mut waiting = Vec::new();
         for event in events.drain(..) {
             match event {
                 Event::Delivery { host, delivery, stored } => {
-                    waiting.push(stored);
+                    self.unsynced.push(stored);
                     if let Some(member) = self.members.get_mut(&host).filter(|member| !member.is_finished())
                         && self.journal.add(&host, &delivery)
                     {
@@ -232,9 +254,7 @@ impl Session {
                 }
             }
         }
-        self.journal.commit().await?;
-        drop(waiting);
-        Ok(())
+        self.journal.write().await
     }
 
     async fn store(self, ending: Ending) -> Result<Manifest, String> {

@@ -97,6 +97,7 @@ impl<'a> Nodes<'a> {
             let logged = graph.float_ops(node);
             let workers_agree =
                 node.members.iter().all(|&member| [0, logged].contains(&graph.own(member).definition.float_ops));
+            values[Micros] = values[CpuMicros].saturating_add(values[AcceleratorMicros]);
             if step.is_none() {
                 values.0.iter_mut().for_each(|value| *value /= entries.max(1));
             }
@@ -106,7 +107,7 @@ impl<'a> Nodes<'a> {
                 // tfprof rounds the average number of runs down before it multiplies.
                 values[FloatOps] = logged.saturating_mul(values[Runs]);
             }
-            values[Micros] = values[CpuMicros].saturating_add(values[AcceleratorMicros]);
+
             values[Params] = node::parameters(&node::shape(node.definition));
             values[Definitions] = 1;
         }

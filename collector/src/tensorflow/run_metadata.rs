@@ -51,8 +51,8 @@ struct Parser<'a> {
     allocations: Vec<u8>,
 }
 
-fn holds(text: &[u8], part: &[u8]) -> bool {
-    text.windows(part.len()).any(|window| window == part)
+fn holds<const N: usize>(text: &[u8], part: &[u8; N]) -> bool {
+    text.array_windows().any(|window| window == part)
 }
 
 impl Parser<'_> {

@@ -20,8 +20,8 @@ pub struct Fold<'a> {
     node_ids: HashMap<String, u32>,
     nodes: Vec<Draft>,
     step_ids: HashMap<(i64, bool), u32>,
-    /// By step id: whether it has records of a GPU, and whether it has kernel times.
-    gpu_use: Vec<(bool, bool)>,
+    /// By step id.
+    seen: Vec<StepSeen>,
     tally: checks::Tally,
 }
 
@@ -38,12 +38,26 @@ pub struct Folded {
 }
 
 /// An entry of the sender's string table, with what it has come to mean here.
+#[derive(Default)]
 struct SentString {
     text: String,
     node: u32,
     stored: u32,
     canonical: bool,
     gpu: bool,
+    /// A device of another task, whose records carry that task's clock.
+    remote: bool,
+}
+
+struct StepSeen {
+    gpu: bool,
+    kernels: bool,
+    /// The earliest start and latest end of its spans: those of this task, then those of others.
+    reaches: [(i64, i64); 2],
+}
+
+impl StepSeen {
+    const NOTHING: Self = Self { gpu: false, kernels: false, reaches: [(i64::MAX, 0); 2] };
 }
 
 /// A node starts as a bare name, since its graph and its op log may each come before or after its runs.
@@ -62,11 +76,11 @@ impl<'a> Fold<'a> {
         Self {
             catalog,
             out: Folded { host, info: WorkerInfo { id, name, ..WorkerInfo::default() }, worker, ..Folded::default() },
-            sent: vec![SentString { text: String::new(), node: UNSET, stored: 0, canonical: false, gpu: false }],
+            sent: vec![SentString { node: UNSET, ..SentString::default() }],
             node_ids: HashMap::default(),
             nodes: Vec::new(),
             step_ids: HashMap::default(),
-            gpu_use: vec![(false, false)],
+            seen: vec![StepSeen::NOTHING],
             tally: checks::Tally::default(),
         }
     }
@@ -93,9 +107,8 @@ impl<'a> Fold<'a> {
             self.sent.extend(head.strings.into_iter().map(|text| SentString {
                 node: UNSET,
                 stored: UNSET,
-                canonical: false,
-                gpu: false,
                 text,
+                ..SentString::default()
             }));
         }
         head.nodes.into_iter().for_each(|node| self.add_node(node));
@@ -124,7 +137,7 @@ impl<'a> Fold<'a> {
     }
 
     fn add_op_log(&mut self, log: OpLogProto) {
-        let mut frame_ids: HashMap<Trace, u32> = HashMap::default();
+        let mut frame_ids = HashMap::default();
         for entry in log.log_entries {
             let id = self.node_id(&entry.name);
             let node = &mut self.nodes[id as usize];
@@ -140,8 +153,12 @@ impl<'a> Fold<'a> {
             if definition.frames.is_empty() {
                 let traces = entry.code_def.unwrap_or_default().traces.into_iter();
                 definition.frames.extend(traces.map(|trace| {
-                    *frame_ids.entry(trace).or_insert_with_key(|trace| {
-                        let (frame, whole) = resolve(trace, &log.id_to_string);
+                    let inline = (!trace.file.is_empty())
+                        .then(|| [trace.file.clone(), trace.function.clone(), trace.line.clone()]);
+                    let key =
+                        (trace.file_id, trace.function_id, trace.line_id, trace.lineno, trace.func_start_line, inline);
+                    *frame_ids.entry(key).or_insert_with(|| {
+                        let (frame, whole) = resolve(&trace, &log.id_to_string);
                         self.tally.nameless_frames |= !whole;
                         self.catalog.frame_id(frame)
                     })
@@ -159,7 +176,7 @@ impl<'a> Fold<'a> {
                 from_job: step.from_job,
                 ..Step::default()
             });
-            self.gpu_use.push((false, false));
+            self.seen.push(StepSeen::NOTHING);
             steps.len() as u32
         })
     }
@@ -169,6 +186,9 @@ impl<'a> Fold<'a> {
         let (sent, strings) = (&mut self.sent[id as usize], &mut self.out.worker.strings);
         (sent.stored, sent.canonical, sent.gpu) =
             (strings.len() as u32, device::is_canonical(&sent.text), sent.text.contains("gpu"));
+        let own = &self.out.identity.task;
+        sent.remote = device::task(&sent.text)
+            .is_some_and(|task| if own.is_empty() { device::only_serves(&task) } else { task != *own });
         strings.push(sent.text.clone());
     }
 
@@ -179,7 +199,7 @@ impl<'a> Fold<'a> {
         self.out.info.events += spans.rows.len() as u64;
 
         let step_id = step.map_or(0, |step| self.step_id(step));
-        let (mut start_ns, mut end_ns) = (i64::MAX, 0);
+        let mut reaches = self.seen[step_id as usize].reaches;
         for span in &mut spans.rows {
             let (name, device) = (span.node as usize, span.device as usize);
             if self.sent[name].node == UNSET {
@@ -201,20 +221,19 @@ impl<'a> Fold<'a> {
                 self.tally.on_second_device += u64::from(!crate::node::is_hidden(&node.definition));
             }
             if device.gpu {
-                let gpu_use = &mut self.gpu_use[step_id as usize];
-                *gpu_use = (true, gpu_use.1 || span.counts == Counts::Accelerator);
+                let seen = &mut self.seen[step_id as usize];
+                (seen.gpu, seen.kernels) = (true, seen.kernels || span.counts == Counts::Accelerator);
             }
             if span.start_ns > 0 {
-                (start_ns, end_ns) = (start_ns.min(span.start_ns), end_ns.max(span.end_ns()));
+                let reach = &mut reaches[usize::from(device.remote)];
+                *reach = (reach.0.min(span.start_ns), reach.1.max(span.end_ns()));
             }
         }
         if let Some(step) = self.out.worker.steps.get_mut((step_id as usize).wrapping_sub(1)) {
             step.events += spans.rows.len() as u64;
-            if end_ns > 0 {
-                step.start_ns = if step.start_ns == 0 { start_ns } else { step.start_ns.min(start_ns) };
-                step.end_ns = step.end_ns.max(end_ns);
-            }
+            (step.start_ns, step.end_ns) = reaches.into_iter().find(|reach| reach.1 > 0).unwrap_or_default();
         }
+        self.seen[step_id as usize].reaches = reaches;
     }
 
     pub fn finish(mut self) -> Folded {
@@ -240,7 +259,7 @@ impl<'a> Fold<'a> {
                 }
             })
             .collect();
-        out.info.lacks_kernel_times = self.gpu_use[1..].contains(&(true, false));
+        out.info.lacks_kernel_times = self.seen[1..].iter().any(|seen| seen.gpu && !seen.kernels);
         checks::add_caveats(&mut out.info, &out.worker, &ran, &self.tally);
         out
     }

@@ -201,7 +201,7 @@ impl<T: DataType> Cursor<'_, T> {
         match &mut self.reader {
             None => cells.resize(end, T::T::default()),
             Some(reader) => {
-                drop(reader.read_records(rows, None, None, cells).map_err(|error| Error::damaged(self.path, error))?)
+                reader.read_records(rows, None, None, cells).map_err(|error| Error::damaged(self.path, error))?;
             }
         }
         if cells.len() == end { Ok(()) } else { Err(Error::damaged(self.path, "a column has too few values")) }

@@ -17,6 +17,8 @@ pub(super) struct Layout<'a> {
     pub(super) ours: bool,
     /// By key: the worker, and the device's string id there.
     pub(super) lanes: HashMap<&'a [u8], (u32, u32)>,
+    /// By worker, then by string id.
+    pub(super) clock_offsets: Vec<Vec<i64>>,
     pub(super) step_ids: HashMap<(u32, i64), u32>,
     /// For each node of the file: its workers, and its index in each.
     pub(super) members: Vec<Vec<(u32, u32)>>,
@@ -112,12 +114,14 @@ impl<'a> ExecReader<'a> {
         Ok(())
     }
 
-    /// A span of the node being read, with its times back on its host's clock.
-    fn span(&self, worker: u32, step: i64, start: i64, micros: i64) -> Result<Span, Damage> {
+    /// A span of the node being read, with its times back on its host's clock. The `device` defaults to the node's.
+    fn span(&self, worker: u32, device: Option<u32>, step: i64, start: i64, micros: i64) -> Result<Span, Damage> {
         let node = self.node_ids.get(worker as usize).copied().flatten().ok_or_else(misfit)?;
-        let offset = self.profile.host_of(worker as usize).clock_offset_ns / 1000;
+        let device = device.unwrap_or(self.profile.workers[worker as usize].nodes[node as usize].device);
+        let offset = self.layout.clock_offsets[worker as usize][device as usize] / 1000;
         Ok(Span {
             node,
+            device,
             step_id: *self.layout.step_ids.get(&(worker, step)).ok_or_else(misfit)?,
             start_ns: if start > 0 { start.saturating_add(offset).saturating_mul(1000) } else { 0 },
             duration_ns: micros.saturating_mul(1000),
@@ -136,7 +140,7 @@ impl<'a> ExecReader<'a> {
                 let (1, Value::Bytes(tuple)) = field? else { continue };
                 let (start, micros) = start_and_duration(tuple)?;
                 let kind = if counts == Counts::Cpu { Kind::Op } else { Kind::Kernel };
-                let mut span = Span { kind, counts, device, ..self.span(worker, step, start, micros)? };
+                let mut span = Span { kind, counts, ..self.span(worker, Some(device), step, start, micros)? };
                 self.outputs.clear();
                 if counts == Counts::Cpu {
                     add_memory(&mut span, memory.next().unwrap_or_default(), &mut self.outputs)?;
@@ -180,9 +184,14 @@ impl<'a> ExecReader<'a> {
     fn add_shares(&mut self, step: i64, exec: &Exec) -> Result<(), Damage> {
         let mut allocations = exec.allocations.iter();
         for share in &exec.shares {
-            let mut span =
-                self.span(share.worker, step, share.start_micros, share.end_micros.saturating_sub(share.start_micros))?;
-            span.device = self.profile.workers[share.worker as usize].nodes[span.node as usize].device;
+            let span = self.span(
+                share.worker,
+                None,
+                step,
+                share.start_micros,
+                share.end_micros.saturating_sub(share.start_micros),
+            )?;
+
             self.outputs.clear();
             allocations
                 .by_ref()

@@ -125,6 +125,9 @@ fn parse(bytes: &[u8], default_host: &str) -> Result<Profile, Damage> {
     let ours = shares.is_some();
     let (shares, node_shares) = match shares {
         Some(shares) => (shares, nodes.iter_mut().map(|node| std::mem::take(&mut node.shares)).collect()),
+        None if tail.is_empty() && nodes.iter().any(|node| !node.shares.is_empty()) => {
+            return Err(Damage("it ends after its nodes, and so is cut short".into()));
+        }
         None => foreign::shares(&ProfileProto::decode(&tail[..])?, &nodes, default_host)?,
     };
     let (mut profile, layout) = lay_out(&shares, node_shares, ours)
@@ -210,5 +213,7 @@ fn lay_out(shares: &ProfileShares, node_shares: Vec<Vec<NodeShare>>, ours: bool)
         }
         layout.members.push(members);
     }
-    Some((Profile { summary, workers, frames: shares.frames.clone(), ..Profile::default() }, layout))
+    let profile = Profile { summary, workers, frames: shares.frames.clone(), ..Profile::default() };
+    layout.clock_offsets = (0..profile.workers.len()).map(|worker| profile.clock_offsets(worker)).collect();
+    Some((profile, layout))
 }

@@ -28,12 +28,14 @@ const COLUMNS: &[&str] = &[
     "allocations",
 ];
 
+const NO_START: u64 = 1 << 63;
+
 /// One worker's events grouped by node, in a form a third the size of what they become.
 pub(super) struct WorkerRuns {
     bytes: Vec<u8>,
     /// Where each node's events start in `bytes`, and where the last one's end.
     offsets: Vec<usize>,
-    /// Start times are kept relative to this, which makes them short.
+    /// Start times are on the common clock and relative to this, which makes them short.
     origin_micros: i64,
     pub(super) lanes: Vec<Lane>,
     /// Each lane's key as an encoded field 1.
@@ -66,7 +68,8 @@ impl WorkerRuns {
         let kept_steps: Vec<Option<usize>> = [None].into_iter().chain(kept_steps).collect();
         let wanted: Vec<bool> = kept_steps.iter().map(Option::is_some).collect();
         let first_ns = worker.steps.iter().map(|step| step.start_ns).filter(|&start| start > 0).min().unwrap_or(0);
-        let base = first_ns / 1000 - 1;
+        let origin_micros = first_ns.saturating_sub(host.clock_offset_ns) / 1000 - 1;
+        let bases: Vec<i64> = profile.clock_offsets(index).iter().map(|offset| origin_micros + offset / 1000).collect();
 
         let (mut lanes, mut lane_of) = (Vec::<Lane>::new(), vec![u32::MAX; worker.strings.len()]);
         let on_cpu: Vec<bool> = worker.strings.iter().map(|device| device.contains("cpu")).collect();
@@ -92,7 +95,14 @@ impl WorkerRuns {
                 let (at, out) = (unsorted.len(), &mut unsorted);
                 put_varint(out, step as u64);
                 put_varint(out, u64::from(lane) << 2 | span.counts as u64);
-                put_varint(out, if span.start_ns > 0 { (span.start_ns / 1000).wrapping_sub(base) as u64 } else { 0 });
+                put_varint(
+                    out,
+                    if span.start_ns > 0 {
+                        (span.start_ns / 1000 - bases[span.device as usize]) as u64
+                    } else {
+                        NO_START
+                    },
+                );
                 put_varint(out, micros as u64);
                 put_nested(out, 1, |out| put_memory(out, span, on_cpu[span.device as usize], spans.outputs(span)));
                 put_bytes(out, 1, spans.allocations(span));
@@ -116,7 +126,7 @@ impl WorkerRuns {
             key
         };
         let keys = lanes.iter().map(key).collect();
-        Ok(Self { bytes, offsets, origin_micros: base.wrapping_sub(host.clock_offset_ns / 1000), lanes, keys })
+        Ok(Self { bytes, offsets, origin_micros, lanes, keys })
     }
 
     pub(super) fn size_of(&self, node: u32) -> usize {
@@ -140,7 +150,7 @@ impl WorkerRuns {
                 worker: member.worker,
                 lane: (tag >> 2) as u32,
                 counts: [Counts::Presence, Counts::Cpu, Counts::Accelerator, Counts::Nothing][tag as usize & 3],
-                start: if start == 0 { 0 } else { self.origin_micros.wrapping_add(start as i64) },
+                start: if start == NO_START { 0 } else { self.origin_micros.wrapping_add(start as i64) },
                 duration: duration as i64,
                 memory: part(&mut bytes),
                 allocations: part(&mut bytes),

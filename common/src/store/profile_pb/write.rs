@@ -155,15 +155,17 @@ fn write_steps(graph: &Graph, kept: &[i64], caveat: Option<String>, path: &Path)
 
     shares.lanes = workers.into_iter().flat_map(|worker| worker.lanes).collect();
     describe_workers(&mut shares, profile, kept, caveat);
-    let mut tail = ProfileProto {
+    // Ours comes first, so that a file cut at any field before it is known to be cut.
+    let mut tail = Vec::new();
+    put_bytes(&mut tail, SHARES_FIELD, &shares.encode_to_vec());
+    let rest = ProfileProto {
         nodes: BTreeMap::new(),
         has_trace: !numbering.frames.is_empty(),
         steps: kept.to_vec(),
         id_to_string: numbering.strings.iter().map(|(&text, &id)| (id, text.into())).collect(),
         miss_accelerator_stream: (0..profile.workers.len()).any(|worker| profile.info(worker).lacks_kernel_times),
-    }
-    .encode_to_vec();
-    put_bytes(&mut tail, SHARES_FIELD, &shares.encode_to_vec());
+    };
+    tail.extend(rest.encode_to_vec());
     file.write_all(&tail).and_then(|()| file.metadata()).map(|metadata| metadata.len()).map_err(Error::writing(path))
 }
 

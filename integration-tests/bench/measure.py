@@ -1,0 +1,67 @@
+"""What the benchmarks share: timing real processes, and judging figures against their targets."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = ROOT / "target/release/fleetprof"
+SHARED = Path(os.environ.get("FLEETPROF_SHARED", ROOT.parent / "shared"))
+
+
+@dataclass
+class Cost:
+    seconds: float
+    peak_mb: float
+
+    def __add__(self, later: Cost) -> Cost:
+        return Cost(self.seconds + later.seconds, max(self.peak_mb, later.peak_mb))
+
+
+def timed(*args: object) -> Cost:
+    """Wall time and peak resident memory of one fleetprof command, start-up included."""
+    began = time.perf_counter()
+    process = subprocess.Popen([BINARY, *map(str, args)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"fleetprof {' '.join(map(str, args))} failed")
+    return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
+
+
+def ask(*args: object) -> Any:
+    return json.loads(subprocess.check_output([BINARY, *map(str, args), "--format", "json"]))
+
+
+def median(costs: list[Cost]) -> Cost:
+    """The median time, and the highest peak."""
+    return Cost(sorted(cost.seconds for cost in costs)[len(costs) // 2], max(cost.peak_mb for cost in costs))
+
+
+def shared_script(name: str, *args: object, python: str = sys.executable) -> Any:
+    """Runs a generator or a peer's baseline, and returns the JSON of its last line."""
+    output = subprocess.check_output([python, SHARED / "bench" / name, *map(str, args)], stderr=subprocess.DEVNULL)
+    return json.loads(output.splitlines()[-1])
+
+
+def warm(folder: Path) -> None:
+    """Every contender reads its input from the page cache, and none pays for the writes of the one before."""
+    os.sync()
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
+
+
+def judge(results: list[tuple[str, float, float]]) -> int:
+    """Prints each (name, ratio, least ratio allowed), and returns the exit status."""
+    for name, ratio, target in results:
+        print(f"{'ok  ' if ratio >= target else 'MISS'} {name}: {ratio:.2f}x (target {target:g}x)")
+    return int(any(ratio < target for _, ratio, target in results))

@@ -1,0 +1,33 @@
+"""Lets a fleetprof agent trace this process.
+
+    import fleetprof
+    fleetprof.attach()
+
+Nothing here raises into the training loop or makes it wait for the agent.
+"""
+
+from __future__ import annotations
+
+import os
+
+from . import _hook
+
+__all__ = ["attach", "step"]
+
+
+def attach(state_dir: str | os.PathLike[str] | None = None) -> None:
+    """Make this process a worker of its host's agent, now or whenever that agent starts.
+
+    Call it before creating a `tf.distribute.Server`, so that the process is known by its task. It may come before or
+    after `import tensorflow`, and a second call does nothing. `state_dir` is the agent's `--state-dir`; it defaults to
+    `FLEETPROF_STATE_DIR`, and then to the agent's own default.
+    """
+    _hook.attach(state_dir)
+
+
+def step(number: int | None = None) -> None:
+    """Mark the start of a training step. From the first call on, only these marks divide steps.
+
+    `number` is the job's own step number, by which workers' steps are then matched.
+    """
+    _hook.mark_step(number)

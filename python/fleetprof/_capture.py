@@ -1,0 +1,102 @@
+"""This process's part in one session: which steps to trace, and when it is done."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ._link import MAX_WAITING_BYTES, Header, Link
+
+
+class Capture:
+    """Its lock is never held across a wait, so the training thread may take it."""
+
+    def __init__(self, link: Link, command: Header) -> None:
+        self.session: str = command["session"]
+        # What each framework's hook has sent in this session. Only the link's thread uses it.
+        self.sent: dict[object, Any] = {}
+        self._link = link
+        self._steps_left: float = command.get("steps") or float("inf")
+        self._start_step: int | None = command.get("start_step")
+        self._duration_ms: int | None = command.get("duration_ms")
+        self._ends_at = float("inf")
+        self._lock = threading.RLock()
+        self._holds = 0
+        self._stopping = False
+        self._done = False
+        self._dropped_runs = 0
+        self._problems: dict[tuple[str, str], None] = {}
+
+    def begin_step(self, number: int) -> bool:
+        """Whether to trace this step. If so, `release` must follow at its end."""
+        with self._lock:
+            if self._start_step is not None and number < self._start_step:
+                return False
+            if self._duration_ms is not None:
+                self._ends_at, self._duration_ms = time.monotonic() + self._duration_ms / 1000, None
+            if self._stopping or self._steps_left <= 0 or time.monotonic() >= self._ends_at:
+                self.stop()
+                return False
+            self._steps_left -= 1
+            self._holds += 1
+            return True
+
+    def hold(self) -> bool:
+        """Keep the capture open until `release`. False if it is done already."""
+        with self._lock:
+            self._holds += not self._done
+            return not self._done
+
+    def release(self) -> None:
+        with self._lock:
+            self._holds -= 1
+            if self._stopping or self._steps_left <= 0 or time.monotonic() >= self._ends_at:
+                self.stop()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping = True
+            if self._holds == 0 and not self._done:
+                self._done = True
+                self._link.later(self._send_done)
+
+    def send(self, kind: str, payload: bytes = b"", **fields: object) -> None:
+        """Only for work given to `submit`."""
+        self._link.send({"type": kind, "session": self.session, **fields}, payload)
+
+    def submit(self, work: Callable[[], object], size: int) -> None:
+        """Run `work`, which holds `size` bytes of trace, on the link's thread. If it cannot run, that is a loss."""
+
+        def attempt() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.lose(f"The hook could not hand over a step: {error!r}.")
+
+        if not self._link.later(attempt, size):
+            with self._lock:
+                self._dropped_runs += 1
+
+    def lose(self, sentence: str) -> None:
+        self._note("loss", sentence)
+
+    def caveat(self, sentence: str) -> None:
+        self._note("caveat", sentence)
+
+    def _note(self, kind: str, sentence: str) -> None:
+        with self._lock:
+            if len(self._problems) < 20:
+                self._problems[kind, sentence[:500]] = None
+
+    def _send_done(self) -> None:
+        if self._dropped_runs:
+            self.lose(
+                f"The hook dropped {self._dropped_runs} traced calls, because {MAX_WAITING_BYTES >> 20} MB of traces "
+                "were already waiting for the agent. Capture fewer steps."
+            )
+        for kind, sentence in list(self._problems):
+            self.send(kind, text=sentence)
+        self.send("done")
+        self.sent.clear()

@@ -1,0 +1,124 @@
+"""The connection to the agent. Two daemon threads do all the waiting.
+
+A frame is two little-endian u32 lengths, a JSON header and a payload. The other end is collector/src/tracers/hook.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ._guard import guarded
+
+Header = dict[str, Any]
+
+_LENGTHS = struct.Struct("<II")
+_RETRY_SECONDS = 0.25
+# Traces that wait for the agent may take this much of the job's memory.
+MAX_WAITING_BYTES = 256 << 20
+
+
+def default_state_dir() -> str:
+    host = os.environ.get("FLEETPROF_HOST_NAME")
+    default = f"/tmp/fleetprof-{os.getuid()}/{f'agent-{host}' if host else 'agent'}"
+    return os.environ.get("FLEETPROF_STATE_DIR") or default
+
+
+class Link:
+    def __init__(self, state_dir: str, identity: Header, on_command: Callable[[Header | None], object]) -> None:
+        """`on_command` runs on the link's thread, and gets None when the agent has gone."""
+        self._state_dir = state_dir
+        self._identity = identity
+        self._on_command = guarded(on_command)
+        self._socket: socket.socket | None = None
+        self._sending = threading.Lock()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int]] = queue.SimpleQueue()
+        self._counting = threading.RLock()
+        self._waiting_bytes = 0
+
+    def start(self) -> None:
+        for target in (self._listen, self._work):
+            threading.Thread(target=target, name="fleetprof", daemon=True).start()
+
+    def identify(self, identity: Header) -> None:
+        self._identity = {**self._identity, **identity}
+        self.later(self._greet)
+
+    def later(self, job: Callable[[], object], size: int = 0) -> bool:
+        """Queue work that may send. False if its `size` in bytes does not fit; the caller counts that loss."""
+        with self._counting:
+            if size and self._waiting_bytes + size > MAX_WAITING_BYTES:
+                return False
+            self._waiting_bytes += size
+        self._jobs.put((job, size))
+        return True
+
+    def drain(self, seconds: float) -> None:
+        drained = threading.Event()
+        self.later(drained.set)
+        drained.wait(seconds)
+
+    def send(self, header: Header, payload: bytes = b"") -> None:
+        """Waits for the agent, so it is only for the link's own threads. With no agent, the frame is dropped."""
+        encoded = json.dumps(header).encode()
+        with self._sending, contextlib.suppress(OSError):
+            if self._socket is not None:
+                # A job that has reset SIGPIPE must not die with its agent.
+                self._socket.sendall(_LENGTHS.pack(len(encoded), len(payload)) + encoded, socket.MSG_NOSIGNAL)
+                self._socket.sendall(payload, socket.MSG_NOSIGNAL)
+
+    def close_in_child(self) -> None:
+        """A forked child that kept the socket open would hide its parent's exit."""
+        if self._socket is not None:
+            os.close(self._socket.detach())
+
+    def _greet(self) -> None:
+        self.send({"type": "hello", **self._identity})
+
+    def _work(self) -> None:
+        run = guarded(_run_job)
+        while True:
+            job, size = self._jobs.get()
+            run(job)
+            del job
+            with self._counting:
+                self._waiting_bytes -= size
+
+    def _connect(self, connection: socket.socket) -> None:
+        folder = os.open(self._state_dir, os.O_PATH | os.O_DIRECTORY)
+        try:
+            # Anyone can make a folder in /tmp, and the job's graph is not for anyone.
+            if os.fstat(folder).st_uid not in (0, os.getuid()):
+                raise PermissionError(self._state_dir)
+            # A socket's path may have only 107 bytes, and the folder's descriptor gives it a short one.
+            connection.connect(f"/proc/self/fd/{folder}/hook.sock")
+        finally:
+            os.close(folder)
+
+    def _listen(self) -> None:
+        while True:
+            with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(None)
+                self._connect(connection)
+                self._socket = connection
+                self._greet()
+                with connection.makefile("rb") as frames:
+                    while len(lengths := frames.read(_LENGTHS.size)) == _LENGTHS.size:
+                        header_bytes, payload_bytes = _LENGTHS.unpack(lengths)
+                        self._on_command(json.loads(frames.read(header_bytes + payload_bytes)[:header_bytes]))
+            if self._socket is not None:
+                self._socket = None
+                self._on_command(None)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _run_job(job: Callable[[], object]) -> None:
+    job()

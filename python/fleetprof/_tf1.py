@@ -1,0 +1,126 @@
+"""Traces `tf.compat.v1.Session.run` while a capture asks for it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from . import _identity, _tf1_fetches
+from ._capture import Capture
+from ._guard import guarded
+from ._imports import when_imported
+from ._steps import Step
+from ._tf1_graph import GraphExport
+
+if TYPE_CHECKING:
+    from ._hook import Hook
+
+CurrentHook = Callable[[], "Hook | None"]
+
+
+def install(current: CurrentHook) -> None:
+    when_imported("tensorflow.python.client.session", lambda module: _patch_session(current, module))
+    when_imported("tensorflow.python.training.server_lib", lambda module: _patch_server(current, module))
+
+
+def _patch_server(current: CurrentHook, module: ModuleType) -> None:
+    original = module.Server.__init__
+
+    @guarded
+    def identify(server: Any) -> None:
+        hook, definition = current(), server.server_def
+        if hook is not None:
+            cluster = {job.name: dict(job.tasks) for job in definition.cluster.job}
+            hook.link.identify(_identity.of_task(definition.job_name, definition.task_index, cluster))
+
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        identify(self)
+
+    module.Server.__init__ = init
+
+
+def _patch_session(current: CurrentHook, module: ModuleType) -> None:
+    original = module.BaseSession.run
+
+    @functools.wraps(original)
+    def run(self: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
+        hook = current()
+        call = _begin(hook, self, fetches, options, run_metadata) if hook is not None else None
+        if call is None:
+            return original(self, fetches, feed_dict, options, run_metadata)
+        try:
+            result = original(self, fetches, feed_dict, call.options, call.metadata)
+            call.succeeded(feed_dict)
+            return result
+        finally:
+            call.end()
+
+    module.BaseSession.run = run
+
+
+@guarded
+def _begin(hook: Hook, session: Any, fetches: Any, options: Any, metadata: Any) -> _Call | None:
+    names = _tf1_fetches.step_names(session.graph, fetches)
+    return _Call(hook, session.graph, names, options, metadata) if names else None
+
+
+class _Call:
+    """One `Session.run` that is part of a step. `options` and `metadata` are what to run it with."""
+
+    def __init__(self, hook: Hook, graph: Any, names: frozenset[str], options: Any, metadata: Any) -> None:
+        self._hook, self._graph, self._names = hook, graph, names
+        self._step = hook.steps.before_call(names)
+        self.options, self.metadata = options, metadata
+        self._job_options, self._job_metadata = options, metadata
+        self._capture: Capture | None = None
+        capture = self._step.capture
+        if capture is not None and capture.hold():
+            self._capture = capture
+            self._ask_for_trace(capture)
+
+    def _ask_for_trace(self, capture: Capture) -> None:
+        try:
+            from tensorflow.core.protobuf.config_pb2 import RunMetadata, RunOptions
+
+            options = RunOptions()
+            if self._job_options is not None:
+                options.CopyFrom(self._job_options)
+            options.trace_level = RunOptions.FULL_TRACE
+            self.options, self.metadata = options, RunMetadata()
+        except Exception as error:
+            capture.lose(f"The hook could not trace a Session.run: {error!r}.")
+
+    @guarded
+    def succeeded(self, feeds: Any) -> None:
+        if self._capture is None or self.metadata is self._job_metadata:
+            return
+        if self._job_metadata is not None:
+            self._job_metadata.CopyFrom(self.metadata)
+            if self._job_options is None or not self._job_options.trace_level:
+                self._job_metadata.ClearField("step_stats")
+        trace = self.metadata.SerializeToString()
+        fed = {getattr(key, "name", key): getattr(value, "shape", None) for key, value in dict(feeds or {}).items()}
+        work = functools.partial(_hand_over, self._capture, self._graph, self._names, self._step, trace, fed)
+        self._capture.submit(work, len(trace))
+
+    @guarded
+    def end(self) -> None:
+        try:
+            self._hook.steps.after_call(self._step)
+        finally:
+            if self._capture is not None:
+                self._capture.release()
+
+
+def _hand_over(capture: Capture, graph: Any, names: frozenset[str], step: Step, trace: bytes, fed: dict[Any, Any]) -> None:
+    try:
+        export: GraphExport = capture.sent.setdefault(graph, GraphExport(graph))
+        for kind, payload in export.news(names, trace, fed):
+            capture.send(kind, payload)
+    except Exception as error:
+        capture.lose(f"The hook could not read the graph: {error!r}.")
+    capture.send("run", trace, step=step.number, from_job=step.from_job)
