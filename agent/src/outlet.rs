@@ -91,11 +91,11 @@ impl Outlet for SpoolOutlet {
         let Some(worker) = workers.as_mut().map(|workers| workers.entry(name.into()).or_default()) else { return };
         record.head.dropped += std::mem::take(&mut worker.dropped);
         let spans = record.spans.rows.len() as u64;
-        // What later records lean on, should the rest be dropped.
-        let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, ..record.head.clone() };
         let dropped = record.head.dropped + spans;
         if !worker.cut_off {
             let Err(trouble) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
+            // Later records lean on these parts.
+            let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, ..record.head };
             if head != (StepRecord { first_string_id: head.first_string_id, ..StepRecord::default() }) {
                 worker.cut_off = self
                     .push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential)

@@ -1,11 +1,14 @@
 //! A step record in memory, and its wire form.
 
+use std::cell::RefCell;
+
 use bytes::Bytes;
 use fleetprof_proto::{
     v1::{SpanColumns, StepRecord},
     wire::{self, WireError},
 };
 use prost::Message;
+use zstd::bulk::Compressor;
 
 use crate::span::{COLUMNS, Details, Span, Spans};
 
@@ -23,11 +26,15 @@ pub struct Record {
 
 impl Record {
     /// A `StepRecord` in one zstd frame.
-    pub fn encode(mut self) -> Bytes {
-        self.head.spans = Some(pack(&self.spans));
-        let plain = self.head.encode_to_vec();
+    pub fn encode(&self) -> Bytes {
+        thread_local! {
+            // Setting one up costs as much as compressing a small record.
+            static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::new(1).ok());
+        }
+        let mut plain = self.head.encode_to_vec();
+        let _ = StepRecord { spans: Some(pack(&self.spans)), ..StepRecord::default() }.encode(&mut plain);
         // It fails only for want of memory. An empty record is then counted as lost where it is read.
-        zstd::bulk::compress(&plain, 1).unwrap_or_default().into()
+        COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(&plain).ok()).unwrap_or_default().into()
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self, WireError> {
@@ -126,7 +133,7 @@ mod tests {
                 wire::put_int(&mut outputs, 11, *output);
                 record.spans.push(span[0], &outputs, &outputs.repeat(2));
             }
-            prop_assert_eq!(Record::decode(record.clone().encode()).unwrap().spans, record.spans);
+            prop_assert_eq!(Record::decode(record.encode()).unwrap().spans, record.spans);
         }
     }
 

@@ -51,13 +51,17 @@ def shared_script(name: str, *args: object, python: str = sys.executable) -> Any
 
 
 def warm(folder: Path) -> None:
-    """Every contender reads its input from the page cache, and none pays for the writes of the one before."""
+    """Every contender starts alike: its input in the page cache, and no earlier writes left to flush.
+
+    A virtual machine hands idle memory back to its host and pays dearly for the next touch, so that is paid here too.
+    """
     os.sync()
     for path in folder.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
                 while file.read(1 << 20):
                     pass
+    b"\1" * (1 << 30)
 
 
 def judge(results: list[tuple[str, float, float]]) -> int:

@@ -116,7 +116,9 @@ class _Call:
                 self._capture.release()
 
 
-def _hand_over(capture: Capture, graph: Any, names: frozenset[str], step: Step, trace: bytes, fed: dict[Any, Any]) -> None:
+def _hand_over(
+    capture: Capture, graph: Any, names: frozenset[str], step: Step, trace: bytes, fed: dict[Any, Any]
+) -> None:
     try:
         export: GraphExport = capture.sent.setdefault(graph, GraphExport(graph))
         for kind, payload in export.news(names, trace, fed):

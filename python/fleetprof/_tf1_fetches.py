@@ -50,7 +50,9 @@ def _is_housekeeping(op: Any) -> bool:
         return True
     if leaf.type in ("Assign", "AssignVariableOp") and leaf.name == f"{leaf.inputs[0].op.name}/Assign":
         return True
-    return any(near.type in _CHECKPOINTING or near.type in _PROBING for near in itertools.islice(_ancestors(op), _REACH))
+    return any(
+        near.type in _CHECKPOINTING or near.type in _PROBING for near in itertools.islice(_ancestors(op), _REACH)
+    )
 
 
 def _ancestors(op: Any) -> Iterator[Any]:

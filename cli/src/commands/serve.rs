@@ -51,6 +51,8 @@ pub(crate) async fn aggregator(
 
 pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settings) -> anyhow::Result<Outcome> {
     log_to_stderr();
+    // Each of its threads would claim and clear whole 2 MB pages, on a host whose memory is the job's.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let settings = fleetprof_agent::Settings {
         aggregator: args.remote.aggregator.or(given.aggregator),
         host_name: args.host_name.or(given.host_name),

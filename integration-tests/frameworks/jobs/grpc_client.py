@@ -9,8 +9,8 @@ import grpc
 from google.protobuf import json_format
 
 sys.path.insert(0, sys.argv[1])
-import fleetprof_profiler_pb2 as messages  # noqa: E402
-import fleetprof_profiler_pb2_grpc as services  # noqa: E402
+import fleetprof_profiler_pb2 as messages
+import fleetprof_profiler_pb2_grpc as services
 
 service = next(it for it in messages.DESCRIPTOR.services_by_name.values() if sys.argv[3] in it.methods_by_name)
 request = getattr(messages, service.methods_by_name[sys.argv[3]].input_type.name)()

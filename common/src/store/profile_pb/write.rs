@@ -77,7 +77,7 @@ impl<'a> Numbering<'a> {
             let mut before = std::ptr::null();
             for &member in &node.members {
                 let definition = &*graph.own(member).definition;
-                if std::mem::replace(&mut before, definition) == definition as *const _ {
+                if std::ptr::eq(std::mem::replace(&mut before, definition), definition) {
                     continue;
                 }
                 for &id in &definition.frames {
