@@ -61,7 +61,8 @@ def warm(folder: Path) -> None:
             with path.open("rb") as file:
                 while file.read(1 << 20):
                     pass
-    b"\1" * (1 << 30)
+    # In another process, because a child's peak memory starts from its parent's.
+    subprocess.run([sys.executable, "-c", "b'1' * (1 << 30)"], check=True)
 
 
 def judge(results: list[tuple[str, float, float]]) -> int:

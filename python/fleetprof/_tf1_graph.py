@@ -6,6 +6,7 @@ This one only reads the graph.
 
 from __future__ import annotations
 
+import linecache
 import re
 import time
 from collections.abc import Iterator
@@ -58,6 +59,7 @@ class GraphExport:
                 types = ["_trainable_variables"] if op.name in trainable else []
                 entry = log.log_entries.add(name=op.name, float_ops=self._float_ops(op), types=types)
                 for file, line, function, text in op.traceback or ():
+                    text = text or linecache.getline(file or "", line or 0).strip()
                     ids = [strings.setdefault(part or "", len(strings)) for part in (file, function, text)]
                     entry.code_def.traces.add(file_id=ids[0], function_id=ids[1], line_id=ids[2], lineno=line or -1)
                 self._sent.add(op.name)
