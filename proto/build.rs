@@ -6,7 +6,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut files = Vec::new();
-    for folder in ["tensorflow", "fleetprof"] {
+    for folder in ["tensorflow", "fleetprof", "export"] {
         println!("cargo::rerun-if-changed={folder}");
         for entry in fs::read_dir(folder)? {
             files.push(entry?.path());

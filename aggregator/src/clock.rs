@@ -31,9 +31,15 @@ impl Clock {
         self.0.push_back(new);
     }
 
-    /// From the quickest exchange.
+    /// From the quickest exchange. A clock that cannot be told from ours is taken to be ours, so that times which
+    /// already agree are not moved by the noise of a ping.
     pub(crate) fn offset(&self) -> Offset {
-        self.0.iter().copied().min_by_key(|sample| sample.error_ns).unwrap_or_default()
+        let best = self.0.iter().copied().min_by_key(|sample| sample.error_ns).unwrap_or_default();
+        if best.ns.unsigned_abs() <= best.error_ns as u64 {
+            Offset { ns: 0, error_ns: best.error_ns + best.ns.abs() }
+        } else {
+            best
+        }
     }
 }
 
@@ -49,6 +55,6 @@ mod tests {
         clock.add(4000, 9100, 4800);
         assert_eq!(clock.offset(), Offset { ns: 4999, error_ns: 11 });
         clock.add(5000, 5100, 5200);
-        assert_eq!(clock.offset(), Offset { ns: -1, error_ns: 101 });
+        assert_eq!(clock.offset(), Offset { ns: 0, error_ns: 102 });
     }
 }

@@ -1,6 +1,7 @@
 //! Read-only answers from a profile. The command line and gRPC both ask through [`Query`].
 
 mod error;
+mod export;
 mod hosts;
 mod query;
 mod selection;
@@ -8,5 +9,6 @@ pub mod table;
 mod tfprof;
 
 pub use error::QueryError;
-pub use query::{Answer, Format, Query, Tool};
-pub use tfprof::{OPTIONS as VIEW_OPTIONS, OptionSpec};
+pub use export::Export;
+pub use query::{Answer, Format, Query, Tool, check_view_options};
+pub use tfprof::{OPTIONS as VIEW_OPTIONS, OptionSpec, option_choices};

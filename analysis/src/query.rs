@@ -1,5 +1,7 @@
 //! A question about a profile, and its answer.
 
+use std::path::PathBuf;
+
 use fleetprof_common::{Profile, phrase};
 use serde_json::Value;
 
@@ -13,26 +15,37 @@ use crate::{
 pub enum Tool {
     Hosts,
     Scope,
+    Graph,
     Op,
+    Code,
+    Advise,
 }
 
 impl Tool {
-    pub const ALL: [Self; 3] = [Self::Hosts, Self::Scope, Self::Op];
+    pub const ALL: [Self; 6] = [Self::Hosts, Self::Scope, Self::Graph, Self::Op, Self::Code, Self::Advise];
 
-    pub fn name(self) -> &'static str {
+    fn facts(self) -> (&'static str, Option<View>, &'static str) {
         match self {
-            Self::Hosts => "hosts",
-            Self::Scope => "scope",
-            Self::Op => "op",
+            Self::Hosts => ("hosts", None, "Show each host's status, workers and steps"),
+            Self::Scope => ("scope", Some(View::Scope), "tfprof's view by name scope"),
+            Self::Graph => ("graph", Some(View::Graph), "tfprof's view of each node above its inputs"),
+            Self::Op => ("op", Some(View::Op), "tfprof's view by op type"),
+            Self::Code => ("code", Some(View::Code), "tfprof's view by the Python stacks that made the nodes"),
+            Self::Advise => ("advise", None, "tfprof's checkers, and a check of traffic and load across hosts"),
         }
     }
 
-    fn view(self) -> Option<View> {
-        match self {
-            Self::Hosts => None,
-            Self::Scope => Some(View::Scope),
-            Self::Op => Some(View::Op),
-        }
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    pub fn about(self) -> &'static str {
+        self.facts().2
+    }
+
+    /// Whether it takes tfprof's options.
+    pub fn is_view(self) -> bool {
+        self.facts().1.is_some()
     }
 }
 
@@ -47,17 +60,26 @@ pub enum Format {
 #[derive(Debug)]
 pub struct Query {
     tool: Tool,
-    filter: Filter,
     format: Format,
-    options: Options,
+    pub(crate) filter: Filter,
+    pub(crate) options: Options,
+    /// The views' options that were given to the advisor. As in tfprof, it has no use for them.
+    unused: Vec<String>,
 }
 
 #[derive(Debug)]
 pub struct Answer {
     pub format: Format,
     pub bytes: Vec<u8>,
+    /// What `-output` asks for, and where. Writing it is up to the caller.
+    pub file: Option<(PathBuf, Vec<u8>)>,
     /// A JSON answer holds these too.
     pub caveats: Vec<String>,
+}
+
+/// Checks each value alone, for options that are kept for views still to be chosen.
+pub fn check_view_options<'a>(parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<(), QueryError> {
+    Query::with(Tool::Scope, parameters).map(drop)
 }
 
 impl Query {
@@ -70,54 +92,85 @@ impl Query {
                 phrase::list(Tool::ALL.map(Tool::name), 20)
             )));
         };
-        let mut query = Self { tool, filter: Filter::default(), format: Format::Json, options: Options::default() };
+        let query = Self::with(tool, parameters)?;
+        tool.facts().1.map_or(Ok(()), |view| query.options.check_for(view)).map_err(QueryError::Usage)?;
+        Ok(query)
+    }
+
+    fn with<'a>(tool: Tool, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, QueryError> {
+        let mut query = Self {
+            tool,
+            filter: Filter::default(),
+            format: Format::Json,
+            options: Options::default(),
+            unused: Vec::new(),
+        };
         let faults: Vec<String> =
             parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
         if faults.is_empty() { Ok(query) } else { Err(QueryError::Usage(faults.join("\n"))) }
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        match (key.trim_start_matches('-').replace('-', "_").as_str(), self.tool.view()) {
-            ("host", _) => self.filter.hosts.push(value.into()),
-            ("on", _) => self.filter.on.push(value.into()),
-            ("rank", _) => {
+        let is_tfprofs = self.tool.is_view() || self.tool == Tool::Advise;
+        match key.trim_start_matches('-').replace('-', "_").as_str() {
+            "host" => self.filter.hosts.push(value.into()),
+            "on" => self.filter.on.push(value.into()),
+            "rank" => {
                 for rank in value.split(',') {
                     self.filter
                         .ranks
                         .push(rank.trim().parse().map_err(|_| format!("rank takes a whole number, not '{rank}'"))?);
                 }
             }
-            ("format", view) => {
-                self.format = match (value, view) {
-                    ("text", _) => Format::Text,
-                    ("json", _) => Format::Json,
-                    ("proto", Some(_)) => Format::Proto,
-                    (_, Some(_)) => return Err(format!("format takes text, json or proto, not '{value}'")),
-                    (_, None) => {
-                        return Err(format!("format takes text or json for {}, not '{value}'", self.tool.name()));
-                    }
+            "format" => {
+                self.format = match value {
+                    "text" => Format::Text,
+                    "json" => Format::Json,
+                    "proto" if is_tfprofs => Format::Proto,
+                    _ if is_tfprofs => return Err(format!("format takes text, json or proto, not '{value}'")),
+                    _ => return Err(format!("format takes text or json for {}, not '{value}'", self.tool.name())),
                 }
             }
-            (key, Some(_)) => self.options.set(key, value)?,
-            (key, None) => {
+            key if self.tool == Tool::Advise => {
+                Options::default().set(key, value).map(|()| self.unused.push(format!("-{key}")))?
+            }
+            key if is_tfprofs => self.options.set(key, value)?,
+            key => {
                 return Err(format!("{} has no option '{key}'. It takes host, on, rank and format", self.tool.name()));
             }
         }
         Ok(())
     }
 
+    /// Whether it reads a checkpoint. A server must not do that for a peer.
+    pub fn reads_files(&self) -> bool {
+        self.options.checkpoint.is_some()
+    }
+
+    /// Whether it reads a checkpoint, or its answer has a file.
+    pub fn uses_files(&self) -> bool {
+        self.reads_files() || self.options.writes_file()
+    }
+
     pub fn answer(&self, profile: &Profile) -> Result<Answer, QueryError> {
         let mut selection = Selection::new(profile, &self.filter)?;
-        let bytes = match self.tool.view() {
-            Some(view) => tfprof::answer(view, &mut selection, &self.options, self.format)?,
-            None if self.format == Format::Text => hosts::text(&selection).into_bytes(),
-            None => json_line(hosts::json(&selection), &selection.caveats),
+        if !self.unused.is_empty() {
+            selection.caveats.push(format!(
+                "The advisor always looks at all nodes and steps: {} had no effect.",
+                self.unused.join(", ")
+            ));
+        }
+        let (bytes, file) = match (self.tool, self.tool.facts().1) {
+            (_, Some(view)) => tfprof::answer(view, &mut selection, &self.options, self.format)?,
+            (Tool::Advise, _) => (tfprof::advise(&mut selection, self.format)?, None),
+            _ if self.format == Format::Text => (hosts::text(&selection).into_bytes(), None),
+            _ => (json_line(hosts::json(&selection), &selection.caveats), None),
         };
-        Ok(Answer { format: self.format, bytes, caveats: selection.caveats })
+        Ok(Answer { format: self.format, bytes, file, caveats: selection.caveats })
     }
 }
 
-fn json_line(mut answer: Value, caveats: &[String]) -> Vec<u8> {
+pub(crate) fn json_line(mut answer: Value, caveats: &[String]) -> Vec<u8> {
     answer["caveats"] = caveats.into();
     format!("{answer}\n").into_bytes()
 }

@@ -120,7 +120,11 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
-    fn includes(&self, worker: usize, node: &Node) -> bool {
+    pub(crate) fn includes_device(&self, worker: usize, device: u32) -> bool {
+        self.devices[worker].as_ref().is_none_or(|devices| devices[device as usize])
+    }
+
+    pub(crate) fn includes(&self, worker: usize, node: &Node) -> bool {
         // A node of the graph with no device never ran, and so ran on no host.
         self.devices[worker]
             .as_ref()
@@ -129,5 +133,35 @@ impl<'a> Selection<'a> {
 
     pub(crate) fn graph(&self) -> Graph<'a> {
         Graph::new(self.profile, &self.workers, |worker, node| self.includes(worker, node))
+    }
+
+    /// Also says where a total over several workers rests on fewer of them than it seems to.
+    pub(crate) fn check_step(&mut self, step: Option<i64>) -> Result<(), QueryError> {
+        let profile = self.profile;
+        let all = profile.step_numbers(0..profile.workers.len());
+        if let Some(step) = step.filter(|step| !all.contains(step)) {
+            let known = if all.is_empty() {
+                "It has no steps: leave out -step".into()
+            } else {
+                format!("Its steps are {}", phrase::ranges(&all))
+            };
+            return Err(QueryError::NotInProfile(format!("this profile has no step {step}. {known}")));
+        }
+        let wanted = step.map_or_else(|| profile.step_numbers(self.workers.iter().copied()), |step| vec![step]);
+        let lacks = |&worker: &usize| {
+            let has = &profile.info(worker).steps;
+            !has.is_empty() && wanted.iter().any(|step| has.binary_search(step).is_err())
+        };
+        let mut lacking: Vec<&str> =
+            self.workers.iter().copied().filter(lacks).map(|worker| &*profile.host_of(worker).name).collect();
+        lacking.dedup();
+        if !lacking.is_empty() {
+            let hosts = phrase::list(lacking, 5);
+            self.caveats.push(match step {
+            Some(step) => format!("{hosts}: Step {step} was not traced there."),
+            None => format!("{hosts}: Some steps were not traced there, which lowers the averages. Use -step or --host to compare like with like."),
+        });
+        }
+        Ok(())
     }
 }

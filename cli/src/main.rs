@@ -5,11 +5,13 @@ mod client;
 mod commands;
 mod output;
 mod settings;
+mod source;
 
 use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
+use fleetprof_analysis::Tool;
 use output::{Outcome, UsageError};
 
 #[global_allocator]
@@ -20,7 +22,7 @@ fn main() -> ExitCode {
         Ok(Outcome::Whole) => ExitCode::SUCCESS,
         Ok(Outcome::Partial) => ExitCode::from(3),
         Err(error) => {
-            error.to_string().lines().for_each(|line| output::tell("error", line));
+            output::error(&error);
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }
@@ -31,6 +33,7 @@ fn run(Cli { config, threads, command }: Cli) -> anyhow::Result<Outcome> {
     if let Some(threads) = threads.or(settings.threads) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get().into()).build_global()?;
     }
+    let view = |tool, args: args::ViewArgs| commands::query::run(tool, args.query, args.options.0, &settings);
     match command {
         Command::Demo(args) => block_on(commands::demo::run(args)),
         Command::Aggregator(args) => block_on(commands::serve::aggregator(args, settings)),
@@ -41,9 +44,14 @@ fn run(Cli { config, threads, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Stop(args) => block_on(commands::capture::stop(args, &settings)),
         Command::Fetch(args) => block_on(commands::fetch::run(args, &settings)),
         Command::Merge(args) => commands::merge::run(args, &settings),
-        Command::Hosts(args) => commands::query::run("hosts", args, Vec::new(), &settings),
-        Command::Scope(args) => commands::query::run("scope", args.query, args.options.0, &settings),
-        Command::Op(args) => commands::query::run("op", args.query, args.options.0, &settings),
+        Command::Hosts(args) => commands::query::run(Tool::Hosts, args, Vec::new(), &settings),
+        Command::Scope(args) => view(Tool::Scope, args),
+        Command::Graph(args) => view(Tool::Graph, args),
+        Command::Op(args) => view(Tool::Op, args),
+        Command::Code(args) => view(Tool::Code, args),
+        Command::Advise(args) => view(Tool::Advise, args),
+        Command::Shell(args) => commands::shell::run(args, &settings),
+        Command::Export(args) => commands::export::run(args, &settings),
     }
 }
 

@@ -42,6 +42,10 @@ pub(crate) fn tell(label: &str, sentence: &str) {
     let _ = writeln!(io::stderr(), "{label}: {}", printable(sentence));
 }
 
+pub(crate) fn error(error: &anyhow::Error) {
+    error.to_string().lines().for_each(|line| tell("error", line));
+}
+
 pub(crate) fn caveats<'a>(sentences: impl IntoIterator<Item = &'a String>) {
     sentences.into_iter().for_each(|sentence| tell("caveat", sentence));
 }

@@ -99,13 +99,49 @@ impl Profile {
 
     /// By string id: the clock offset of the host where a device of that name lives.
     /// A worker also records ops of other tasks, and those carry their own host's clock.
-    pub(crate) fn clock_offsets(&self, worker: usize) -> Vec<i64> {
+    pub fn clock_offsets(&self, worker: usize) -> Vec<i64> {
         let offset = |text: &String| {
             let home =
                 device::task(text).and_then(|task| self.summary.hosts.iter().find(|host| host.tasks.contains(&task)));
             home.unwrap_or(self.host_of(worker)).clock_offset_ns
         };
         self.workers[worker].strings.iter().map(offset).collect()
+    }
+
+    /// What sets a worker's devices apart from those of its replicas, as in the keys of `profile.pb`.
+    pub fn key_prefix(&self, worker: usize) -> String {
+        match self.host_of(worker) {
+            host if host.workers.len() == 1 => format!("{}{}", store::HOST_PREFIX, host.name),
+            host => format!("{}{}/worker:{:05}", store::HOST_PREFIX, host.name, self.workers[worker].place),
+        }
+    }
+
+    /// Keeps only the listed workers, each with the nodes that are marked, their hosts, and the other `hosts`.
+    pub fn narrow(&mut self, hosts: &[usize], workers: Vec<(usize, Vec<bool>)>) {
+        let mut kept: Vec<(bool, Host)> =
+            std::mem::take(&mut self.summary.hosts).into_iter().map(|host| (false, host)).collect();
+        hosts.iter().for_each(|&host| kept[host].0 = true);
+        let infos: Vec<_> = kept.iter_mut().map(|(_, host)| std::mem::take(&mut host.workers)).collect();
+        let (mut all, blank) = (std::mem::take(&mut self.workers), Arc::<NodeDefinition>::default());
+        for (index, nodes) in workers {
+            let mut worker = std::mem::take(&mut all[index]);
+            worker
+                .nodes
+                .iter_mut()
+                .zip(nodes)
+                .filter(|(_, keep)| !keep)
+                .for_each(|(node, _)| node.definition = blank.clone());
+            let (is_kept, host) = &mut kept[worker.host];
+            host.workers.push(infos[worker.host][worker.place].clone());
+            (*is_kept, worker.place) = (true, host.workers.len() - 1);
+            self.workers.push(worker);
+        }
+        let places: Vec<usize> = kept
+            .iter()
+            .scan(0, |next, (is_kept, _)| Some(std::mem::replace(next, *next + usize::from(*is_kept))))
+            .collect();
+        self.workers.iter_mut().for_each(|worker| worker.host = places[worker.host]);
+        self.summary.hosts = kept.into_iter().filter(|(is_kept, _)| *is_kept).map(|(_, host)| host).collect();
     }
 
     /// The step numbers of any of these workers, rising.

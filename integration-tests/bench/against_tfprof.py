@@ -17,6 +17,7 @@ from pathlib import Path
 from measure import BINARY, Cost, ask, judge, median, shared_script, timed, warm
 
 RUNS = 5
+VIEWS = ["scope", "graph", "op", "code", "advise"]
 OPTIONS = ["-order_by", "micros", "-select", "micros,bytes,occurrence"]
 
 
@@ -83,6 +84,8 @@ def main() -> int:
             runs.setdefault("merge, two threads", []).append(offline(capture, out, "--threads", 2))
             runs.setdefault("offline", []).append(offline(capture, out) + queries(out))
             runs.setdefault("through agents", []).append(through_agents(capture, live))
+            for view in VIEWS:
+                runs.setdefault(f"{view} alone", []).append(timed(view, out, "-max_depth", 20, *OPTIONS))
         costs = {name: median(all_runs) for name, all_runs in runs.items()}
         ours = costs["offline"]
         results = [
@@ -98,6 +101,12 @@ def main() -> int:
             costs["tfprof"] = Cost(peer["seconds"]["total"], peer["peak_rss_mb"])
             results.append(("tfprof's time over ours", costs["tfprof"].seconds / ours.seconds, 50))
             results.append(("tfprof's memory over ours", costs["tfprof"].peak_mb / ours.peak_mb, 10))
+            reopened = costs["tfprof, to reopen and answer op"] = Cost(
+                peer["reopen_and_op_query_seconds"], float("nan")
+            )
+            results += [
+                (f"that time over our {it}", reopened.seconds / costs[f"{it} alone"].seconds, 5) for it in VIEWS
+            ]
     for name, cost in costs.items():
         print(f"     {name}: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB")
     return judge(results)

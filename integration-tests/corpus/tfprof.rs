@@ -1,6 +1,7 @@
 //! Real tfprof's answers, by every road to a profile.
 
 use std::{
+    cell::Cell,
     collections::BTreeSet,
     fs,
     io::Read,
@@ -9,14 +10,14 @@ use std::{
 
 use fleetprof_common::{Profile, node};
 use fleetprof_proto::{
-    tensorflow::tfprof::{GraphNodeProto, MultiGraphNodeProto, ProfileProto},
+    tensorflow::tfprof::{AdviceProto, GraphNodeProto, MultiGraphNodeProto, ProfileProto},
     wire::{Value, fields, put_bytes, put_int, put_nested},
 };
 use prost::Message;
 use serde::Deserialize;
 
 use crate::{
-    corpus, entries, name_of,
+    corpus, entries, name_of, outputs,
     support::{Cluster, Ran, ask, run, text},
 };
 
@@ -28,6 +29,7 @@ struct Golden {
     host: Option<String>,
     golden_proto: PathBuf,
     golden_text: PathBuf,
+    golden_file: Option<PathBuf>,
     checkpoint: Option<PathBuf>,
     #[serde(default)]
     open_fields: Vec<String>,
@@ -39,6 +41,8 @@ struct Case {
     merged: tempfile::TempDir,
     /// The node and position of each input that names a slot other than 0. tfprof shows slot 0's shape there.
     slotted: BTreeSet<(String, i32)>,
+    /// The 2017 schema has none, and so no memory in its timelines.
+    has_allocations: Cell<bool>,
 }
 
 fn gunzip(path: &Path) -> Vec<u8> {
@@ -49,8 +53,8 @@ fn gunzip(path: &Path) -> Vec<u8> {
 
 fn cases() -> Vec<Case> {
     let case = |folder: PathBuf| {
-        let mut goldens: Vec<Golden> = serde_json::from_slice(&fs::read(folder.join("queries.json")).unwrap()).unwrap();
-        goldens.retain(|golden| ["scope", "op"].contains(&golden.view.as_str()));
+        let goldens: Vec<Golden> = serde_json::from_slice(&fs::read(folder.join("queries.json")).unwrap()).unwrap();
+
         let merged = tempfile::tempdir().unwrap();
         run(&["merge", text(&folder.join("hosts")), "--out", text(merged.path())]).exits(0);
         let profile = Profile::open(merged.path()).unwrap();
@@ -61,7 +65,7 @@ fn cases() -> Vec<Case> {
             .filter(|(_, input, _)| node::source(input).1 != 0)
             .map(|(node, _, position)| (node.name.clone(), position))
             .collect();
-        Case { folder, goldens, merged, slotted }
+        Case { folder, goldens, merged, slotted, has_allocations: Cell::new(true) }
     };
     let cases: Vec<Case> = entries(&corpus("tfprof"))
         .into_iter()
@@ -79,7 +83,7 @@ impl Case {
         if !golden.open_fields.is_empty() {
             node.devices.truncate(1);
         }
-        node.tensor_value = None;
+
         node.children.iter_mut().for_each(|child| self.blank_tree(child, golden));
     }
 
@@ -89,7 +93,7 @@ impl Case {
     }
 
     fn comparable(&self, bytes: &[u8], golden: &Golden) -> String {
-        if golden.view == "op" {
+        if ["op", "code"].contains(&golden.view.as_str()) {
             let mut root = MultiGraphNodeProto::decode(bytes).unwrap();
             self.blank_multi(&mut root, golden);
             format!("{root:?}").replace(" name: ", "\n")
@@ -103,14 +107,29 @@ impl Case {
     /// `query` gets the view and its options.
     fn check(&self, golden: &Golden, query: impl Fn(&[&str]) -> Ran) {
         let label = format!("{} {}", name_of(&self.folder), golden.name);
-        let args: Vec<&str> = [&golden.view].into_iter().chain(&golden.args).map(String::as_str).collect();
+        if golden.view == "advise" {
+            return self.check_advice(golden, &label, query);
+        }
+        let scratch = tempfile::tempdir().unwrap();
+        let in_scratch = |arg: &String| arg.replace("outfile=", &format!("outfile={}/", text(scratch.path())));
+        let checkpoint =
+            golden.checkpoint.iter().map(|prefix| format!("--checkpoint_path={}", text(&self.folder.join(prefix))));
+        let args: Vec<String> =
+            [&golden.view].into_iter().chain(&golden.args).map(in_scratch).chain(checkpoint).collect();
+        let args: Vec<&str> = args.iter().map(String::as_str).collect();
         let ours = query(&[&args[..], &["--format", "proto"]].concat()).exits(0).stdout;
         let theirs = gunzip(&self.folder.join(&golden.golden_proto));
         let shown = self.comparable(&theirs, golden);
         assert_same_lines(&self.comparable(&ours, golden), &shown, &label);
 
         let selects = |column: &str| golden.args.iter().any(|arg| arg.split(',').any(|selected| selected == column));
-        if golden.checkpoint.is_none() && !(selects("device") && !golden.open_fields.is_empty()) {
+        if let Some(file) = &golden.golden_file {
+            let (ours, theirs) = (entries(scratch.path()).remove(0), gunzip(&self.folder.join(file)));
+            match name_of(&ours) {
+                "pprof" => assert_same_lines(&outputs::samples(&gunzip(&ours)), &outputs::samples(&theirs), &label),
+                _ => outputs::assert_same_timeline(&fs::read(ours).unwrap(), &theirs, self.has_allocations.get()),
+            }
+        } else if !selects("device") || golden.open_fields.is_empty() {
             let theirs = fs::read_to_string(self.folder.join(&golden.golden_text)).unwrap();
             let theirs = &theirs[theirs.find("node name |").unwrap()
                 ..theirs.find("\n======================End").unwrap_or(theirs.len())];
@@ -126,6 +145,34 @@ impl Case {
             };
             assert_same_lines(&sound(query(&args).exits(0).text()), &sound(theirs), &label);
         }
+    }
+
+    /// tfprof has no JobChecker, and prints a top scope's own time where its total belongs.
+    fn check_advice(&self, golden: &Golden, label: &str, query: impl Fn(&[&str]) -> Ran) {
+        let sound = |text: &str| {
+            let lines = text
+                .lines()
+                .map(|line| if line.contains(" graph node: ") { line.split(',').next().unwrap() } else { line });
+            lines.collect::<Vec<_>>().join("\n")
+        };
+        let reports = |bytes: &[u8]| {
+            let mut checkers = AdviceProto::decode(bytes).unwrap().checkers;
+            checkers.remove("JobChecker");
+            checkers
+                .into_iter()
+                .map(|(name, checker)| (name, checker.reports.iter().map(|report| sound(report)).collect::<Vec<_>>()))
+                .collect::<Vec<_>>()
+        };
+        let ours = query(&["advise", "--format", "proto"]).exits(0).stdout;
+        assert_eq!(reports(&ours), reports(&gunzip(&self.folder.join(&golden.golden_proto))), "{label}");
+        let sections = |text: &str| {
+            let sections = text.split("\n\n").map(|section| sound(section.trim()));
+            sections
+                .filter(|section| !section.is_empty() && !section.starts_with("JobChecker"))
+                .collect::<BTreeSet<_>>()
+        };
+        let theirs = fs::read_to_string(self.folder.join(&golden.golden_text)).unwrap();
+        assert_eq!(sections(query(&["advise"]).exits(0).text()), sections(&theirs), "{label}");
     }
 
     fn check_all(&self, query: impl Fn(&[&str]) -> Ran) {
@@ -246,6 +293,7 @@ fn as_in_2017(mut profile: ProfileProto) -> Vec<u8> {
 fn from_saved_profiles_in_the_2017_schema() {
     for case in cases() {
         let old = tempfile::NamedTempFile::new().unwrap();
+        case.has_allocations.set(false);
         for golden in &case.goldens {
             let saved = case.saved(golden);
             let bytes = if name_of(&saved).ends_with(".gz") { gunzip(&saved) } else { fs::read(&saved).unwrap() };
@@ -253,4 +301,57 @@ fn from_saved_profiles_in_the_2017_schema() {
             case.check(golden, on(old.path()));
         }
     }
+}
+
+#[test]
+fn exports_and_tfprofs_file_flags_give_each_hosts_answers() {
+    for case in cases() {
+        let exported = tempfile::NamedTempFile::new().unwrap();
+        for golden in &case.goldens {
+            let host: Vec<&str> = golden.host.iter().flat_map(|host| ["--host", host]).collect();
+            run(&[&["export", text(case.merged.path()), "--to", "tfprof", "--out", text(exported.path())][..], &host]
+                .concat())
+            .exits(0);
+            case.check(golden, on(exported.path()));
+
+            let hosts = entries(&case.folder.join("hosts"));
+            let files =
+                entries(hosts.iter().find(|host| golden.host.as_deref() == Some(name_of(host))).unwrap_or(&hosts[0]));
+            let [graphs, runs, logs] = ["graph", "run_meta", "op_log"].map(|kind| {
+                files.iter().filter(|file| name_of(file).starts_with(kind)).map(|file| text(file)).collect::<Vec<_>>()
+            });
+            if graphs.len() == 1 && (golden.host.is_some() || hosts.len() == 1) {
+                let flags = ["--graph_path", graphs[0], "--run_meta_path", &runs.join(","), "--op_log_path", logs[0]];
+                case.check(golden, |args| run(&[args, &flags].concat()));
+            }
+        }
+    }
+}
+
+#[test]
+fn each_gpu_has_its_own_utilization_among_all_hosts() {
+    let case = cases().into_iter().find(|case| name_of(&case.folder) == "gpu_shaped").unwrap();
+    let alone = case.goldens.iter().filter(|golden| golden.view == "advise").flat_map(|golden| {
+        let mut advice = AdviceProto::decode(&gunzip(&case.folder.join(&golden.golden_proto))[..]).unwrap();
+        advice.checkers.remove("AcceleratorUtilizationChecker").unwrap().reports
+    });
+    let alone: Vec<String> = alone.collect();
+    assert_eq!(alone.len(), 3);
+    for profile in [case.merged.path().into(), case.merged.path().join("profile.pb")] {
+        assert_eq!(
+            ask("advise", &profile, &[])["checkers"]["AcceleratorUtilizationChecker"]["reports"],
+            serde_json::json!(alone)
+        );
+    }
+}
+
+#[test]
+fn the_traffic_that_tfprof_never_counts_is_reported() {
+    let (folder, out) = (corpus("tfprof/ps_2workers/hosts/worker1"), tempfile::tempdir().unwrap());
+    run(&["merge", text(&folder.join("run_meta_1.pb")), "--out", text(out.path())]).exits(0);
+    let report = ask("advise", out.path(), &[])["checkers"]["JobChecker"]["reports"][0].to_string();
+    crate::support::assert_holds(
+        &report,
+        &["21.15ms, beside 15.59ms", "link: ps-0 to worker1 (worker-1)", "hidden/kernel/read"],
+    );
 }

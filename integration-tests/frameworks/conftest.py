@@ -16,7 +16,7 @@ BINARY = os.environ.get("FLEETPROF_BINARY", str(ROOT / "target/debug/fleetprof")
 SHARED = Path(os.environ.get("FLEETPROF_SHARED", ROOT.parent / "shared"))
 
 os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="2")
-os.environ["PYTHONPATH"] = str(ROOT / "python")
+os.environ.update(PYTHONPATH=str(ROOT / "python"), FLEETPROF_BINARY=BINARY)
 
 
 def pytest_sessionstart(session):

@@ -123,7 +123,7 @@ def test_a_second_session_gets_the_whole_graph_again(job):
 
 def test_a_grpcio_client_gets_the_answers_of_the_command_line(job, call):
     sessions = {it["session_id"]: it["available_tools"] for it in call("EnumSessions")["sessions"]}
-    assert {"hosts", "scope", "op"} <= set(sessions["first"])
+    assert {"hosts", "scope", "graph", "op", "code", "advise"} <= set(sessions["first"])
     for host in ("", *TASKS):
         for tool, form in (("op", "json"), ("scope", "proto")):
             request = {"session_id": "first", "tool_name": tool, "host_name": host}
@@ -133,6 +133,17 @@ def test_a_grpcio_client_gets_the_answers_of_the_command_line(job, call):
     for request, words in (({"host_name": "gamma"}, "alpha, beta, server"), ({"session_id": "../x"}, "not allowed")):
         reply = call("GetSessionToolData", **{"session_id": "first", "tool_name": "op", **request})
         assert words in reply["error_message"] and "output" not in reply
+
+
+def test_the_aggregator_returns_files_and_touches_none(job, call, tmp_path):
+    def graph(**parameters):
+        return call("GetSessionToolData", session_id="first", tool_name="graph", parameters=parameters)
+
+    reply = graph(step=str(common_step(job, "first")), max_depth="99", output=f"timeline:outfile={tmp_path}/t")
+    starts = [event["ts"] for event in json.loads(base64.b64decode(reply["output"]))["traceEvents"] if "ts" in event]
+    assert len(starts) > 20 and max(starts) - min(starts) < 10**6, "the three clocks are not aligned"
+    assert not list(tmp_path.iterdir())
+    assert "reads no checkpoint" in graph(checkpoint_path=str(tmp_path))["error_message"]
 
 
 def test_new_session_stores_under_our_root_and_terminate_ends_it(job, call, tmp_path):

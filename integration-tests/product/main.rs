@@ -1,12 +1,15 @@
 //! The product as its users meet it: real processes, files and sockets, and nothing else installed.
 
+mod advisor;
 mod counters;
 mod damaged;
 mod faults;
 mod live;
 mod offline;
+mod shell;
 mod stored_format;
 #[path = "../support/mod.rs"]
 mod support;
 mod traces;
 mod usage;
+mod views;

@@ -13,6 +13,11 @@ pub mod tensorflow {
     }
 }
 
+/// What pprof reads.
+pub mod pprof {
+    tonic::include_proto!("perftools.profiles");
+}
+
 mod fleetprof {
     #[allow(clippy::large_enum_variant)]
     pub mod v1 {

@@ -11,8 +11,10 @@ from __future__ import annotations
 import os
 
 from . import _hook
+from ._context import ProfileContext
+from ._profiler import Profiler
 
-__all__ = ["attach", "step"]
+__all__ = ["ProfileContext", "Profiler", "attach", "step"]
 
 
 def attach(state_dir: str | os.PathLike[str] | None = None) -> None:

@@ -68,6 +68,29 @@ def _begin(hook: Hook, session: Any, fetches: Any, options: Any, metadata: Any) 
     return _Call(hook, session.graph, names, options, metadata) if names else None
 
 
+class Trace:
+    """The options and metadata to run one call with, so that it is traced and the job sees no difference."""
+
+    def __init__(self, job_options: Any, job_metadata: Any) -> None:
+        from tensorflow.core.protobuf.config_pb2 import RunMetadata, RunOptions
+
+        self._job_traces = job_options is not None and bool(job_options.trace_level)
+        self._job_metadata = job_metadata
+        self.options, self.metadata = RunOptions(), RunMetadata()
+        if job_options is not None:
+            self.options.CopyFrom(job_options)
+        self.options.trace_level = RunOptions.FULL_TRACE
+
+    def finish(self, feeds: Any) -> tuple[bytes, dict[Any, Any]]:
+        """The RunMetadata, and the shape of each feed."""
+        if self._job_metadata is not None:
+            self._job_metadata.CopyFrom(self.metadata)
+            if not self._job_traces:
+                self._job_metadata.ClearField("step_stats")
+        fed = {getattr(key, "name", key): getattr(value, "shape", None) for key, value in dict(feeds or {}).items()}
+        return self.metadata.SerializeToString(), fed
+
+
 class _Call:
     """One `Session.run` that is part of a step. `options` and `metadata` are what to run it with."""
 
@@ -75,37 +98,23 @@ class _Call:
         self._hook, self._graph, self._names = hook, graph, names
         self._step = hook.steps.before_call(names)
         self.options, self.metadata = options, metadata
-        self._job_options, self._job_metadata = options, metadata
         self._capture: Capture | None = None
+        self._trace: Trace | None = None
         capture = self._step.capture
         if capture is not None and capture.hold():
             self._capture = capture
-            self._ask_for_trace(capture)
-
-    def _ask_for_trace(self, capture: Capture) -> None:
-        try:
-            from tensorflow.core.protobuf.config_pb2 import RunMetadata, RunOptions
-
-            options = RunOptions()
-            if self._job_options is not None:
-                options.CopyFrom(self._job_options)
-            options.trace_level = RunOptions.FULL_TRACE
-            self.options, self.metadata = options, RunMetadata()
-        except Exception as error:
-            capture.lose(f"The hook could not trace a Session.run: {error!r}.")
+            try:
+                self._trace = Trace(options, metadata)
+                self.options, self.metadata = self._trace.options, self._trace.metadata
+            except Exception as error:
+                capture.lose(f"The hook could not trace a Session.run: {error!r}.")
 
     @guarded
     def succeeded(self, feeds: Any) -> None:
-        if self._capture is None or self.metadata is self._job_metadata:
-            return
-        if self._job_metadata is not None:
-            self._job_metadata.CopyFrom(self.metadata)
-            if self._job_options is None or not self._job_options.trace_level:
-                self._job_metadata.ClearField("step_stats")
-        trace = self.metadata.SerializeToString()
-        fed = {getattr(key, "name", key): getattr(value, "shape", None) for key, value in dict(feeds or {}).items()}
-        work = functools.partial(_hand_over, self._capture, self._graph, self._names, self._step, trace, fed)
-        self._capture.submit(work, len(trace))
+        if self._capture is not None and self._trace is not None:
+            trace, fed = self._trace.finish(feeds)
+            work = functools.partial(_hand_over, self._capture, self._graph, self._names, self._step, trace, fed)
+            self._capture.submit(work, len(trace))
 
     @guarded
     def end(self) -> None:

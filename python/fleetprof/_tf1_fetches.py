@@ -20,7 +20,7 @@ _verdicts: weakref.WeakKeyDictionary[Any, dict[str, bool]] = weakref.WeakKeyDict
 def step_names(graph: Any, fetches: Any) -> frozenset[str]:
     """The names of the fetches, or nothing if the call is no part of a step."""
     known = _verdicts.setdefault(graph, {})
-    names = frozenset(_names(fetches))
+    names = frozenset(fetch_names(fetches))
     for name in names.difference(known):
         try:
             known[name] = _is_housekeeping(graph.get_operation_by_name(name.partition(":")[0]))
@@ -30,16 +30,16 @@ def step_names(graph: Any, fetches: Any) -> frozenset[str]:
     return frozenset() if all(known[name] for name in names) else names
 
 
-def _names(fetches: Any) -> Iterator[str]:
+def fetch_names(fetches: Any) -> Iterator[str]:
     if isinstance(fetches, str):
         yield fetches
     elif isinstance(fetches, (list, tuple, Mapping)):
         for fetch in fetches.values() if isinstance(fetches, Mapping) else fetches:
-            yield from _names(fetch)
+            yield from fetch_names(fetch)
     elif isinstance(name := getattr(fetches, "name", None), str):
         yield name
     elif hasattr(fetches, "values"):
-        yield from _names(fetches.values)
+        yield from fetch_names(fetches.values)
 
 
 def _is_housekeeping(op: Any) -> bool:

@@ -93,6 +93,11 @@ impl ProfileAnalysis for Service {
             let parameters = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(host);
             let query = Query::parse(&request.tool_name, parameters)
                 .map_err(|error| Status::invalid_argument(error.to_string()))?;
+            if query.reads_files() {
+                return Err(Status::invalid_argument(
+                    "the aggregator reads no checkpoint for a peer. Fetch the session, and query it there",
+                ));
+            }
             let folder = self.stored_folder(request.session_id.clone()).await?;
             self.blocking(move |_| {
                 let profile = Profile::open(&folder).map_err(|error| Status::internal(error.to_string()))?;
@@ -102,14 +107,16 @@ impl ProfileAnalysis for Service {
         };
         Ok(Response::new(match answer.await {
             Ok(answer) => {
+                // A file that `output` asks for comes back in the reply, and is never written here.
                 let output_format = match answer.format {
+                    _ if answer.file.is_some() => "blob",
                     Format::Json => "json",
                     Format::Proto => "proto",
                     Format::Text => "blob",
                 };
                 ProfileSessionDataResponse {
                     output_format: output_format.into(),
-                    output: answer.bytes,
+                    output: answer.file.map_or(answer.bytes, |(_, bytes)| bytes),
                     caveats: answer.caveats,
                     ..Default::default()
                 }

@@ -25,6 +25,11 @@ fn fields(row: &Row, nodes: &Nodes, multi: bool) -> Map<String, Value> {
         let shapes = members.flat_map(|node| nodes.input_shapes(node));
         fields.insert("input_shapes".into(), shapes.map(|shape| (!shape.is_empty()).then_some(shape)).collect());
     }
+    if let Some(tensor) = row.tensor.as_ref().map(|tensor| &tensor.values) {
+        let (reals, integers, strings) = (&tensor.value_double, &tensor.value_int64, &tensor.value_str);
+        let values = serde_json::json!({"dtype": tensor.dtype().as_str_name(), "value_double": reals, "value_int64": integers, "value_str": strings});
+        fields.insert("tensor_value".into(), values);
+    }
     fields
 }
 

@@ -38,6 +38,18 @@ impl Metric {
         Self::NAMED.iter().find(|named| named.1 == name).map(|named| named.0).or((name == "occurrence").then_some(Runs))
     }
 
+    pub(super) fn option_name(self) -> &'static str {
+        Self::NAMED.iter().find(|named| named.0 == self).map_or("occurrence", |named| named.1)
+    }
+
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Micros | AcceleratorMicros | CpuMicros => "microseconds",
+            Bytes | PeakBytes | ResidualBytes | OutputBytes => "bytes",
+            Params | FloatOps | Runs | Definitions => "count",
+        }
+    }
+
     /// A value in powers of 1000.
     pub(super) fn format(self, value: i64) -> String {
         let units: &[&str] = match self {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::{
     metrics::{Metric::*, Metrics},
-    options::Patterns,
+    patterns::Patterns,
 };
 use crate::{QueryError, selection::Selection};
 
@@ -23,6 +23,8 @@ pub(super) struct Nodes<'a> {
     /// By index in `graph`.
     pub(super) values: Vec<Metrics>,
     output_shapes: Vec<OnceCell<Vec<Shape>>>,
+    /// Whether nodes that are in no graph share one op type.
+    pooled: bool,
 }
 
 /// Sums over workers and steps, by node.
@@ -41,7 +43,7 @@ impl Sums {
 }
 
 impl<'a> Nodes<'a> {
-    pub(super) fn measure(selection: &Selection<'a>, step: Option<i64>) -> Result<Self, QueryError> {
+    pub(super) fn measure(selection: &Selection<'a>, step: Option<i64>, pooled: bool) -> Result<Self, QueryError> {
         let (profile, graph) = (selection.profile, selection.graph());
         let steps = profile.step_numbers(selection.workers.iter().copied());
         let words = steps.len().div_ceil(64);
@@ -111,7 +113,7 @@ impl<'a> Nodes<'a> {
             values[Params] = node::parameters(&node::shape(node.definition));
             values[Definitions] = 1;
         }
-        Ok(Self { graph, values: sums.values, output_shapes: vec![OnceCell::new(); count] })
+        Ok(Self { graph, values: sums.values, output_shapes: vec![OnceCell::new(); count], pooled })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -123,11 +125,26 @@ impl<'a> Nodes<'a> {
     }
 
     pub(super) fn op(&self, node: usize) -> &str {
-        self.graph.nodes[node].op()
+        if self.pooled && self.graph.nodes[node].definition.op.is_empty() {
+            "RunTimeOp"
+        } else {
+            self.graph.nodes[node].op()
+        }
     }
 
     pub(super) fn op_types(&self, node: usize) -> impl Iterator<Item = &str> {
-        self.graph.op_types(&self.graph.nodes[node]).into_iter()
+        let mut types = self.graph.op_types(&self.graph.nodes[node]);
+        types.remove(self.graph.nodes[node].op());
+        types.insert(self.op(node));
+        types.into_iter()
+    }
+
+    pub(super) fn inputs(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.graph.inputs(&self.graph.nodes[node]).filter_map(|(source, _)| source)
+    }
+
+    pub(super) fn frames(&self, node: usize) -> &[u32] {
+        self.graph.frames(&self.graph.nodes[node])
     }
 
     pub(super) fn is_accounted(&self, node: usize, types: &Patterns) -> bool {

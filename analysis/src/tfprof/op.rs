@@ -21,13 +21,14 @@ pub(super) fn rows<'a>(nodes: &'a Nodes, options: &Options) -> Vec<Row<'a>> {
     }
     let row = |(op, members): (&'a str, Vec<usize>)| {
         let own = members.iter().map(|&node| nodes.values[node]).sum();
-        Row { name: op.into(), depth: 0, accounted: true, own, total: own, nodes: members }
+        Row { name: op.into(), accounted: true, own, total: own, nodes: members, ..Row::default() }
     };
     let mut rows: Vec<Row> = by_op.into_iter().map(row).collect();
     rows.sort_by(|a, b| options.order(View::Op, a, b));
     let mut root = Row { name: ROOT.into(), total: accumulate(&mut rows), ..Row::default() };
 
-    let started = rows.into_iter().skip_while(|row| !options.start_names.matches(&row.name));
+    let started =
+        rows.into_iter().skip_while(|row| !options.start_names.is_empty() && !options.start_names.matches(&row.name));
     let window = started.take_while(|row| !options.trim_names.matches(&row.name)).zip(0..=options.max_depth);
     let shown = window.filter(|(row, depth)| options.shows(View::Op, row, *depth));
     let mut shown: Vec<Row> = shown.zip(1..).map(|((row, _), depth)| Row { depth, ..row }).collect();

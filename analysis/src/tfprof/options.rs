@@ -1,13 +1,13 @@
 //! tfprof's options.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, path::PathBuf};
 
 use fleetprof_common::phrase;
-use regex::RegexSet;
 
 use super::{
     Row, View,
     metrics::{Metric, Metrics},
+    patterns::Patterns,
 };
 
 pub struct OptionSpec {
@@ -47,61 +47,63 @@ pub const OPTIONS: &[OptionSpec] = &[
     spec("show_name_regexes", "REGEXES", ".*", "Show only the rows that match"),
     spec("hide_name_regexes", "REGEXES", "", "Hide the rows that match"),
     spec("account_displayed_op_only", "BOOL", "false", "Make totals from the shown rows alone"),
-    spec("select", "COLUMNS", "micros", "Any of the keys of order_by but name, and device, op_types, input_shapes"),
+    spec(
+        "select",
+        "COLUMNS",
+        "micros",
+        "Any of the keys of order_by but name, and device, op_types, input_shapes, tensor_value",
+    ),
+    spec(
+        "output",
+        "OUTPUT",
+        "stdout",
+        "stdout, none, file:outfile=F, timeline:outfile=F (writes F_<step>) or pprof:outfile=F",
+    ),
+    spec("checkpoint_path", "PREFIX", "", "The checkpoint that tensor_value reads: its prefix or its folder"),
+    spec("pool_runtime_nodes", "BOOL", "false", "Give the op type RunTimeOp to all nodes that ran but are in no graph"),
 ];
 
 /// The columns that are no metric.
 const OTHER_COLUMNS: [&str; 4] = ["device", "op_types", "input_shapes", "tensor_value"];
 
-/// Regular expressions, of which one must match a whole string.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Patterns {
-    set: Option<RegexSet>,
-    /// It is just `.*`, which tfprof takes to match anything, a newline too.
-    pub(super) is_all: bool,
-}
-
-impl Patterns {
-    fn parse(option: &str, list: &str) -> Result<Self, String> {
-        let patterns = split_list(list);
-        let fault = |pattern: &str, error: regex::Error| {
-            let cause = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_string();
-            format!(
-                "{option}: '{pattern}' is not a regular expression ({cause}). Escape special characters with \\; commas separate patterns"
-            )
-        };
-        if patterns.is_empty() || patterns == [".*"] {
-            return Ok(Self { set: None, is_all: !patterns.is_empty() });
-        }
-        // Checked alone first: wrapped in a group, ")(" would pass.
-        patterns
-            .iter()
-            .try_for_each(|pattern| regex::Regex::new(pattern).map(drop).map_err(|error| fault(pattern, error)))?;
-        let set = RegexSet::new(patterns.iter().map(|pattern| format!("^(?:{pattern})$")))
-            .map_err(|error| fault(list, error))?;
-        Ok(Self { set: Some(set), is_all: false })
-    }
-
-    pub(super) fn matches(&self, text: &str) -> bool {
-        self.is_all || self.set.as_ref().is_some_and(|set| set.is_match(text))
+/// The values of an option that takes one or more of a fixed set.
+pub fn option_choices(option: &str) -> Vec<&'static str> {
+    let metrics = Metric::NAMED.iter().map(|named| named.1).chain(["occurrence"]);
+    match option {
+        "order_by" => ["name"].into_iter().chain(metrics).collect(),
+        "select" => metrics.chain(OTHER_COLUMNS).collect(),
+        "output" => vec!["stdout", "none", "file:outfile=", "timeline:outfile=", "pprof:outfile="],
+        "account_displayed_op_only" | "pool_runtime_nodes" => vec!["true", "false"],
+        _ => Vec::new(),
     }
 }
 
-/// Splits at commas, except those that are escaped or inside `{2,3}` or `[a,b]`.
-fn split_list(list: &str) -> Vec<&str> {
-    let (mut closer, mut escaped) = (None, false);
-    let separates = move |c: char| {
-        match (std::mem::take(&mut escaped), closer, c) {
-            (true, ..) => {}
-            (_, _, '\\') => escaped = true,
-            (_, None, '{') => closer = Some('}'),
-            (_, None, '[') => closer = Some(']'),
-            (_, None, ',') => return true,
-            _ => closer = closer.filter(|&closer| closer != c),
+/// Each file's path is as given.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) enum Output {
+    #[default]
+    Stdout,
+    None,
+    File(String),
+    Timeline(String),
+    Pprof(String),
+}
+
+impl Output {
+    /// Over gRPC the file comes back in the reply, so a bare `timeline` or `pprof` will do.
+    fn parse(value: &str) -> Option<Self> {
+        let (kind, rest) = value.split_once(':').unwrap_or((value, ""));
+        let path = rest.strip_prefix("outfile=").filter(|path| !path.is_empty()).map(String::from);
+        let or_kind = || path.clone().or(rest.is_empty().then(|| kind.into()));
+        match kind {
+            "" | "stdout" if rest.is_empty() => Some(Self::Stdout),
+            "none" if rest.is_empty() => Some(Self::None),
+            "file" => path.map(Self::File),
+            "timeline" => or_kind().map(Self::Timeline),
+            "pprof" => or_kind().map(Self::Pprof),
+            _ => None,
         }
-        false
-    };
-    list.split(separates).filter(|part| !part.is_empty()).collect()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -109,7 +111,7 @@ pub(crate) struct Options {
     pub(super) max_depth: i64,
     minimums: Metrics,
     /// None for the average.
-    pub(super) step: Option<i64>,
+    pub(crate) step: Option<i64>,
     /// None orders by name.
     order_by: Option<Metric>,
     pub(super) account_types: Patterns,
@@ -119,6 +121,9 @@ pub(crate) struct Options {
     hide_names: Patterns,
     pub(super) displayed_only: bool,
     select: Vec<String>,
+    pub(super) output: Output,
+    pub(crate) checkpoint: Option<PathBuf>,
+    pub(super) pool_runtime_nodes: bool,
 }
 
 impl Default for Options {
@@ -136,6 +141,9 @@ impl Default for Options {
             hide_names,
             displayed_only: false,
             select: Vec::new(),
+            output: Output::Stdout,
+            checkpoint: None,
+            pool_runtime_nodes: false,
         };
         OPTIONS.iter().for_each(|spec| options.set(spec.name, spec.default).expect("the defaults are valid"));
         options
@@ -145,7 +153,12 @@ impl Default for Options {
 impl Options {
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let number = || value.trim().parse::<i64>().map_err(|_| format!("{name} takes a whole number, not '{value}'"));
-        let keys = || phrase::list(Metric::NAMED.iter().map(|named| named.1).chain(["occurrence"]), 20);
+        let choices = || option_choices(name).join(", ");
+        let switch = || match value.to_ascii_lowercase().as_str() {
+            "true" | "1" | "" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err(format!("{name} takes true or false, not '{value}'")),
+        };
         match name {
             "max_depth" => self.max_depth = number()?,
             "step" => self.step = Some(number()?).filter(|&step| step >= 0),
@@ -153,7 +166,7 @@ impl Options {
             "order_by" => {
                 self.order_by = Some(
                     Metric::from_option(value)
-                        .ok_or_else(|| format!("order_by takes one of name, {}, not '{value}'", keys()))?,
+                        .ok_or_else(|| format!("order_by takes one of {}, not '{value}'", choices()))?,
                 )
             }
             "account_type_regexes" => self.account_types = Patterns::parse(name, value)?,
@@ -161,12 +174,12 @@ impl Options {
             "trim_name_regexes" => self.trim_names = Patterns::parse(name, value)?,
             "show_name_regexes" => self.show_names = Patterns::parse(name, value)?,
             "hide_name_regexes" => self.hide_names = Patterns::parse(name, value)?,
-            "account_displayed_op_only" => {
-                self.displayed_only = match value.to_ascii_lowercase().as_str() {
-                    "true" | "1" | "" => true,
-                    "false" | "0" => false,
-                    _ => return Err(format!("{name} takes true or false, not '{value}'")),
-                }
+            "account_displayed_op_only" => self.displayed_only = switch()?,
+            "pool_runtime_nodes" => self.pool_runtime_nodes = switch()?,
+            "checkpoint_path" => self.checkpoint = (!value.is_empty()).then(|| value.into()),
+            "output" => {
+                self.output = Output::parse(value)
+                    .ok_or_else(|| format!("output takes one of {} (with a path after =), not '{value}'", choices()))?
             }
             "select" => {
                 let columns: Vec<&str> = value.split(',').map(str::trim).filter(|column| !column.is_empty()).collect();
@@ -174,11 +187,7 @@ impl Options {
                     .iter()
                     .find(|column| Metric::from_option(column).is_none() && !OTHER_COLUMNS.contains(column))
                 {
-                    return Err(format!(
-                        "select has no column '{unknown}'. Use any of {}, {}",
-                        keys(),
-                        OTHER_COLUMNS.join(", ")
-                    ));
+                    return Err(format!("select has no column '{unknown}'. Use any of {}", choices()));
                 }
                 self.select = columns.into_iter().map(String::from).collect();
             }
@@ -193,6 +202,34 @@ impl Options {
             },
         }
         Ok(())
+    }
+
+    /// Refuses an output that this view cannot give.
+    pub(crate) fn check_for(&self, view: View) -> Result<(), String> {
+        let fault = match (&self.output, view) {
+            (Output::Timeline(_), View::Op) => "the op view has no timeline. Use the graph, scope or code view",
+            (Output::Timeline(_), View::Graph) if self.step.is_none() => {
+                "the graph view's timeline shows one step. Name it with -step"
+            }
+            (Output::Pprof(_), View::Op | View::Graph) => "this view has no pprof output. Use the code or scope view",
+            (Output::Pprof(_), _) if self.only_metric().is_none() => {
+                "pprof holds one value. Give -select one kind of time or bytes, params or float_ops"
+            }
+            _ => return Ok(()),
+        };
+        Err(fault.into())
+    }
+
+    pub(super) fn only_metric(&self) -> Option<Metric> {
+        self.select
+            .first()
+            .filter(|_| self.select.len() == 1)
+            .and_then(|only| Metric::from_option(only))
+            .filter(|&metric| metric != Metric::Runs)
+    }
+
+    pub(crate) fn writes_file(&self) -> bool {
+        !matches!(self.output, Output::Stdout | Output::None)
     }
 
     pub(super) fn selects(&self, column: &str) -> bool {
@@ -221,20 +258,5 @@ impl Options {
             None | Some(Metric::Runs) => a.name.cmp(&b.name),
             Some(metric) => b.total[metric].cmp(&a.total[metric]),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_match_whole_strings_and_keep_their_own_commas() {
-        let patterns = Patterns::parse("x", r"a{1,2},[b,]c|d,e\,f").unwrap();
-        assert_eq!(
-            ["aa", "aaa", ",c", "d", "dd", "e,f"].map(|text| patterns.matches(text)),
-            [true, false, true, true, false, true]
-        );
-        assert!(Patterns::parse("x", ")(").is_err());
     }
 }

@@ -46,7 +46,7 @@ fn graph_node(row: &Row, nodes: &Nodes) -> GraphNodeProto {
         total_definition_count: row.total[Definitions],
         devices: node.clone().flat_map(|node| nodes.devices(node)).map(String::from).collect(),
         input_shapes: (0..).zip(node.flat_map(|node| nodes.input_shapes(node)).map(shape_proto)).collect(),
-        tensor_value: None,
+        tensor_value: row.tensor.as_ref().map(|tensor| tensor.values.clone()),
     )
 }
 

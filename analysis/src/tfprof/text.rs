@@ -8,9 +8,12 @@ use std::{
 use fleetprof_common::phrase::printable;
 
 use super::{
-    Nodes, Options, Row, SCOPE_PARENT, View,
+    GRAPH_PARENT, Nodes, Options, Row, SCOPE_PARENT, View,
     metrics::Metric::{self, *},
 };
+
+/// Deeper rows give their depth as a number, or a long chain would print gigabytes of spaces.
+const MAX_INDENT: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -74,15 +77,24 @@ pub(super) fn render(view: View, rows: &[Row], nodes: &Nodes, options: &Options)
             // tfprof pads by bytes.
             write!(out, "{name}{}{}\n{shapes}", " ".repeat(25usize.saturating_sub(name.len())), printable(&cells))
         } else {
-            let cells = joined(columns.iter().filter_map(|&column| tree_cell(column, row, nodes)), ", ");
-            writeln!(out, "{}{} ({})", "  ".repeat(row.depth), printable(&row.name), printable(&cells))
+            let cells = joined(columns.iter().filter_map(|&column| tree_cell(view, column, row, nodes)), ", ");
+            let depth = if row.depth > MAX_INDENT { format!("[depth {}] ", row.depth) } else { String::new() };
+            let (indent, values) =
+                ("  ".repeat(row.depth.min(MAX_INDENT)), row.tensor.as_ref().map(|tensor| tensor.text()));
+            write!(
+                out,
+                "{indent}{depth}{} ({})\n{}",
+                printable(&row.name),
+                printable(&cells),
+                values.unwrap_or_default()
+            )
         };
     }
     out
 }
 
-fn tree_cell(column: Column, row: &Row, nodes: &Nodes) -> Option<String> {
-    let node = row.nodes.first().copied();
+fn tree_cell(view: View, column: Column, row: &Row, nodes: &Nodes) -> Option<String> {
+    let node = row.nodes.first().copied().filter(|_| view != View::Code);
     let pair = |metric: Metric| {
         let own = if row.accounted { metric.format(row.own[metric]) } else { "--".into() };
         format!("{own}/{}", metric.format(row.total[metric]))
@@ -94,6 +106,11 @@ fn tree_cell(column: Column, row: &Row, nodes: &Nodes) -> Option<String> {
         }
         Column::Number(FloatOps) => pair(FloatOps) + " flops",
         Column::Number(metric) => pair(metric),
+        Column::Devices if view == View::Code && row.nodes.is_empty() => return None,
+        Column::Devices | Column::OpTypes if view == View::Code => op_cell(column, row, row, nodes)?,
+        Column::Occurrence if view == View::Code => "occurrence N/A in code view".into(),
+        Column::InputShapes if view == View::Code => "input_shapes N/A in code view".into(),
+        Column::OpTypes if view == View::Graph && node.is_none() => GRAPH_PARENT.into(),
         Column::Devices => Some(nodes.devices(node?).join("|")).filter(|devices| !devices.is_empty())?,
         Column::OpTypes => node.map_or(SCOPE_PARENT.into(), |node| joined(nodes.op_types(node), "|")),
         Column::Occurrence => format!("{}|{}", pair(Runs), pair(Definitions)),
@@ -105,7 +122,7 @@ fn op_cell(column: Column, row: &Row, root: &Row, nodes: &Nodes) -> Option<Strin
     let members = || row.nodes.iter().copied();
     Some(match column {
         Column::Number(metric) => {
-            let is_memory = matches!(metric, Bytes | PeakBytes | ResidualBytes | OutputBytes);
+            let is_memory = metric.unit() == "bytes";
             let has_share = if is_memory { row.own[metric] > 0 } else { row.total[metric] > 0 };
             let share = |value: i64| if has_share { 100.0 * value as f64 / root.total[metric] as f64 } else { 0.0 };
             let unit = match metric {

@@ -18,9 +18,15 @@ impl<'a> Tree<'a> {
 
     /// Siblings keep the order in which they are added.
     pub(super) fn add(&mut self, parent: usize, row: Row<'a>) -> usize {
-        self.rows.push(row);
+        self.rows.push(Row { place: self.rows.len(), ..row });
         self.parents.push(parent);
         self.rows.len() - 1
+    }
+
+    pub(super) fn children(&self) -> Vec<Vec<usize>> {
+        let mut children = vec![Vec::new(); self.rows.len()];
+        (1..self.rows.len()).for_each(|index| children[self.parents[index]].push(index));
+        children
     }
 
     /// Sums the rows that are accounted or have such a descendant, and returns those as each row's children.
@@ -57,16 +63,18 @@ impl<'a> Tree<'a> {
         let mut pending = vec![(0, 1, 0)];
         while let Some((index, depth, mut ancestor)) = pending.pop() {
             let row = &self.rows[index];
-            if index > 0 && options.shows(view, row, depth) {
+            // The code view never trims its root, and trims any other row itself too.
+            let trimmed = options.trim_names.matches(&row.name) && (view != View::Code || index > 0);
+            if index > 0 && !(trimmed && view == View::Code) && options.shows(view, row, depth) {
                 shown[ancestor].push(index);
                 walked.push((index, ancestor));
                 ancestor = index;
             }
-            if depth <= options.max_depth && !options.trim_names.matches(&row.name) {
+            if depth <= options.max_depth && !trimmed {
                 pending.extend(children[index].iter().rev().map(|&child| (child, depth + 1, ancestor)));
             }
         }
-        if options.displayed_only {
+        if options.displayed_only && view != View::Code {
             self.rows[0].total = Metrics::default();
             self.rows[0].total[Metric::Definitions] = 1;
             walked.iter().for_each(|&(index, _)| self.rows[index].total = self.rows[index].own);

@@ -26,7 +26,7 @@ pub(crate) async fn run(args: FetchArgs, settings: &Settings) -> anyhow::Result<
     output::print(format!("{}\n", args.out.display())).map(|()| Outcome::Whole)
 }
 
-pub(super) async fn copy(client: &Client, id: &str, out: &Path) -> anyhow::Result<Manifest> {
+pub(crate) async fn copy(client: &Client, id: &str, out: &Path) -> anyhow::Result<Manifest> {
     let explain = |status| client.explain(status);
     let mut chunks =
         client.sessions().fetch_session(SessionRef { session_id: id.into() }).await.map_err(explain)?.into_inner();

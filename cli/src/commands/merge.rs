@@ -1,6 +1,7 @@
 //! `merge`.
 
 use std::{
+    path::Path,
     sync::{atomic::Ordering::Relaxed, mpsc},
     time::Duration,
 };
@@ -8,7 +9,7 @@ use std::{
 use anyhow::bail;
 use fleetprof_aggregator::merge::{self, Merge};
 use fleetprof_collector::files::{self, Collected, Input};
-use fleetprof_common::{HostStatus, phrase, store::Manifest};
+use fleetprof_common::{Host, HostStatus, phrase, store::Manifest};
 
 use crate::{
     args::MergeArgs,
@@ -19,42 +20,44 @@ use crate::{
 pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcome> {
     let inputs: Vec<Input> = args.inputs.iter().map(|argument| Input::parse(argument)).collect();
     let folder = NewFolder::create(&args.out)?;
-    let Collected { summary, feeds, notes, stray_losses } = files::collect(&inputs)?;
-    notes.iter().for_each(|note| output::tell("note", note));
-
-    let name = args.out.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
     let profile_pb_bytes =
         args.size.max_profile_mb.unwrap_or(settings.aggregator.max_profile_mb).saturating_mul(1 << 20);
+    let (manifest, outcome) = into_folder(&inputs, &args.out, profile_pb_bytes)?;
+    folder.keep();
+    output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
+    let (hosts, events) = (&manifest.summary.hosts, manifest.summary.hosts.iter().map(Host::events).sum::<u64>());
+    output::tell("merged", &format!("{}, {}", phrase::count(hosts.len(), "host"), phrase::count(events, "event")));
+    output::print(format!("{}\n", args.out.display())).map(|()| outcome)
+}
+
+pub(crate) fn into_folder(
+    inputs: &[Input],
+    folder: &Path,
+    profile_pb_bytes: u64,
+) -> anyhow::Result<(Manifest, Outcome)> {
+    let Collected { summary, feeds, notes, stray_losses } = files::collect(inputs)?;
+    notes.iter().for_each(|note| output::tell("note", note));
+    let name = folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
     let progress = &merge::Progress::default();
     let manifest = with_progress(Merge {
-        folder: &args.out,
+        folder,
         manifest: Manifest::new(name, None),
         summary,
         feeds,
         profile_pb_bytes,
         progress,
     })?;
-
-    let hosts = &manifest.summary.hosts;
-    output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
-    let events: u64 = hosts.iter().map(|host| host.events()).sum();
-    let has_nodes = manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0);
-    if events == 0 && !has_nodes {
+    if !manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0) {
+        output::caveats(&manifest.summary.caveats_for(|_| true));
         let inputs = phrase::list(inputs.iter().map(|input| input.path.display()), 5);
         bail!(
             "found nothing usable in {inputs}. Give GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders"
         );
     }
-    folder.keep();
-    output::tell("merged", &format!("{}, {}", phrase::count(hosts.len(), "host"), phrase::count(events, "event")));
-    output::print(format!("{}\n", args.out.display()))?;
     // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.
-    let graphs_only = hosts.iter().all(|host| host.status == HostStatus::Idle);
-    Ok(if stray_losses.is_empty() && (graphs_only || manifest.summary.is_complete()) {
-        Outcome::Whole
-    } else {
-        Outcome::Partial
-    })
+    let graphs_only = manifest.summary.hosts.iter().all(|host| host.status == HostStatus::Idle);
+    let is_whole = stray_losses.is_empty() && (graphs_only || manifest.summary.is_complete());
+    Ok((manifest, if is_whole { Outcome::Whole } else { Outcome::Partial }))
 }
 
 fn with_progress(merge: Merge) -> fleetprof_common::Result<Manifest> {

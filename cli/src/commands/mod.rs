@@ -1,7 +1,9 @@
 pub(crate) mod capture;
 pub(crate) mod demo;
+pub(crate) mod export;
 pub(crate) mod fetch;
 pub(crate) mod merge;
 pub(crate) mod query;
 pub(crate) mod serve;
+pub(crate) mod shell;
 pub(crate) mod status;

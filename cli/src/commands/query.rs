@@ -1,56 +1,47 @@
 //! Queries, on local files or through an aggregator.
 
 use anyhow::bail;
-use fleetprof_analysis::{Query, QueryError};
-use fleetprof_common::Profile;
+use fleetprof_analysis::{Answer, Format, Query, Tool};
+use fleetprof_common::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
 
 use crate::{
-    args::QueryArgs,
+    args::{Parameters, QueryArgs},
     client::Client,
     output::{self, Outcome, UsageError},
     settings::Settings,
 };
 
-pub(crate) fn run(
-    tool: &str,
-    args: QueryArgs,
-    mut parameters: Vec<(String, String)>,
-    settings: &Settings,
-) -> anyhow::Result<Outcome> {
-    let lists = [("host", &args.host), ("on", &args.on), ("rank", &args.rank)];
-    parameters.extend(
-        lists.into_iter().filter(|(_, names)| !names.is_empty()).map(|(key, names)| (key.into(), names.join(","))),
-    );
-    parameters.push(("format".into(), args.format.clone()));
-    let query = Query::parse(tool, parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-    let query = query.map_err(|error: QueryError| UsageError(error.to_string()))?;
-
-    // An aggregator that only the settings name does not take over a path that exists.
-    let is_remote = args.remote.aggregator.is_some() || (settings.agent.aggregator.is_some() && !args.profile.exists());
-    let (bytes, caveats) = if is_remote {
-        crate::block_on(async {
-            ask(&Client::from_args(&args.remote, settings).await?, &args.profile.to_string_lossy(), tool, parameters)
-                .await
-        })?
-    } else {
-        let answer = query.answer(&Profile::open(&args.profile)?)?;
-        (answer.bytes, answer.caveats)
-    };
-    output::print(bytes)?;
-    if args.format != "json" {
-        output::caveats(&caveats);
-    }
-    Ok(Outcome::Whole)
+pub(super) fn parse(tool: &str, parameters: &Parameters) -> Result<Query, UsageError> {
+    Query::parse(tool, parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+        .map_err(|error| UsageError(error.to_string()))
 }
 
-/// The answer and its caveats.
-pub(super) async fn ask(
-    client: &Client,
-    id: &str,
-    tool: &str,
-    parameters: Vec<(String, String)>,
-) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
+pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &Settings) -> anyhow::Result<Outcome> {
+    let parameters = [args.filter.parameters(), vec![("format".into(), args.format)], options].concat();
+    let query = parse(tool.name(), &parameters)?;
+    let answer = match args.source.session_id(settings).filter(|_| !query.uses_files()) {
+        Some(id) => crate::block_on(async {
+            ask(&Client::from_args(&args.source.remote, settings).await?, &id, tool.name(), parameters).await
+        })?,
+        None => query.answer(&args.source.open(settings)?.profile)?,
+    };
+    deliver(answer).map(|()| Outcome::Whole)
+}
+
+pub(super) fn deliver(answer: Answer) -> anyhow::Result<()> {
+    if let Some((path, bytes)) = answer.file {
+        std::fs::write(&path, bytes).map_err(Error::writing(&path))?;
+        output::tell("wrote", &path.display().to_string());
+    }
+    output::print(answer.bytes)?;
+    if answer.format != Format::Json {
+        output::caveats(&answer.caveats);
+    }
+    Ok(())
+}
+
+pub(super) async fn ask(client: &Client, id: &str, tool: &str, parameters: Parameters) -> anyhow::Result<Answer> {
     let request = ProfileSessionDataRequest {
         session_id: id.into(),
         tool_name: tool.into(),
@@ -62,5 +53,6 @@ pub(super) async fn ask(
     if !reply.error_message.is_empty() {
         bail!("{}", reply.error_message);
     }
-    Ok((reply.output, reply.caveats))
+    let format = if reply.output_format == "json" { Format::Json } else { Format::Text };
+    Ok(Answer { format, bytes: reply.output, file: None, caveats: reply.caveats })
 }

@@ -12,6 +12,7 @@ use std::{
 use fleetprof_common::{Error, Feed, Host, Profile, Summary, content::Format, phrase};
 pub(crate) use reader::{TraceFile, read_file};
 use walk::Found;
+pub use walk::host_of_loose_file;
 pub(crate) use walk::{Sorted, sort_file, visible_files};
 
 use crate::{stored, tensorflow::Reader};

@@ -89,6 +89,11 @@ fn folder_name(folder: &Path) -> String {
     name.map_or_else(|| "localhost".into(), |name| name.to_string_lossy().into())
 }
 
+/// The host that a file given by itself belongs to.
+pub fn host_of_loose_file(path: &Path) -> String {
+    folder_name(path.parent().unwrap_or(path))
+}
+
 pub(super) fn find(input: &Input) -> Result<Vec<Found>, Error> {
     let is_folder = input.path.metadata().map_err(Error::reading(&input.path))?.is_dir();
     let sort = |listed: Result<PathBuf, (PathBuf, Error)>| match listed {

@@ -112,6 +112,9 @@ impl Parser<'_> {
             self.parsed.impossible += 1;
             return Ok(());
         }
+        if span.counts != Counts::Cpu {
+            self.allocations.clear();
+        }
         let held = span.temp_bytes.saturating_add(span.persistent_bytes);
         span.requested_bytes = span.requested_bytes.saturating_add(held);
         span.peak_bytes = span.peak_bytes.saturating_add(held);

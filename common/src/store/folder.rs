@@ -41,7 +41,7 @@ pub fn write(
     counters.sort_by(|a, b| (&a.host, &a.device, &a.name, a.time_ns).cmp(&(&b.host, &b.device, &b.name, b.time_ns)));
     counters.dedup();
     let (caveat, tables) = rayon::join(
-        || profile_pb::write(&profile, &folder.join(PROFILE_PB), profile_pb_bytes),
+        || profile_pb::write(&profile, &folder.join(PROFILE_PB), profile_pb_bytes, None),
         || tables::write_all(folder, &profile, &counters),
     );
     manifest.files.extend(tables?);

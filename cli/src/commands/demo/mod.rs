@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use fleetprof_agent::Agent;
 use fleetprof_aggregator::Aggregator;
+use fleetprof_analysis::Answer;
 use fleetprof_common::Plan;
 use fleetprof_proto::{tensorflow::RemoteProfilerSessionManagerOptions, v1::StatusRequest};
 
@@ -95,7 +96,7 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
     ] {
         let flags: String = options.iter().map(|option| format!(" --{option}")).collect();
         let pairs = options.iter().chain(&["format text"]).filter_map(|option| option.split_once(' '));
-        let (text, caveats) =
+        let Answer { bytes: text, caveats, .. } =
             ask(&client, &id, tool, pairs.map(|(key, value)| (key.into(), value.into())).collect()).await?;
         output::print([format!("\n# {title}\n$ fleetprof {tool} {profile}{flags}\n").into_bytes(), text].concat())?;
         output::caveats(&caveats);

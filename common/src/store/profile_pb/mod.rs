@@ -10,8 +10,8 @@ mod runs;
 mod write;
 
 pub(crate) use read::open;
-pub(super) use write::write;
+pub use write::write;
 
 /// The number of our field in `ProfileProto`, `ProfileNode` and `ExecProfile`.
 const SHARES_FIELD: u32 = 1000;
-const HOST_PREFIX: &str = "/host:";
+pub(crate) const HOST_PREFIX: &str = "/host:";

@@ -6,7 +6,7 @@ use fleetprof_proto::{
 };
 use prost::Message;
 
-use super::{HOST_PREFIX, SHARES_FIELD};
+use super::SHARES_FIELD;
 use crate::{Counts, Profile, Result, Rounder, Span, merge::Member};
 
 const COLUMNS: &[&str] = &[
@@ -60,10 +60,7 @@ impl WorkerRuns {
     /// `kept` is the sorted list of the step numbers to write.
     pub(super) fn gather(profile: &Profile, index: usize, kept: &[i64]) -> Result<Self> {
         let (worker, host) = (&profile.workers[index], profile.host_of(index));
-        let prefix = match host.workers.len() {
-            1 => format!("{HOST_PREFIX}{}", host.name),
-            _ => format!("{HOST_PREFIX}{}/worker:{:05}", host.name, worker.place),
-        };
+        let prefix = profile.key_prefix(index);
         let kept_steps = worker.steps.iter().map(|step| kept.binary_search(&step.number).ok());
         let kept_steps: Vec<Option<usize>> = [None].into_iter().chain(kept_steps).collect();
         let wanted: Vec<bool> = kept_steps.iter().map(Option::is_some).collect();

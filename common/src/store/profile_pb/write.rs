@@ -28,14 +28,15 @@ const PIECE_BYTES: usize = 128 << 10;
 const WAVE_PIECES: usize = 24;
 
 /// Writes as many of the first steps as fit in `limit` bytes, and returns a caveat if that is not all of them.
-pub(crate) fn write(profile: &Profile, path: &Path, limit: u64) -> Result<Option<String>> {
+/// With `only_step`, the others are not wanted.
+pub fn write(profile: &Profile, path: &Path, limit: u64, only_step: Option<i64>) -> Result<Option<String>> {
     let workers: Vec<usize> = (0..profile.workers.len()).collect();
     let graph = Graph::new(profile, &workers, |_, _| true);
     let mut estimates: BTreeMap<i64, f64> = BTreeMap::new();
     for (index, worker) in profile.workers.iter().enumerate() {
         let device = worker.nodes.iter().map(|node| worker.string(node.device).len()).max().unwrap_or(0);
         let event_bytes = TYPICAL_EVENT_BYTES + profile.host_of(index).name.len() + device;
-        for step in &worker.steps {
+        for step in worker.steps.iter().filter(|step| only_step.is_none_or(|only| only == step.number)) {
             *estimates.entry(step.number).or_default() += step.events as f64 * event_bytes as f64;
         }
     }
@@ -43,7 +44,11 @@ pub(crate) fn write(profile: &Profile, path: &Path, limit: u64) -> Result<Option
     let fitting =
         |budget: f64| estimates.iter().scan(0.0, |sum, bytes| (*sum + bytes <= budget).then(|| *sum += bytes)).count();
     // Only writing tells the true size. When all steps might fit, they are tried.
-    let mut count = if fitting(1.5 * limit as f64) == steps.len() { steps.len() } else { fitting(limit as f64).max(1) };
+    let mut count = if fitting(1.5 * limit as f64) == steps.len() {
+        steps.len()
+    } else {
+        fitting(limit as f64).max(usize::from(limit > 0))
+    };
     loop {
         let caveat = (count < steps.len()).then(|| {
             let held =

@@ -1,9 +1,12 @@
 //! The command line.
 
-use std::{ffi::OsString, num::NonZeroU16, path::PathBuf};
+mod queries;
 
-use clap::{Arg, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum};
-use fleetprof_analysis::VIEW_OPTIONS;
+use std::{num::NonZeroU16, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use fleetprof_analysis::Tool;
+pub(crate) use queries::{ExportArgs, Parameters, QueryArgs, SourceArgs, ViewArgs, respell};
 
 /// A profiler for multi-host training jobs.
 #[derive(Parser)]
@@ -43,12 +46,22 @@ pub(crate) enum Command {
     Fetch(FetchArgs),
     /// Make one profile from trace files, saved profiles and session folders
     Merge(MergeArgs),
-    /// Show each host's status, workers and steps
+    #[command(about = Tool::Hosts.about())]
     Hosts(QueryArgs),
-    /// tfprof's view by name scope
+    #[command(about = Tool::Scope.about())]
     Scope(ViewArgs),
-    /// tfprof's view by op type
+    #[command(about = Tool::Graph.about())]
+    Graph(ViewArgs),
+    #[command(about = Tool::Op.about())]
     Op(ViewArgs),
+    #[command(about = Tool::Code.about())]
+    Code(ViewArgs),
+    #[command(about = Tool::Advise.about())]
+    Advise(ViewArgs),
+    /// Ask many questions of one profile at the tfprof> prompt, or from a pipe
+    Shell(ViewArgs),
+    /// Write a profile, or some hosts of it, for another viewer
+    Export(ExportArgs),
 }
 
 #[derive(Args)]
@@ -196,86 +209,4 @@ pub(crate) struct MergeArgs {
     pub(crate) out: PathBuf,
     #[command(flatten)]
     pub(crate) size: ProfileSize,
-}
-
-#[derive(Args)]
-pub(crate) struct QueryArgs {
-    /// A session folder, a profile.pb, or with --aggregator a session id
-    pub(crate) profile: PathBuf,
-    #[command(flatten)]
-    pub(crate) remote: Remote,
-    /// Only what this host recorded (repeatable)
-    #[arg(long, value_name = "NAME")]
-    pub(crate) host: Vec<String>,
-    /// Only what ran on this host, or on this task, such as ps-0 (repeatable)
-    #[arg(long, value_name = "NAME")]
-    pub(crate) on: Vec<String>,
-    /// Only the worker of this rank (repeatable)
-    #[arg(long, value_name = "N")]
-    pub(crate) rank: Vec<String>,
-    /// text or json; for tfprof's views also proto, which is tfprof's own message
-    #[arg(long, default_value = "text")]
-    pub(crate) format: String,
-}
-
-#[derive(Args)]
-pub(crate) struct ViewArgs {
-    #[command(flatten)]
-    pub(crate) query: QueryArgs,
-    #[command(flatten)]
-    pub(crate) options: ViewOptions,
-}
-
-/// The tfprof options that were given, by tfprof's names. The analysis crate knows and checks them.
-pub(crate) struct ViewOptions(pub(crate) Vec<(String, String)>);
-
-impl FromArgMatches for ViewOptions {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(
-            VIEW_OPTIONS
-                .iter()
-                .filter_map(|spec| Some((spec.name.into(), matches.get_one::<String>(spec.name)?.clone())))
-                .collect(),
-        ))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|options| *self = options)
-    }
-}
-
-impl Args for ViewOptions {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args_override_self(true).args(VIEW_OPTIONS.iter().map(|spec| {
-            let default = if spec.default.is_empty() { String::new() } else { format!(" [default: {}]", spec.default) };
-            let arg = Arg::new(spec.name)
-                .long(spec.name.replace('_', "-"))
-                .value_name(spec.value)
-                .allow_negative_numbers(true);
-            let arg = arg
-                .help(format!("{}{default}", spec.help))
-                .help_heading("tfprof's options (its spelling, as in -max_depth 4, works too)");
-            if spec.value == "BOOL" { arg.num_args(0..=1).default_missing_value("true") } else { arg }
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-/// Rewrites tfprof's `-max_depth` and `--max_depth` as `--max-depth`. We have no one-letter flags to confuse them with.
-pub(crate) fn respell(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut flags_ended = false;
-    let respelt = |argument: OsString| {
-        flags_ended |= argument == "--";
-        let Some(flag) = argument.to_str().filter(|_| !flags_ended).and_then(|text| text.strip_prefix('-')) else {
-            return argument;
-        };
-        let flag = flag.strip_prefix('-').unwrap_or(flag);
-        let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-        let is_name = name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-".contains(&byte));
-        if is_name { format!("--{}{value}", name.replace('_', "-")).into() } else { argument }
-    };
-    arguments.map(respelt).collect()
 }

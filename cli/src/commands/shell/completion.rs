@@ -1,0 +1,51 @@
+//! Tab completion of commands, options and their values.
+
+use fleetprof_analysis::{VIEW_OPTIONS, option_choices};
+use fleetprof_common::Profile;
+use rustyline::{Context, Helper, completion::Completer, highlight::Highlighter, hint::Hinter, validate::Validator};
+
+pub(super) struct Completion {
+    hosts: Vec<String>,
+    steps: Vec<String>,
+}
+
+impl Completion {
+    pub(super) fn of(profile: &Profile) -> Self {
+        Self {
+            hosts: profile.summary.hosts.iter().map(|host| host.name.clone()).collect(),
+            steps: profile.step_numbers(0..profile.workers.len()).iter().map(i64::to_string).collect(),
+        }
+    }
+}
+
+impl Completer for Completion {
+    type Candidate = String;
+
+    fn complete(&self, line: &str, end: usize, _: &Context) -> rustyline::Result<(usize, Vec<String>)> {
+        let word_start = line[..end].rfind(' ').map_or(0, |space| space + 1);
+        let start = line[word_start..end].rfind(',').map_or(word_start, |comma| word_start + comma + 1);
+        let before: Vec<&str> = line[..word_start].split_whitespace().collect();
+        let candidates: Vec<String> = match (before.first(), before.last().and_then(|word| word.strip_prefix('-'))) {
+            (None, _) => super::commands().map(|command| command.0.into()).collect(),
+            (Some(&"host"), _) | (_, Some("host" | "on")) => self.hosts.clone(),
+            (_, Some("step")) => self.steps.clone(),
+            (_, Some(option)) if !line[start..end].starts_with('-') => {
+                option_choices(option).into_iter().map(String::from).collect()
+            }
+            _ => {
+                VIEW_OPTIONS.iter().map(|spec| spec.name).chain(super::FILTERS).map(|name| format!("-{name}")).collect()
+            }
+        };
+        Ok((start, candidates.into_iter().filter(|candidate| candidate.starts_with(&line[start..end])).collect()))
+    }
+}
+
+impl Hinter for Completion {
+    type Hint = String;
+}
+
+impl Highlighter for Completion {}
+
+impl Validator for Completion {}
+
+impl Helper for Completion {}

@@ -1,0 +1,203 @@
+"""tfprof's `ProfileContext`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import random
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from . import _hook
+from ._guard import guarded, log
+from ._profiler import Options, Profiler
+from ._tf1 import Trace
+from ._tf1_fetches import fetch_names
+
+_VIEWS = ("graph", "scope", "op", "code")
+# With no trace_steps: after the warm-up, each new set of fetches and a sample of the other calls, up to a limit.
+_WARM_UP_STEPS = 10
+_SAMPLED_SHARE = 0.05
+_MAX_SAMPLED_STEPS = 100
+_DEFAULT_DUMP_STEP = 100
+# Traced calls that may wait for the disk. Any more are left out, with a warning.
+_MAX_WAITING = 64
+
+
+class ProfileContext:
+    """Traces `Session.run` calls inside a `with` block, and writes `profile_<step>` files that tfprof opens too.
+
+    As in tfprof, every call is a step, and they count from 0. `trace_steps` defaults to a sample. `dump_steps` defaults
+    to step 100 and the end of the block. Files and automatic profiles are made on a side thread, which the end of the
+    block waits for. The process also attaches to its host's agent, if there is one.
+    """
+
+    def __init__(
+        self,
+        profile_dir: str | os.PathLike[str],
+        trace_steps: Iterable[int] | None = None,
+        dump_steps: Iterable[int] | None = None,
+        enabled: bool = True,
+        debug: bool = False,
+    ) -> None:
+        if enabled and not profile_dir:
+            raise ValueError("ProfileContext needs a profile_dir")
+        self._dir = Path(profile_dir or ".").absolute()
+        self._enabled, self._debug = enabled, debug
+        self._samples, self._dumps_at_exit = trace_steps is None, dump_steps is None
+        self._trace_steps = set(() if trace_steps is None else trace_steps)
+        self._dump_steps = {_DEFAULT_DUMP_STEP} if dump_steps is None else set(dump_steps)
+        self._automatic: list[tuple[str, Options, set[int]]] = []
+        self._answers: dict[str, dict[int, Any]] = {view: {} for view in _VIEWS}
+        self._trace_next = self._dump_next = self._failed = False
+        self._steps = itertools.count()
+        self._last_step, self._last_traced, self._last_dumped, self._traced = -1, -1, -1, 0
+        self._random = random.Random(0)
+        self._seen_fetches: set[frozenset[str]] = set()
+        self._room = threading.Semaphore(_MAX_WAITING)
+        self._profiler: Profiler | None = None
+        self._restore: Callable[[], None] | None = None
+
+    @property
+    def profiler(self) -> Profiler | None:
+        """None before the block, or if not enabled."""
+        return self._profiler
+
+    def trace_next_step(self) -> None:
+        self._trace_next = True
+
+    def dump_next_step(self) -> None:
+        self._dump_next = True
+
+    def add_auto_profiling(self, cmd: str, options: Options, profile_steps: Iterable[int]) -> None:
+        """Trace each of these steps, and after it show the view `cmd`: graph, scope, op or code."""
+        if cmd not in _VIEWS:
+            raise ValueError(f"cmd is {cmd!r}, and must be one of {', '.join(_VIEWS)}")
+        steps = set(profile_steps)
+        self._automatic.append((cmd, dict(options), steps))
+        self._trace_steps |= steps
+
+    def get_profiles(self, cmd: str) -> dict[int, Any]:
+        """The messages that automatic profiling has made for the view `cmd`, by step."""
+        if cmd not in _VIEWS:
+            raise ValueError(f"cmd is {cmd!r}, and must be one of {', '.join(_VIEWS)}")
+        self._wait()
+        return self._answers[cmd]
+
+    def __enter__(self) -> ProfileContext:
+        if not self._enabled:
+            return self
+        from tensorflow.python.client.session import BaseSession
+
+        # The agent's hook goes on first, so that taking ours off leaves it in place.
+        _hook.attach(None)
+        original, process = BaseSession.run, os.getpid()
+        if getattr(original, "in_profile_context", False):
+            raise RuntimeError("a ProfileContext is open already")
+        self._dir.mkdir(parents=True, exist_ok=True)
+        self._profiler = Profiler(Path(tempfile.mkdtemp(prefix=".fleetprof-", dir=self._dir)))
+
+        @functools.wraps(original)
+        def run(
+            session: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None
+        ) -> Any:
+            begun = self._begin(fetches, options, run_metadata) if os.getpid() == process else None
+            if begun is None:
+                return original(session, fetches, feed_dict, options, run_metadata)
+            step, trace = begun
+            arguments = (trace.options, trace.metadata) if trace else (options, run_metadata)
+            result = original(session, fetches, feed_dict, *arguments)
+            self._end(step, trace, session.graph, fetches, feed_dict)
+            return result
+
+        run.in_profile_context = True  # type: ignore[attr-defined]
+        BaseSession.run = run
+        self._restore = lambda: setattr(BaseSession, "run", original)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._restore is None or self._profiler is None:
+            return
+        self._restore()
+        self._restore = None
+        if self._dumps_at_exit and self._last_traced > self._last_dumped:
+            self._dump(self._last_step)
+        self._wait()
+        if self._failed:
+            log.warning("fleetprof: the traces are kept. Try `fleetprof merge %s --out DIR`", self._profiler._traces)
+        else:
+            # The views still work after the block, so their files move out of the user's folder until we exit.
+            with contextlib.suppress(OSError):
+                self._scratch = tempfile.TemporaryDirectory(prefix="fleetprof-")
+                self._profiler._move_to(Path(shutil.move(self._profiler._folder, self._scratch.name)))
+
+    @guarded
+    def _begin(self, fetches: Any, options: Any, metadata: Any) -> tuple[int, Trace | None]:
+        step = self._last_step = next(self._steps)
+        wanted, self._trace_next = self._trace_next or step in self._trace_steps, False
+        if self._samples and step > _WARM_UP_STEPS and self._traced < _MAX_SAMPLED_STEPS:
+            names = frozenset(fetch_names(fetches))
+            wanted = wanted or names not in self._seen_fetches or self._random.random() < _SAMPLED_SHARE
+            self._seen_fetches.add(names)
+        return step, Trace(options, metadata) if wanted else None
+
+    @guarded
+    def _end(self, step: int, trace: Trace | None, graph: Any, fetches: Any, feeds: Any) -> None:
+        if trace is not None:
+            self._keep(step, graph, frozenset(fetch_names(fetches)), *trace.finish(feeds))
+        dump, self._dump_next = self._dump_next or step in self._dump_steps, False
+        if dump:
+            # With no traced step, the profile still has the graph's shapes and parameters.
+            self._submit("read the graph", lambda profiler: profiler._add_graph(graph, frozenset(), b"", {}))
+            self._dump(step)
+        for view, options, steps in self._automatic:
+            if step in steps:
+                self._submit(f"show the {view} view", functools.partial(self._answer, view, options, step))
+
+    def _keep(self, step: int, graph: Any, names: frozenset[str], trace: bytes, fed: dict[Any, Any]) -> None:
+        if not self._room.acquire(blocking=False):
+            log.warning("fleetprof: step %d is left out, because earlier ones still wait for the disk", step)
+            return
+        self._last_traced, self._traced = step, self._traced + 1
+
+        def add(profiler: Profiler) -> None:
+            try:
+                profiler._add_graph(graph, names, trace, fed)
+                profiler._add_step(step, trace)
+            finally:
+                self._room.release()
+
+        self._submit(f"save step {step}", add)
+
+    def _answer(self, view: str, options: Options, step: int, profiler: Profiler) -> None:
+        self._answers[view][step] = profiler._view(view, options)
+
+    def _dump(self, step: int) -> None:
+        self._last_dumped = step
+        self._submit(f"write profile_{step}", lambda profiler: profiler._dump(self._dir / f"profile_{step}"))
+
+    def _submit(self, what: str, work: Callable[[Profiler], object]) -> None:
+        profiler = self._profiler
+
+        def attempt() -> None:
+            try:
+                assert profiler is not None
+                work(profiler)
+                if self._debug:
+                    log.warning("fleetprof: did %s", what)
+            except Exception as error:
+                self._failed = True
+                log.warning("fleetprof: could not %s: %s", what, error)
+
+        if profiler is not None:
+            profiler._later(attempt)
+
+    def _wait(self) -> None:
+        if self._profiler is not None:
+            self._profiler._later(lambda: None).result()
