@@ -21,8 +21,8 @@ def attach(state_dir: str | os.PathLike[str] | None = None) -> None:
     """Make this process a worker of its host's agent, now or whenever that agent starts.
 
     Call it before creating a `tf.distribute.Server`, so that the process is known by its task. It may come before or
-    after `import tensorflow`, and a second call does nothing. `state_dir` is the agent's `--state-dir`; it defaults to
-    `FLEETPROF_STATE_DIR`, and then to the agent's own default.
+    after the import of PyTorch, TensorFlow or JAX, and a second call does nothing. `state_dir` is the agent's
+    `--state-dir`; it defaults to `FLEETPROF_STATE_DIR`, and then to the agent's own default.
     """
     _hook.attach(state_dir)
 

@@ -63,7 +63,7 @@ class Capture:
                 self._link.later(self._send_done)
 
     def send(self, kind: str, payload: bytes = b"", **fields: object) -> None:
-        """Only for work given to `submit`."""
+        """It waits for the agent, so it is never for the training thread."""
         self._link.send({"type": kind, "session": self.session, **fields}, payload)
 
     def submit(self, work: Callable[[], object], size: int) -> None:

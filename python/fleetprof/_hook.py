@@ -3,57 +3,142 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import operator
 import os
+import sys
 import threading
+import time
+from collections.abc import Callable
+from typing import Optional
 
-from . import _identity, _tf1
+from . import _identity, _jax, _slot, _tf1, _tf2, _torch
 from ._capture import Capture
 from ._guard import guarded
 from ._link import Header, Link, default_state_dir
+from ._recording import Recording
 from ._steps import Steps
+from ._tracer import Claim, Tracer
 
 # After a stop, a step that is under way gets this long to make its next call.
 _QUIET_SECONDS = 1.0
-# At exit, traces that still wait get this long to reach the agent.
+# At exit, a profiler gets this long to give up its trace, and traces that still wait this long to reach the agent.
+_COLLECT_SECONDS = 30.0
 _EXIT_SECONDS = 5.0
+
+HookSource = Callable[[Claim, Optional[Tracer], Callable[[], Header]], Optional["Hook"]]
 
 
 class Hook:
     def __init__(self, state_dir: str) -> None:
         self.capture: Capture | None = None
-        self.steps = Steps(lambda: self.capture)
+        self.claim = Claim.NONE
+        # Session.run is traced call by call, through `steps`. Every other framework has a tracer.
+        self.steps = Steps(lambda: self.capture if self._tracer is None else None)
         self.link = Link(state_dir, _identity.from_environment(), self._obey)
+        self._tracer: Tracer | None = None
+        self._recording: Recording | None = None
+        self._command: Header = {}
+        self._last_step: int | None = None
+        self._job_marks = False
+        self._marks = itertools.count()
+        self._since = time.monotonic()
+        # Guards a change of capture or tracer. It is never held across a wait.
+        self._lock = threading.RLock()
+
+    def use(self, claim: Claim, tracer: Tracer | None, identity: Header) -> None:
+        framework = "tensorflow" if tracer is None else tracer.framework
+        self.link.identify({**_identity.of_framework(identity, self.link.identity), "framework": framework})
+        with self._lock:
+            self.claim = claim
+            if tracer is not self._tracer:
+                self._tracer, self._since = tracer, time.monotonic()
+                if not self._job_marks:
+                    self._last_step = None
+                self._record()
+
+    def mark_step(self, number: int | None) -> None:
+        if not self._job_marks:
+            self._job_marks = True
+            if self._recording is not None:
+                self._recording.forget_steps()
+        self.steps.mark(number)
+        counted = next(self._marks)
+        self._begin_step(counted if number is None else number, from_job=number is not None)
+
+    def framework_step(self, tracer: Tracer, number: int, from_job: bool) -> None:
+        if tracer is self._tracer and not self._job_marks:
+            self._begin_step(number, from_job)
+
+    def end_marker(self) -> None:
+        recording = self._recording
+        if recording is not None and not self._job_marks:
+            recording.end_marker()
+
+    def _begin_step(self, number: int, from_job: bool) -> None:
+        self._last_step, recording = number, self._recording
+        _slot.pause_if_unwanted()
+        if recording is not None:
+            recording.begin_step(number, from_job)
+
+    def _record(self) -> None:
+        """Start the current tracer on the current capture, in place of any earlier pair."""
+        earlier, self._recording = self._recording, None
+        if earlier is not None:
+            earlier.abandon()
+        if self.capture is not None and self._tracer is not None:
+            age = time.monotonic() - self._since
+            self._recording = Recording(self.capture, self._command, self._tracer, self._last_step, age)
+            self._recording.start()
 
     def _obey(self, command: Header | None) -> None:
         capture = self.capture
         if command is None or command["type"] == "start":
-            self.capture = None
-            self._end(capture)
-        if command is None:
-            return
-        if command["type"] == "start":
-            self.capture = Capture(self.link, command)
-            self.capture.send("armed")
+            following = None if command is None else Capture(self.link, command)
+            if following is not None:
+                # So that a capture which fails at once is not done before it is armed.
+                following.hold()
+            with self._lock:
+                self.capture, self._command = following, command or {}
+                self._record()
+            self._end(capture, None)
+            if following is not None:
+                following.send("armed")
+                following.release()
         elif command["type"] == "stop" and capture is not None and capture.session == command["session"]:
+            recording = self._recording
             capture.stop()
-            timer = threading.Timer(_QUIET_SECONDS, self._end, [capture])
+            if recording is not None:
+                recording.stop()
+            timer = threading.Timer(_QUIET_SECONDS, self._end, [capture, recording])
             timer.daemon = True
             timer.start()
 
-    def _end(self, capture: Capture | None) -> None:
+    def _end(self, capture: Capture | None, recording: Recording | None) -> None:
+        if recording is not None:
+            recording.end()
         if capture is not None:
             capture.stop()
             self.steps.close_all(capture)
 
     def exit(self) -> None:
+        with self._lock:
+            # A profiler that started from here on would still be running when the interpreter goes.
+            recording, self._tracer = self._recording, None
+        if recording is not None:
+            # What follows the last optimizer step is no step, but what follows the last fleetprof.step() is.
+            recording.end(keep_open_step=self._job_marks)
+            recording.finish(_COLLECT_SECONDS)
         if self.capture is not None:
-            self._end(self.capture)
+            self._end(self.capture, None)
             self.link.drain(_EXIT_SECONDS)
 
 
 _hook: Hook | None = None
 _installed = False
+# Whether to attach at the first sign of training.
+_waiting = False
+_attaching = threading.RLock()
 
 
 def current() -> Hook | None:
@@ -62,22 +147,68 @@ def current() -> Hook | None:
 
 @guarded
 def attach(state_dir: str | os.PathLike[str] | None) -> None:
-    global _hook, _installed
-    if _hook is not None:
-        return
-    _hook = Hook(os.path.abspath(state_dir or default_state_dir()))
-    if not _installed:
-        _installed = True
-        atexit.register(_at_exit)
-        os.register_at_fork(after_in_child=_in_child)
-        _tf1.install(current)
-    _hook.link.start()
+    global _hook
+    with _attaching:
+        if _hook is not None:
+            return
+        hook = _hook = Hook(os.path.abspath(state_dir or default_state_dir()))
+    _install()
+    hook.link.start()
+
+
+def attach_when_training() -> None:
+    """Launchers and helper processes load the hooks too, and must not show up as workers."""
+    global _waiting
+    _waiting = True
+    _install()
+
+
+def hook_for(claim: Claim, tracer: Tracer | None, identity: Callable[[], Header]) -> Hook | None:
+    """A framework shows that it is in use. Gives the hook, if this process is a worker."""
+    global _hook
+    hook = _hook
+    if hook is not None and claim <= hook.claim:
+        return hook
+    with _attaching:
+        hook, fresh = _hook, _hook is None
+        if hook is None:
+            steps = claim in (Claim.TORCH_IMPORTED, Claim.TORCH_OPTIMIZER)
+            if not _waiting or claim == Claim.NONE or (_is_helper() and not steps):
+                return None
+            hook = _hook = Hook(os.path.abspath(default_state_dir()))
+        try:
+            if claim > hook.claim:
+                hook.use(claim, tracer, identity())
+        finally:
+            if fresh:
+                hook.link.start()
+    return hook
 
 
 @guarded
 def mark_step(number: int | None) -> None:
+    if "torch" in sys.modules:
+        hook_for(Claim.TORCH_IMPORTED, _torch.tracer, _torch.identity)
+    if _hook is None and _waiting:
+        attach(None)
     if _hook is not None:
-        _hook.steps.mark(None if number is None else operator.index(number))
+        _hook.mark_step(None if number is None else operator.index(number))
+
+
+def _is_helper() -> bool:
+    """The workers of data loaders and pools are daemons, and may well use a framework to prepare input."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and bool(multiprocessing.current_process().daemon)
+
+
+def _install() -> None:
+    global _installed
+    if not _installed:
+        _installed = True
+        atexit.register(_at_exit)
+        os.register_at_fork(after_in_child=_in_child)
+        for framework in (_tf1, _tf2, _jax, _torch):
+            framework.install(hook_for)
 
 
 @guarded
@@ -88,8 +219,10 @@ def _at_exit() -> None:
 
 @guarded
 def _in_child() -> None:
-    """A forked child, such as a data loader, is no worker unless it attaches itself."""
-    global _hook
-    hook, _hook = _hook, None
+    """A worker's forked child, such as a data loader, is no worker unless it attaches itself."""
+    global _hook, _waiting, _attaching
+    hook, _hook, _attaching = _hook, None, threading.RLock()
     if hook is not None:
+        _waiting = False
         hook.link.close_in_child()
+        _slot.reset_in_child()

@@ -21,6 +21,16 @@ def of_task(job_name: str, index: int, cluster: Mapping[str, Sequence[str] | Map
     return {} if job_name == "localhost" else {"task": f"{job_name.lower()}-{index}", "cluster": addresses}
 
 
+def of_framework(told: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    """The environment again, since jobs set it as they start, and then what a framework has `told`.
+
+    A `fallback_rank` counts only if nothing else gives a rank. A task that is `known` stays.
+    """
+    identity = {**from_environment(), **{key: known[key] for key in ("task", "cluster") if key in known}, **told}
+    fallback = identity.pop("fallback_rank", known.get("rank"))
+    return identity if identity["rank"] is not None else {**identity, "rank": fallback}
+
+
 def from_environment() -> dict[str, Any]:
     ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
     jobs = (os.environ.get(name, "") for name in _JOB_VARIABLES)

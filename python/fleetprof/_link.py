@@ -36,7 +36,7 @@ class Link:
     def __init__(self, state_dir: str, identity: Header, on_command: Callable[[Header | None], object]) -> None:
         """`on_command` runs on the link's thread, and gets None when the agent has gone."""
         self._state_dir = state_dir
-        self._identity = identity
+        self.identity = identity
         self._on_command = guarded(on_command)
         self._socket: socket.socket | None = None
         self._sending = threading.Lock()
@@ -49,7 +49,7 @@ class Link:
             threading.Thread(target=target, name="fleetprof", daemon=True).start()
 
     def identify(self, identity: Header) -> None:
-        self._identity = {**self._identity, **identity}
+        self.identity = {**self.identity, **identity}
         self.later(self._greet)
 
     def later(self, job: Callable[[], object], size: int = 0) -> bool:
@@ -81,7 +81,7 @@ class Link:
             os.close(self._socket.detach())
 
     def _greet(self) -> None:
-        self.send({"type": "hello", **self._identity})
+        self.send({"type": "hello", **self.identity})
 
     def _work(self) -> None:
         run = guarded(_run_job)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -13,27 +12,28 @@ from ._guard import guarded
 from ._imports import when_imported
 from ._steps import Step
 from ._tf1_graph import GraphExport
+from ._tracer import Claim
 
 if TYPE_CHECKING:
-    from ._hook import Hook
-
-CurrentHook = Callable[[], "Hook | None"]
+    from ._hook import Hook, HookSource
 
 
-def install(current: CurrentHook) -> None:
-    when_imported("tensorflow.python.client.session", lambda module: _patch_session(current, module))
-    when_imported("tensorflow.python.training.server_lib", lambda module: _patch_server(current, module))
+def install(hook_for: HookSource) -> None:
+    when_imported("tensorflow.python.client.session", lambda module: _patch_session(hook_for, module))
+    when_imported("tensorflow.python.training.server_lib", lambda module: _patch_server(hook_for, module))
 
 
-def _patch_server(current: CurrentHook, module: ModuleType) -> None:
+def _patch_server(hook_for: HookSource, module: ModuleType) -> None:
     original = module.Server.__init__
 
     @guarded
     def identify(server: Any) -> None:
-        hook, definition = current(), server.server_def
+        definition = server.server_def
+        cluster = {job.name: dict(job.tasks) for job in definition.cluster.job}
+        task = _identity.of_task(definition.job_name, definition.task_index, cluster)
+        hook = hook_for(Claim.TENSORFLOW_SERVER, None, lambda: task)
         if hook is not None:
-            cluster = {job.name: dict(job.tasks) for job in definition.cluster.job}
-            hook.link.identify(_identity.of_task(definition.job_name, definition.task_index, cluster))
+            hook.link.identify(task)
 
     @functools.wraps(original)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -43,13 +43,12 @@ def _patch_server(current: CurrentHook, module: ModuleType) -> None:
     module.Server.__init__ = init
 
 
-def _patch_session(current: CurrentHook, module: ModuleType) -> None:
+def _patch_session(hook_for: HookSource, module: ModuleType) -> None:
     original = module.BaseSession.run
 
     @functools.wraps(original)
     def run(self: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
-        hook = current()
-        call = _begin(hook, self, fetches, options, run_metadata) if hook is not None else None
+        call = _begin(hook_for, self, fetches, options, run_metadata)
         if call is None:
             return original(self, fetches, feed_dict, options, run_metadata)
         try:
@@ -63,9 +62,10 @@ def _patch_session(current: CurrentHook, module: ModuleType) -> None:
 
 
 @guarded
-def _begin(hook: Hook, session: Any, fetches: Any, options: Any, metadata: Any) -> _Call | None:
+def _begin(hook_for: HookSource, session: Any, fetches: Any, options: Any, metadata: Any) -> _Call | None:
     names = _tf1_fetches.step_names(session.graph, fetches)
-    return _Call(hook, session.graph, names, options, metadata) if names else None
+    hook = hook_for(Claim.TENSORFLOW_SESSION, None, dict) if names else None
+    return _Call(hook, session.graph, names, options, metadata) if hook is not None else None
 
 
 class Trace:

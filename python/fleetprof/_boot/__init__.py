@@ -1,0 +1,1 @@
+"""The folder that `fleetprof run` puts on PYTHONPATH, for its `sitecustomize`."""

@@ -1,0 +1,72 @@
+"""What a recording needs of a framework's profiler."""
+
+from __future__ import annotations
+
+import abc
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+from ._link import Header
+
+# Gives a stopped profiler's trace as a frame's payload. It may be slow, so only a side thread calls it.
+Encoder = Callable[[], bytes]
+
+
+class Claim(enum.IntEnum):
+    """A process may use several frameworks, as when tf.data feeds JAX. The strongest claim says which one trains."""
+
+    NONE = 0
+    TORCH_IMPORTED = 1
+    TENSORFLOW_SERVER = 2
+    TENSORFLOW_EAGER = 3
+    TENSORFLOW_SESSION = 4
+    JAX_BACKEND = 5
+    TORCH_OPTIMIZER = 6
+
+
+@dataclass(frozen=True)
+class Options:
+    host_tracer_level: int = 2
+    device_tracer_level: int = 1
+    python_tracer_level: int = 0
+    include_dataset_ops: bool = True
+    enable_hlo_proto: bool = True
+
+    @classmethod
+    def of(cls, command: Header) -> Options:
+        return cls(**{field.name: command[field.name] for field in fields(cls) if command.get(field.name) is not None})
+
+    def changed(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+
+
+class Busy(Exception):
+    """The job's own profiler is running."""
+
+
+class Tracer(abc.ABC):
+    framework: str
+    # The type of the frame that carries its traces.
+    frame: str
+    # Whether it starts on the training thread, between two steps. Otherwise a side thread starts it.
+    starts_between_steps = False
+
+    @abc.abstractmethod
+    def honours(self, option: str) -> bool: ...
+
+    @abc.abstractmethod
+    def start(self, options: Options) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> Encoder:
+        """Free the profiler for its next user."""
+
+    def pause(self) -> None:  # noqa: B027
+        """Called on the training thread when the last step ends, ahead of `stop` on a side thread."""
+
+    def can_stop_here(self) -> bool:
+        return True
+
+    def silence_in_child(self) -> None:  # noqa: B027
+        """Called in a child that was forked while the profiler ran."""

@@ -1,0 +1,164 @@
+"""What the PyTorch hook costs a job. Run it with an interpreter that has torch. Exits with 1 on a missed target."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import queue
+import socket
+import statistics
+import struct
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import fleetprof
+
+STEP_SECONDS = 0.05
+OPS = 100_000
+TRIALS = 3
+LENGTHS = struct.Struct("<II")
+
+
+class StandInAgent:
+    def __init__(self, folder: str) -> None:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"{folder}/hook.sock")
+            listener.listen()
+            listener.settimeout(30)
+            fleetprof.attach(folder)
+            self._connection = listener.accept()[0]
+        self._armed: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.done = threading.Event()
+        self.trace = b""
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def capture(self, steps: int) -> None:
+        self.done.clear()
+        self.trace = b""
+        header = json.dumps({"type": "start", "session": str(time.time_ns()), "steps": steps}).encode()
+        self._connection.sendall(LENGTHS.pack(len(header), 0) + header)
+        self._armed.get(timeout=30)
+
+    def ops(self) -> int:
+        return gzip.decompress(self.trace).count(b'"cpu_op"')
+
+    def _read(self) -> None:
+        frames = self._connection.makefile("rb")
+        while lengths := frames.read(LENGTHS.size):
+            header, payload = map(frames.read, LENGTHS.unpack(lengths))
+            kind = json.loads(header)["type"]
+            if kind == "armed":
+                self._armed.put(None)
+            elif kind == "kineto":
+                self.trace = payload
+            elif kind == "done":
+                self.done.set()
+            elif kind == "loss":
+                print(header.decode(), file=sys.stderr)
+
+
+class Job:
+    def __init__(self) -> None:
+        layers = [layer for _ in range(8) for layer in (torch.nn.Linear(16, 16), torch.nn.ReLU())]
+        self._model, self._batch = torch.nn.Sequential(*layers), torch.ones(4, 16)
+        self.optimizer = torch.optim.SGD(self._model.parameters(), lr=0.001)
+
+    def busy_step(self) -> None:
+        """Only tiny ops, which is the worst case: the job wants the GIL all the time."""
+        self._model(self._batch).sum().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def paced_step(self) -> None:
+        """The same ops, after a wait that stands in for a device."""
+        time.sleep(STEP_SECONDS)
+        self.busy_step()
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def median_time(work: Callable[[], object], count: int) -> float:
+    return statistics.median(timed(work) for _ in range(count))
+
+
+def idle_cost(job: Job) -> float:
+    """Seconds in the hooks for each step. They are timed by themselves, with caches as cold as a step leaves them."""
+    module: Any = sys.modules["torch.optim.optimizer"]
+    hooks = [*module._global_optimizer_pre_hooks.values(), *module._global_optimizer_post_hooks.values()]
+    assert hooks, "the hook is not installed"
+    times = []
+    for _ in range(60):
+        job.paced_step()
+        times.append(timed(lambda: [hook(job.optimizer, (), {}) for hook in hooks]))
+    return statistics.median(times)
+
+
+def stock_stall(job: Job, steps: int, folder: str) -> float:
+    profile = torch.profiler.profile(record_shapes=True)
+    profile.start()
+    for _ in range(steps):
+        job.busy_step()
+    return timed(profile.stop) + timed(lambda: profile.export_chrome_trace(f"{folder}/stock.json"))
+
+
+def hook_stall(job: Job, agent: StandInAgent, steps: int, then: Callable[[], None]) -> tuple[float, float]:
+    """The longest delay of one step, and the sum of all delays, from the stop until the agent has the trace."""
+    usual = statistics.fmean(timed(then) for _ in range(20))
+    agent.capture(steps)
+    for _ in range(steps):
+        job.busy_step()
+    delays = []
+    while not agent.done.is_set():
+        delays.append(timed(then) - usual)
+    return max(delays), sum(delays)
+
+
+def report(what: str, ratio: float, detail: str, target: float | None = None) -> bool:
+    met = target is None or ratio <= target
+    verdict = "" if target is None else f"  target {target:g}: {'met' if met else 'MISSED'}"
+    print(f"{what:<58}{ratio:8.4f}  ({detail}){verdict}", flush=True)
+    return met
+
+
+def measure(folder: str) -> bool:
+    torch.set_num_threads(1)
+    job, agent = Job(), StandInAgent(folder)
+    idle = idle_cost(job)
+    met = [report("idle hook / 50 ms step", idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001)]
+
+    before = median_time(job.paced_step, 20)
+    for capture in (1, 2):
+        agent.capture(20)
+        job.paced_step()
+        during = median_time(job.paced_step, 20)
+        assert agent.done.wait(30), "the capture did not end"
+        after = median_time(job.paced_step, 20)
+        report(f"step during capture {capture} / before", during / before, f"{during * 1e3:.1f} ms")
+        met.append(report(f"step after capture {capture} / before", after / before, f"{after * 1e3:.1f} ms", 1.02))
+
+    steps = OPS * 20 // agent.ops() + 1
+    stock = statistics.median(stock_stall(job, steps, folder) for _ in range(TRIALS))
+    for name, then, target in (("50 ms", job.paced_step, 0.5), ("GIL-bound", job.busy_step, None)):
+        longest, total = map(statistics.median, zip(*(hook_stall(job, agent, steps, then) for _ in range(TRIALS))))
+        against = f"ms of {stock * 1e3:.0f}, {agent.ops()} ops"
+        what = f"{name} steps / stop+export"
+        met.append(report(f"longest stall at stop, {what}", longest / stock, f"{longest * 1e3:.0f} {against}", 0.5))
+        met.append(report(f"all time lost to stop, {what}", total / stock, f"{total * 1e3:.0f} {against}", target))
+    return all(met)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="fleetprof-") as scratch:
+        sys.exit(0 if measure(scratch) else 1)
