@@ -9,7 +9,7 @@ mod uplink;
 
 use std::{path::PathBuf, sync::Arc};
 
-use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, Tracer};
+use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, ServiceTracer, Tracer};
 use sessions::Sessions;
 pub use settings::Settings;
 use spool::Spool;
@@ -39,6 +39,7 @@ impl Agent {
         let tracers: Vec<Arc<dyn Tracer>> = vec![
             Arc::new(HookTracer::listen(&state.path)),
             Arc::new(FolderTracer::new(settings.watch, state.path.join("watched.json"))),
+            Arc::new(ServiceTracer(settings.profiler_service)),
             Arc::new(HostTracer),
             Arc::new(GpuTracer::load()),
         ];
@@ -47,6 +48,11 @@ impl Agent {
         Ok(Self {
             uplink: Uplink { endpoint, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool },
         })
+    }
+
+    /// Where training processes find it.
+    pub fn state_dir(&self) -> &std::path::Path {
+        self.uplink.sessions.state_dir()
     }
 
     /// Never returns: it dials the aggregator again whenever the connection ends.

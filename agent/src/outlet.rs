@@ -95,7 +95,7 @@ impl Outlet for SpoolOutlet {
         if !worker.cut_off {
             let Err(trouble) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
             // Later records lean on these parts.
-            let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, ..record.head };
+            let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, xspace: Bytes::new(), ..record.head };
             if head != (StepRecord { first_string_id: head.first_string_id, ..StepRecord::default() }) {
                 worker.cut_off = self
                     .push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential)

@@ -46,6 +46,10 @@ impl Sessions {
         Self { tracers, spool, state, current: None }
     }
 
+    pub(crate) fn state_dir(&self) -> &std::path::Path {
+        &self.state.path
+    }
+
     pub(crate) fn host_state(&self) -> HostState {
         HostState {
             tracers: self.tracers.iter().map(|tracer| tracer_state(tracer.name(), tracer.check().err())).collect(),
@@ -81,7 +85,7 @@ impl Sessions {
             }
         };
         let wait = Duration::from_nanos(options.start_timestamp_ns.saturating_sub(now_ns() as u64));
-        let capture = Capture::new(token.clone(), plan, Instant::now() + wait, outlet.clone());
+        let capture = Capture::new(token.clone(), plan, options, Instant::now() + wait, outlet.clone());
         let unfinished = Arc::new(Mutex::new(self.tracers.iter().map(|tracer| tracer.name()).collect::<BTreeSet<_>>()));
         let results = self.tracers.iter().map(|tracer| trace_on_thread(tracer.clone(), capture.clone())).collect();
         let running = Running { token, capture, stopped: Arc::default(), unfinished };
@@ -116,9 +120,7 @@ type Outcome = (&'static str, Result<Report, Unavailable>);
 /// A thread of its own, so that a tracer that hangs or panics takes nothing with it.
 fn trace_on_thread(tracer: Arc<dyn Tracer>, capture: Capture) -> impl Future<Output = Outcome> {
     let (name, (sender, receiver)) = (tracer.name(), oneshot::channel());
-    let spawned = thread::Builder::new()
-        .name(name.into())
-        .spawn(move || sender.send(tracer.check().and_then(|()| tracer.trace(&capture))));
+    let spawned = thread::Builder::new().name(name.into()).spawn(move || sender.send(tracer.trace(&capture)));
     let failure = spawned
         .map_or_else(|error| format!("its thread cannot start: {error}"), |_| "it crashed; see the agent's log".into());
     async move { (name, receiver.await.unwrap_or(Err(Unavailable::Failed(failure)))) }

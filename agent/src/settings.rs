@@ -12,12 +12,20 @@ pub struct Settings {
     pub host_name: Option<String>,
     pub state_dir: Option<PathBuf>,
     pub watch: Option<PathBuf>,
+    pub profiler_service: Vec<String>,
     pub spool_mb: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { aggregator: None, host_name: None, state_dir: None, watch: None, spool_mb: 1024 }
+        Self {
+            aggregator: None,
+            host_name: None,
+            state_dir: None,
+            watch: None,
+            profiler_service: Vec::new(),
+            spool_mb: 1024,
+        }
     }
 }
 
@@ -34,6 +42,10 @@ impl Settings {
         let faults = [
             endpoint.as_ref().err().cloned(),
             names::check("host name", &host).err(),
+            self.profiler_service
+                .iter()
+                .find(|address| names::host_and_port(address).is_none())
+                .map(|address| format!("the profiler service '{address}' is not HOST:PORT")),
             (self.spool_mb == 0).then(|| "spool_mb is 0: the spool needs at least 1 MB".into()),
             self.watch
                 .as_ref()

@@ -32,9 +32,11 @@ impl StateDir {
             }
             let lock = File::create(own.join("lock"))?;
             lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other("another agent is using it"),
+                TryLockError::WouldBlock => io::Error::new(io::ErrorKind::WouldBlock, "another agent is using it"),
                 TryLockError::Error(error) => error,
             })?;
+            // `fleetprof run` marks the folder while its own agent has it.
+            let _ = fs::remove_file(own.join("embedded"));
             let id_file = own.join("id");
             if fs::read(&id_file).map_or(true, |id| id.is_empty()) {
                 fs::write(&id_file, format!("{:x}-{:x}", fleetprof_common::now_ns(), std::process::id()))?;

@@ -38,6 +38,7 @@ struct Shared {
     sessions: Registry,
     repository: Repository,
     profile_pb_bytes: u64,
+    continuous: tokio::sync::Mutex<Option<rpc::Continuous>>,
 }
 
 pub struct Aggregator {
@@ -65,6 +66,7 @@ impl Aggregator {
         let shared = Shared {
             fleet: Fleet::default(),
             sessions: Registry::default(),
+            continuous: Default::default(),
             repository: Repository::open(&settings.repository_root)?,
             profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
         };

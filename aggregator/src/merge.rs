@@ -8,7 +8,7 @@ use std::{
 use fleetprof_common::{
     Feed, Result, Summary,
     merge::{Catalog, Fold, Folded, reduce},
-    store::{self, EventWriter, Manifest},
+    store::{self, EventWriter, Manifest, XSpaceWriter},
 };
 use rayon::prelude::*;
 
@@ -52,7 +52,11 @@ impl Merge<'_> {
 fn fold(feed: Feed, id: u32, catalog: &Catalog, folder: &Path, progress: &Progress) -> Result<Folded> {
     let (mut fold, mut writer, mut written) =
         (Fold::new(catalog, feed.host, id, feed.worker), EventWriter::new(folder, id), Ok(()));
+    let mut xspace = XSpaceWriter::new(folder, id);
     (feed.read)(&mut |record| {
+        if written.is_ok() {
+            written = xspace.write(&record.head);
+        }
         let spans = fold.add(record);
         progress.events.fetch_add(spans.rows.len() as u64, Relaxed);
         if written.is_ok() {
@@ -62,6 +66,10 @@ fn fold(feed: Feed, id: u32, catalog: &Catalog, folder: &Path, progress: &Progre
     written?;
     let mut folded = fold.finish();
     folded.files = writer.finish()?;
+    match xspace.finish() {
+        Ok(file) => folded.files.extend(file),
+        Err(caveat) => folded.info.caveats.push(caveat),
+    }
     progress.feeds.fetch_add(1, Relaxed);
     Ok(folded)
 }

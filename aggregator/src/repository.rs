@@ -46,6 +46,19 @@ impl Repository {
         Err(Status::already_exists(format!("there is a session '{id}' already. Choose another id, or leave it out")))
     }
 
+    /// Only for a session that is no longer open. Returns the new folder.
+    pub(crate) fn rename(&self, id: &str, new_id: &str) -> Result<PathBuf, Status> {
+        let (from, (_, to)) = (self.find(id)?, self.create(new_id)?);
+        fs::rename(from, &to).map_err(|error| Status::internal(Error::writing(&to)(error).to_string()))?;
+        Ok(to)
+    }
+
+    pub(crate) fn remove(&self, id: &str) {
+        if let Ok(Err(error)) = self.find(id).map(fs::remove_dir_all) {
+            tracing::warn!("cannot remove session {id}: {error}");
+        }
+    }
+
     fn ids(&self) -> Vec<String> {
         let folders = fs::read_dir(&self.root).into_iter().flatten().flatten();
         let sessions =

@@ -3,10 +3,12 @@
 mod error;
 mod export;
 mod hosts;
+pub mod monitor;
 mod query;
 mod selection;
 pub mod table;
 mod tfprof;
+mod top;
 
 pub use error::QueryError;
 pub use export::Export;

@@ -9,11 +9,13 @@ use crate::{
     QueryError, hosts,
     selection::{Filter, Selection},
     tfprof::{self, Options, View},
+    top::Top,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Hosts,
+    Top,
     Scope,
     Graph,
     Op,
@@ -22,11 +24,12 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 6] = [Self::Hosts, Self::Scope, Self::Graph, Self::Op, Self::Code, Self::Advise];
+    pub const ALL: [Self; 7] = [Self::Hosts, Self::Top, Self::Scope, Self::Graph, Self::Op, Self::Code, Self::Advise];
 
     fn facts(self) -> (&'static str, Option<View>, &'static str) {
         match self {
             Self::Hosts => ("hosts", None, "Show each host's status, workers and steps"),
+            Self::Top => ("top", None, "Show the heaviest ops, with each host's share and the spread between hosts"),
             Self::Scope => ("scope", Some(View::Scope), "tfprof's view by name scope"),
             Self::Graph => ("graph", Some(View::Graph), "tfprof's view of each node above its inputs"),
             Self::Op => ("op", Some(View::Op), "tfprof's view by op type"),
@@ -65,6 +68,7 @@ pub struct Query {
     pub(crate) options: Options,
     /// The views' options that were given to the advisor. As in tfprof, it has no use for them.
     unused: Vec<String>,
+    limit: usize,
 }
 
 #[derive(Debug)]
@@ -104,6 +108,7 @@ impl Query {
             format: Format::Json,
             options: Options::default(),
             unused: Vec::new(),
+            limit: 20,
         };
         let faults: Vec<String> =
             parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
@@ -121,6 +126,12 @@ impl Query {
                         .ranks
                         .push(rank.trim().parse().map_err(|_| format!("rank takes a whole number, not '{rank}'"))?);
                 }
+            }
+            "limit" if self.tool == Tool::Top => {
+                self.limit = value
+                    .trim()
+                    .parse()
+                    .map_err(|_| format!("limit takes a whole number, or 0 for all, not '{value}'"))?
             }
             "format" => {
                 self.format = match value {
@@ -163,6 +174,10 @@ impl Query {
         let (bytes, file) = match (self.tool, self.tool.facts().1) {
             (_, Some(view)) => tfprof::answer(view, &mut selection, &self.options, self.format)?,
             (Tool::Advise, _) => (tfprof::advise(&mut selection, self.format)?, None),
+            (Tool::Top, _) if self.format == Format::Text => {
+                (Top::measure(&selection, self.limit)?.text().into_bytes(), None)
+            }
+            (Tool::Top, _) => (json_line(Top::measure(&selection, self.limit)?.json(), &selection.caveats), None),
             _ if self.format == Format::Text => (hosts::text(&selection).into_bytes(), None),
             _ => (json_line(hosts::json(&selection), &selection.caveats), None),
         };

@@ -103,7 +103,14 @@ impl<'a> Selection<'a> {
                 selection.workers.push(worker);
                 involved.insert(recorder);
             }
-            selection.devices.push(devices);
+            // With every device included, so is what ran on none of them, such as a kernel.
+            let is_whole = |devices: &Vec<bool>| {
+                devices
+                    .iter()
+                    .zip(&profile.workers[worker].strings)
+                    .all(|(included, text)| *included || !(text.is_empty() || device::is_canonical(text)))
+            };
+            selection.devices.push(devices.filter(|devices| !is_whole(devices)));
         }
         let named = |name: &str| {
             (hosts.is_empty() || hosts.contains(name)) && (filter.ranks.is_empty() || involved.contains(name))

@@ -43,6 +43,19 @@ impl Client {
         }
     }
 
+    /// For agents in this process.
+    pub(crate) async fn wait_for_agents(&self, count: usize) -> anyhow::Result<()> {
+        let all_connected = async {
+            while self.sessions().get_status(StatusRequest {}).await?.into_inner().agents.len() < count {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Ok(())
+        };
+        tokio::time::timeout(2 * FIRST_ANSWER, all_connected)
+            .await
+            .map_err(|_| anyhow!("the agents did not connect over loopback"))?
+    }
+
     pub(crate) fn sessions(&self) -> SessionsClient<Channel> {
         SessionsClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }

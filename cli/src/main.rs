@@ -20,6 +20,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     match run(Cli::parse_from(args::respell(std::env::args_os()))) {
         Ok(Outcome::Whole) => ExitCode::SUCCESS,
+        Ok(Outcome::Status(status)) => ExitCode::from(status),
         Ok(Outcome::Partial) => ExitCode::from(3),
         Err(error) => {
             output::error(&error);
@@ -38,6 +39,10 @@ fn run(Cli { config, threads, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Demo(args) => block_on(commands::demo::run(args)),
         Command::Aggregator(args) => block_on(commands::serve::aggregator(args, settings)),
         Command::Agent(args) => block_on(commands::serve::agent(args, settings)),
+        Command::Run(args) => block_on(commands::run::run(args, settings)),
+        Command::Top(args) => {
+            commands::query::run(Tool::Top, args.query, vec![("limit".into(), args.limit.to_string())], &settings)
+        }
         Command::Status(args) => block_on(commands::status::status(args, &settings)),
         Command::Sessions(args) => block_on(commands::status::sessions(args, &settings)),
         Command::Capture(args) => block_on(commands::capture::capture(args, &settings)),

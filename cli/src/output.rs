@@ -15,6 +15,8 @@ pub(crate) enum Outcome {
     Whole,
     /// A profile was written, but part of it is missing.
     Partial,
+    /// The exit status of the job that was run.
+    Status(u8),
 }
 
 /// The command cannot work as it was typed, whatever the data.

@@ -13,6 +13,7 @@ const KEYS: &[&str] = &[
     "host_name",
     "state_dir",
     "watch",
+    "profiler_service",
     "spool_mb",
     "listen",
     "http",
@@ -57,6 +58,10 @@ impl Settings {
         let fault = |error: config::ConfigError| {
             format!("bad setting: {error}. Check the settings file and the FLEETPROF_* variables")
         };
+        let services = std::env::var("FLEETPROF_PROFILER_SERVICE").ok().filter(|list| !list.is_empty());
+        let services = services.map(|list| list.split(',').map(String::from).collect::<Vec<_>>());
+        let builder =
+            builder.set_override_option("profiler_service", services).map_err(|error| UsageError(fault(error)))?;
         let config = builder
             .add_source(Environment::with_prefix("FLEETPROF").ignore_empty(true))
             .build()

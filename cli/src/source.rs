@@ -66,7 +66,7 @@ impl SourceArgs {
                 .into());
             }
             // Only the tables are read, so profile.pb need hold no step.
-            (None, inputs) => merge::into_folder(&inputs, scratch.path(), 0)?.0,
+            (None, inputs) => merge::into_folder(&inputs, None, scratch.path(), 0)?.0,
         };
         Ok(Opened { profile: Profile::open(scratch.path())?, _scratch: Some(scratch) })
     }

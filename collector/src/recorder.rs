@@ -112,6 +112,14 @@ impl Recorder {
         }
     }
 
+    pub(crate) fn add_xspace(&mut self, space: &[u8], sink: Sink) {
+        for (piece, offset) in space.chunks(RECORD_BYTES).zip((0..).step_by(RECORD_BYTES)) {
+            (self.head.xspace, self.head.xspace_offset, self.head.xspace_bytes) =
+                (piece.to_vec().into(), offset, space.len() as u64);
+            self.flush(sink);
+        }
+    }
+
     /// Sends what is waiting, if anything is.
     pub(crate) fn flush(&mut self, sink: Sink) {
         if self.head != StepRecord::default() {

@@ -119,7 +119,9 @@ fn replay(profile: &Profile, index: usize, sink: Sink) {
             recorder.add_spans(steps[rows[0].step_id as usize], part, sink);
         }
     });
-    if let Err(error) = scanned {
+    if let Err(error) =
+        scanned.and_then(|()| profile.xspace(index)).map(|space| recorder.add_xspace(&space.unwrap_or_default(), sink))
+    {
         recorder.lose(format!("{error}."), info.events.saturating_sub(replayed));
     }
     recorder.flush(sink);

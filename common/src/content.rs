@@ -20,6 +20,8 @@ pub enum Format {
     OpLog,
     RunMetadata,
     Profile,
+    XSpace,
+    Kineto,
 }
 
 impl Format {
@@ -29,7 +31,14 @@ impl Format {
             Self::OpLog => "tensorflow.tfprof.OpLogProto",
             Self::RunMetadata => "tensorflow.RunMetadata",
             Self::Profile => "tensorflow.tfprof.ProfileProto",
+            Self::XSpace => "tensorflow.profiler.XSpace",
+            Self::Kineto => "Kineto trace",
         }
+    }
+
+    /// Whether one file is all of one worker's trace.
+    pub fn is_whole_trace(self) -> bool {
+        matches!(self, Self::XSpace | Self::Kineto)
     }
 
     pub fn short_name(self) -> &'static str {
@@ -47,6 +56,27 @@ fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     })
 }
 
+/// A stream of the file's text as UTF-8.
+pub fn open_text(path: &Path) -> Result<Box<dyn Read + Send>> {
+    let opened = open(path).and_then(|mut stream| {
+        let mut head = Vec::new();
+        stream.by_ref().take(3).read_to_end(&mut head)?;
+        if matches!(head[..], [0xff, 0xfe, _] | [0xfe, 0xff, _]) {
+            stream.by_ref().take(MAX_MESSAGE_BYTES).read_to_end(&mut head)?;
+        }
+        Ok(io::Cursor::new(as_utf8(&head).into_owned()).chain(stream))
+    });
+    Ok(Box::new(opened.map_err(Error::reading(path))?))
+}
+
+/// Kineto's header can be long, so its own keys count too.
+fn is_trace_json(head: &[u8]) -> bool {
+    let keys = ["traceEvents", "deviceProperties", "distributedInfo", "baseTimeNanoseconds", "ph"];
+    let text = String::from_utf8_lossy(head);
+    let has_key = |key: &str| text.split(&format!("\"{key}\"")).skip(1).any(|rest| rest.trim_start().starts_with(':'));
+    head.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) && keys.into_iter().any(has_key)
+}
+
 fn read_into(path: &Path, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
     bytes.clear();
     let reader = open(path).map_err(Error::reading(path))?;
@@ -62,7 +92,10 @@ fn read_into(path: &Path, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
 pub fn detect(path: &Path) -> Result<Option<Format>> {
     let mut head = Vec::new();
     let read = read_into(path, HEAD_BYTES, &mut head);
-    match text_format(&as_utf8(&head)).or_else(|| binary_format(&head)) {
+    match text_format(&as_utf8(&head))
+        .or_else(|| is_trace_json(&as_utf8(&head)).then_some(Format::Kineto))
+        .or_else(|| binary_format(&head))
+    {
         None => read.map(|()| None),
         format => Ok(format),
     }
@@ -123,7 +156,7 @@ fn leading(key: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     Some(rest.split_at(length.min(rest.len())))
 }
 
-/// All four messages start with field 1, so they are told apart by what that holds.
+/// All these messages start with field 1, so they are told apart by what that holds.
 fn binary_format(head: &[u8]) -> Option<Format> {
     const FIELD_1: u8 = 0x0a;
     const FIELD_2: u8 = 0x12;
@@ -132,13 +165,15 @@ fn binary_format(head: &[u8]) -> Option<Format> {
         return (head[1] == 0 && after.first().is_none_or(|key| key & 7 == 2)).then_some(Format::RunMetadata);
     }
     let Some((inner, rest)) = leading(FIELD_1, first) else {
-        // A map entry: perhaps an id, then a node that starts with its name.
+        // A map entry: perhaps an id, then a node that starts with its name. Or a plane: perhaps an id, then its name.
         let mut entry = first;
         if let Some(mut id) = entry.strip_prefix(&[0x08]) {
             read_varint(&mut id).ok()?;
             entry = id;
         }
-        return leading(FIELD_1, leading(FIELD_2, entry)?.0).map(|_| Format::Profile);
+        let second = leading(FIELD_2, entry)?.0;
+        let is_plane = second.starts_with(b"/") || second.starts_with(b"Task Env");
+        return if is_plane { Some(Format::XSpace) } else { leading(FIELD_1, second).map(|_| Format::Profile) };
     };
     match (inner.first()?, rest.first()) {
         (&FIELD_1 | &FIELD_2, _) => Some(Format::RunMetadata),

@@ -17,7 +17,7 @@ mod summary;
 
 pub use error::{Error, Result};
 pub use feed::{Feed, Sink};
-pub use plan::Plan;
+pub use plan::{Plan, SERVICE_PORTS};
 pub use profile::{Counter, Node, Profile, Step, Worker};
 pub use record::Record;
 pub use span::{Counts, Details, Kind, Rounder, Span, Spans};

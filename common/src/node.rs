@@ -57,5 +57,6 @@ pub fn source(input: &str) -> (&str, usize) {
 
 /// Whether tfprof's views leave the node out: the runtime's own bookkeeping, transfers, and blank entries.
 pub fn is_hidden(node: &NodeDefinition) -> bool {
-    node.op.is_empty() && (matches!(&*node.name, "" | "RecvTensor" | "_SOURCE") || node.name.contains("MEMCPY"))
+    node.op.is_empty()
+        && (node.only_stored || matches!(&*node.name, "" | "RecvTensor" | "_SOURCE") || node.name.contains("MEMCPY"))
 }

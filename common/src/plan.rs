@@ -12,6 +12,8 @@ const STEPS: &str = "fleetprof.steps";
 const START_STEP: &str = "fleetprof.start_step";
 const JOB: &str = "fleetprof.job";
 const HOSTS: &str = "fleetprof.hosts";
+/// Only from the aggregator to an agent.
+pub const SERVICE_PORTS: &str = "fleetprof.service_ports";
 
 /// A `ProfileOptions` with its defaults applied and our keys of `advanced_configuration` read.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,6 +28,10 @@ pub struct Plan {
     pub host_level: u32,
     pub device_level: u32,
     pub python_level: u32,
+    pub without_dataset_ops: bool,
+    pub without_hlo: bool,
+    /// The ports of those `service_addresses` that are on this host.
+    pub service_ports: Vec<u16>,
 }
 
 impl Plan {
@@ -39,6 +45,8 @@ impl Plan {
             0 => (2, 1, 0),
             _ => (options.host_tracer_level, options.device_tracer_level, options.python_tracer_level),
         };
+        plan.without_dataset_ops = options.version > 0 && !options.include_dataset_ops;
+        plan.without_hlo = options.version > 0 && !options.enable_hlo_proto;
         if options.device_type() == DeviceType::Cpu {
             plan.device_level = 0;
         }
@@ -51,6 +59,9 @@ impl Plan {
                 (HOSTS, Some(Value::StringValue(hosts))) => {
                     plan.hosts =
                         hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(String::from).collect()
+                }
+                (SERVICE_PORTS, Some(Value::StringValue(ports))) => {
+                    plan.service_ports = ports.split(',').filter_map(|port| port.parse().ok()).collect()
                 }
                 (STEPS, _) => faults.push(format!("{STEPS} must be an int64_value of at least 1")),
                 (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),
@@ -74,8 +85,8 @@ impl Plan {
             host_tracer_level: self.host_level,
             device_tracer_level: self.device_level,
             python_tracer_level: self.python_level,
-            include_dataset_ops: true,
-            enable_hlo_proto: true,
+            include_dataset_ops: !self.without_dataset_ops,
+            enable_hlo_proto: !self.without_hlo,
             advanced_configuration: (ours.into_iter().filter(|(_, value)| value.is_some()))
                 .map(|(key, value)| (key.into(), AdvancedConfigValue { value }))
                 .collect(),

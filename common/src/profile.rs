@@ -34,6 +34,7 @@ pub struct Worker {
     /// Id 0 is the empty string.
     pub strings: Vec<String>,
     pub(crate) events: Vec<Events>,
+    pub(crate) xspace: Option<store::StoredFile>,
 }
 
 #[derive(Debug, Clone)]
@@ -148,6 +149,15 @@ impl Profile {
     pub fn step_numbers(&self, workers: impl IntoIterator<Item = usize>) -> Vec<i64> {
         let steps = workers.into_iter().flat_map(|worker| &self.workers[worker].steps);
         steps.map(|step| step.number).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The untouched XSpace that a worker's spans came from, if they did.
+    pub fn xspace(&self, worker: usize) -> Result<Option<Vec<u8>>> {
+        self.workers[worker].xspace.as_ref().map(|file| file.read(&self.path)).transpose()
+    }
+
+    pub fn xspace_name(&self, worker: usize) -> Option<&str> {
+        self.workers[worker].xspace.as_ref().map(|file| file.path.as_str())
     }
 
     pub fn counters(&self) -> Result<Vec<Counter>> {

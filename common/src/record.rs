@@ -25,6 +25,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn of_loss(sentence: String) -> Self {
+        Self { head: StepRecord { losses: vec![sentence], ..StepRecord::default() }, spans: Spans::default() }
+    }
+
     /// A `StepRecord` in one zstd frame.
     pub fn encode(&self) -> Bytes {
         thread_local! {

@@ -105,11 +105,11 @@ fn tracers_wait_for_the_delay_and_run_for_the_duration() {
 #[test]
 fn service_addresses_pick_hosts_and_options_are_checked() {
     let (cluster, _agents) = two_hosts();
-    let addresses = ["--service-address", "A.example.org:6009", "--service-address", "nobody:1"];
+    let addresses = ["--service-address", "A.example.org:1", "--service-address", "127.0.0.2:1"];
     cluster
         .run(&[&["capture", "--duration-ms", "50", "--session-id", "s"][..], &addresses].concat())
         .exits(3)
-        .says(&["nobody (failed)"]);
+        .says(&["127.0.0.2 (failed)", "cannot be reached"]);
     let hosts = ask("hosts", &cluster.session("s"), &[]);
     assert_eq!((hosts["hosts"].as_array().unwrap().len(), &named(&hosts, "a")["status"]), (2, &json!("complete")));
 

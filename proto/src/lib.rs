@@ -13,6 +13,10 @@ pub mod tensorflow {
     }
 }
 
+pub mod xla {
+    tonic::include_proto!("xla");
+}
+
 /// What pprof reads.
 pub mod pprof {
     tonic::include_proto!("perftools.profiles");

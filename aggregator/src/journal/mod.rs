@@ -112,7 +112,12 @@ fn read_record(file: &File, (offset, length): Place) -> Option<Record> {
     (header[4..] == crc32fast::hash(body).to_le_bytes()).then_some(())?;
     let Ok((2, Value::Bytes(delivery))) = wire::fields(body).last()? else { return None };
     match Delivery::decode(frame.slice_ref(delivery)).ok()?.content? {
-        Content::Record(sent) => Record::decode(sent.record).ok(),
+        Content::Record(sent) => {
+            let mut record = Record::decode(sent.record).ok()?;
+            // An agent speaks for its own host alone.
+            record.head.identity.iter_mut().for_each(|identity| identity.host.clear());
+            Some(record)
+        }
         _ => None,
     }
 }

@@ -1,8 +1,10 @@
 //! The gRPC services, all on one port.
 
 mod agents;
+mod analysis;
+mod profiler;
+mod reply;
 mod sessions;
-mod tensorflow;
 
 use std::sync::Arc;
 
@@ -13,7 +15,11 @@ use fleetprof_proto::{
 };
 use tonic::{Status, service::Routes};
 
+pub(crate) use profiler::Continuous;
+
 use crate::Shared;
+
+type Reply<T> = Result<tonic::Response<T>, Status>;
 
 #[derive(Clone)]
 struct Service(Arc<Shared>);

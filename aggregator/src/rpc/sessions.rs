@@ -18,12 +18,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status};
 
-use super::Service;
+use super::{Reply, Service};
 use crate::session::{self, Event, is_over};
 
 const CHUNK_BYTES: u64 = 1 << 20;
-
-type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl Sessions for Service {

@@ -18,6 +18,8 @@ pub(super) struct Member {
     /// As measured when the session was made.
     pub(super) offset: Offset,
     pub(super) told_to_stop: bool,
+    /// The `service_addresses` on this host that are to be called: by its agent, or from here if it has none.
+    pub(super) addresses: Vec<String>,
     /// By tracer, by the aggregator's clock.
     armed: BTreeMap<String, i64>,
     records: u64,
@@ -38,12 +40,21 @@ impl Member {
             agent_id: String::new(),
             offset: Offset::default(),
             told_to_stop: false,
+            addresses: Vec::new(),
             armed: BTreeMap::new(),
             records: 0,
             events: 0,
             finished: Some(Finished { losses, ..Finished::default() }),
             cut_short: false,
         }
+    }
+
+    pub(super) fn direct() -> Self {
+        Self { finished: None, ..Self::absent() }
+    }
+
+    pub(super) fn is_direct(&self) -> bool {
+        self.agent_id.is_empty() && !self.addresses.is_empty()
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -74,6 +85,13 @@ impl Member {
     pub(super) fn progress(&self, name: &str, agent: Option<&Agent>) -> HostProgress {
         let status = match agent {
             _ if self.is_finished() => "finished",
+            _ if self.is_direct() => {
+                if self.armed.is_empty() {
+                    "waiting"
+                } else {
+                    "tracing"
+                }
+            }
             Some(agent) if agent.is_connected() && self.armed.is_empty() => "waiting",
             Some(agent) if agent.is_connected() => "tracing",
             _ => "unreachable",
@@ -90,9 +108,14 @@ impl Member {
         ending: &str,
         caveats: &mut Vec<String>,
     ) -> Host {
+        let unanswered = self.is_direct().then(|| format!("Its profiler service had not answered when {ending}."));
         let mut finished = self.finished.unwrap_or_else(|| {
             let tracers = agent.iter().flat_map(|agent| agent.state.tracers.clone()).collect();
-            Finished { losses: vec![why_unfinished(agent, ending)], tracers, ..Finished::default() }
+            Finished {
+                losses: vec![unanswered.unwrap_or_else(|| why_unfinished(agent, ending))],
+                tracers,
+                ..Finished::default()
+            }
         });
         if finished.records > self.records {
             finished.losses.push(format!(
@@ -144,6 +167,10 @@ fn why_unfinished(agent: Option<&Agent>, ending: &str) -> String {
 
 /// Whether nothing on the host can end a session by counting steps: it only serves, or runs nothing.
 pub(super) fn is_bystander(agent: &Agent) -> bool {
-    let watches = agent.state.tracers.iter().any(|tracer| tracer.name == "folder" && tracer.health() == Health::Active);
+    let watches = agent
+        .state
+        .tracers
+        .iter()
+        .any(|tracer| ["folder", "service"].contains(&tracer.name.as_str()) && tracer.health() == Health::Active);
     !watches && agent.state.workers.iter().all(|worker| worker.only_serves)
 }

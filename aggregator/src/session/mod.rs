@@ -1,5 +1,6 @@
 //! Open sessions. One task owns each one's state, and everything else sends it events.
 
+mod direct;
 mod member;
 mod roster;
 mod schedule;
@@ -47,6 +48,12 @@ pub(crate) fn is_over(state: &SessionState) -> bool {
 }
 
 impl Handle {
+    /// The outcome, once the folder is synced and nothing touches it any more. The task drops its sender last.
+    pub(crate) async fn settled(mut self) -> SessionState {
+        while self.state.changed().await.is_ok() {}
+        self.state.borrow().clone()
+    }
+
     pub(crate) async fn outcome(mut self) -> SessionState {
         let _ = self.state.wait_for(is_over).await;
         self.state.borrow().clone()
@@ -78,9 +85,7 @@ impl Registry {
     pub(crate) async fn stop_all(&self) {
         let stop = async |handle: Handle| {
             let _ = handle.events.send(Event::Stop).await;
-            // The task drops its sender last, after the folder is synced.
-            let mut state = handle.state;
-            while state.changed().await.is_ok() {}
+            handle.settled().await
         };
         futures::future::join_all(self.all().into_iter().map(stop)).await;
     }
@@ -97,7 +102,7 @@ pub(crate) fn start(shared: &Arc<Shared>, options: RemoteProfilerSessionManagerO
     let session = Session::new(shared.clone(), id.clone(), folder, schedule, roster, journal);
     let handle = Handle { token: session.token.clone(), events, state: session.state.subscribe() };
     shared.sessions.open.insert(id, handle.clone());
-    session.claim_hosts();
+    session.claim_hosts(&handle.events);
     tokio::spawn(session.run(inbox));
     Ok(handle)
 }

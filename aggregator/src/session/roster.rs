@@ -31,15 +31,33 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
     let named: Vec<&str> = addressed.chain(schedule.plan.hosts.iter().map(String::as_str)).collect();
 
     let (mut roster, mut chosen) = (Roster::default(), Vec::new());
-    for &name in &named {
+    let mut calls: Vec<(String, &String)> = Vec::new();
+    for (index, &name) in named.iter().enumerate() {
+        // Port 0 only picks the host.
+        let address = schedule.addresses.get(index).filter(|address| !address.ends_with(":0"));
         let ip = name.parse::<IpAddr>().ok();
         let exact = connected.iter().filter(|agent| agent.key() == name).collect::<Vec<_>>();
         let alike = connected
             .iter()
             .filter(|agent| names::same_host(agent.key(), name) || (ip.is_some() && agent.address == ip));
         match if exact.is_empty() { alike.collect() } else { exact } {
-            found if found.is_empty() => drop(roster.members.insert(name.into(), Member::absent())),
-            found => chosen.extend(found.into_iter().copied()),
+            found if found.is_empty() => {
+                roster.members.entry(name.into()).or_insert_with(if address.is_some() {
+                    Member::direct
+                } else {
+                    Member::absent
+                });
+                calls.extend(address.map(|address| (name.into(), address)));
+            }
+            found => {
+                // A process that has the hook is traced through it, and a second profiler would be refused.
+                calls.extend(
+                    address
+                        .filter(|_| found.iter().all(|agent| agent.state.workers.is_empty()))
+                        .map(|address| (found[0].key().clone(), address)),
+                );
+                chosen.extend(found.into_iter().copied());
+            }
         }
     }
     if named.is_empty() {
@@ -71,7 +89,7 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
         }
         _ => {}
     }
-    if chosen.is_empty() {
+    if chosen.is_empty() && calls.is_empty() {
         return Err(Status::failed_precondition(match phrase::list(connected.iter().map(|agent| agent.key()), 20) {
             known if known.is_empty() => {
                 "no agent is connected. Start `fleetprof agent --aggregator ADDR` on each host".into()
@@ -85,5 +103,10 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
         )));
     }
     roster.members.extend(chosen.into_iter().map(|agent| (agent.key().clone(), Member::new(agent))));
+    for (host, address) in calls {
+        if let Some(member) = roster.members.get_mut(&host).filter(|member| !member.addresses.contains(address)) {
+            member.addresses.push(address.clone());
+        }
+    }
     Ok(roster)
 }

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, fs::File, io, path::PathBuf, sync::Arc, time::Duration};
 
-use fleetprof_common::{Error, Summary, now_ns, store::Manifest};
+use fleetprof_common::{Error, SERVICE_PORTS, Summary, now_ns, store::Manifest};
 use fleetprof_proto::{
-    tensorflow::ProfileOptions,
+    tensorflow::{
+        ProfileOptions,
+        profile_options::{AdvancedConfigValue, advanced_config_value::Value},
+    },
     v1::{SessionState, StartTracing, StopTracing, session_state::Phase, to_agent::Message as Command},
 };
 use tokio::{
@@ -15,6 +18,7 @@ use tokio::{
 
 use super::{
     Event,
+    direct::Direct,
     member::{Member, is_bystander},
     roster::Roster,
     schedule::Schedule,
@@ -61,6 +65,7 @@ pub(super) struct Session {
     /// Each stands for a delivery that is written but not yet synced, and acknowledges it when dropped.
     unsynced: Vec<oneshot::Sender<()>>,
     stage: Stage,
+    stop_direct: watch::Sender<bool>,
     pub(super) state: watch::Sender<SessionState>,
 }
 
@@ -98,14 +103,22 @@ impl Session {
             journal,
             unsynced: Vec::new(),
             stage: Stage::Collecting,
+            stop_direct: watch::Sender::new(false),
             state,
         };
         session.publish(Phase::Waiting);
         session
     }
 
-    pub(super) fn claim_hosts(&self) {
+    pub(super) fn claim_hosts(&self, events: &mpsc::Sender<Event>) {
         for (host, member) in self.members.iter().filter(|(_, member)| !member.is_finished()) {
+            if member.is_direct() {
+                let (host, addresses, options) =
+                    (host.clone(), member.addresses.clone(), self.schedule.options.clone());
+                let (start, stop) = (instant_of(self.schedule.start_ns), self.stop_direct.subscribe());
+                tokio::spawn(Direct { host, addresses, options, start, stop, events: events.clone() }.run());
+                continue;
+            }
             if let Some(mut agent) = self.shared.fleet.0.get_mut(host) {
                 agent.session = Some(self.id.clone());
             }
@@ -115,7 +128,12 @@ impl Session {
 
     fn instruct(&self, host: &str, member: &Member) {
         let start_timestamp_ns = self.schedule.start_ns.saturating_add(member.offset.ns).max(1) as u64;
-        let options = Some(ProfileOptions { start_timestamp_ns, ..self.schedule.options.clone() });
+        let mut options = ProfileOptions { start_timestamp_ns, ..self.schedule.options.clone() };
+        let ports: Vec<&str> = member.addresses.iter().filter_map(|address| address.rsplit(':').next()).collect();
+        options
+            .advanced_configuration
+            .insert(SERVICE_PORTS.into(), AdvancedConfigValue { value: Some(Value::StringValue(ports.join(","))) });
+        let options = Some(options);
         self.shared.fleet.command(host, Command::Start(StartTracing { session: self.token.clone(), options }));
         if member.told_to_stop {
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: false }));
@@ -123,6 +141,7 @@ impl Session {
     }
 
     fn stop_hosts(&mut self, cut_short: bool) {
+        self.stop_direct.send_replace(true);
         for (host, member) in
             self.members.iter_mut().filter(|(_, member)| !member.is_finished() && !member.told_to_stop)
         {
@@ -223,7 +242,10 @@ impl Session {
     fn only_bystanders_remain(&self) -> bool {
         let stands_by = |host: &String| self.shared.fleet.0.get(host).is_some_and(|agent| is_bystander(&agent));
         self.members.values().any(|member| member.is_finished() && member.has_events())
-            && self.members.iter().all(|(host, member)| member.is_finished() || stands_by(host))
+            && self
+                .members
+                .iter()
+                .all(|(host, member)| member.is_finished() || (member.addresses.is_empty() && stands_by(host)))
     }
 
     async fn handle(&mut self, events: &mut Vec<Event>) -> io::Result<()> {

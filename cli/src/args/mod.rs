@@ -6,7 +6,7 @@ use std::{num::NonZeroU16, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
-pub(crate) use queries::{ExportArgs, Parameters, QueryArgs, SourceArgs, ViewArgs, respell};
+pub(crate) use queries::{ExportArgs, Parameters, QueryArgs, SourceArgs, TopArgs, ViewArgs, respell};
 
 /// A profiler for multi-host training jobs.
 #[derive(Parser)]
@@ -34,6 +34,8 @@ pub(crate) enum Command {
     Aggregator(AggregatorArgs),
     /// Trace this host for an aggregator
     Agent(AgentArgs),
+    /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the profile
+    Run(RunArgs),
     /// Show the hosts, their attached workers and tracers, and open sessions
     Status(ListArgs),
     /// Run one session, and print where its profile is
@@ -48,6 +50,8 @@ pub(crate) enum Command {
     Merge(MergeArgs),
     #[command(about = Tool::Hosts.about())]
     Hosts(QueryArgs),
+    #[command(about = Tool::Top.about())]
+    Top(TopArgs),
     #[command(about = Tool::Scope.about())]
     Scope(ViewArgs),
     #[command(about = Tool::Graph.about())]
@@ -69,6 +73,17 @@ pub(crate) struct Remote {
     /// The aggregator's gRPC address, as HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub(crate) aggregator: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    /// Without an aggregator, keep the session in this new folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<std::ffi::OsString>,
 }
 
 #[derive(Args)]
@@ -116,6 +131,9 @@ pub(crate) struct AgentArgs {
     /// In each session, send the trace files in this folder that no session has had yet
     #[arg(long, value_name = "DIR")]
     pub(crate) watch: Option<PathBuf>,
+    /// Trace the TensorFlow or JAX profiler server at this HOST:PORT (repeatable)
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) profiler_service: Vec<String>,
     /// The most that may wait on disk for the aggregator [default: 1024]
     #[arg(long, value_name = "MB")]
     pub(crate) spool_mb: Option<u64>,
@@ -204,6 +222,9 @@ pub(crate) struct MergeArgs {
     /// A file, a folder whose subfolders are hosts, or HOST=PATH. Formats are told by content
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<PathBuf>,
+    /// Group the traces that name only a rank into hosts of this many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) ranks_per_host: Option<u32>,
     /// The new session folder
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,

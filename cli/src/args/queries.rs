@@ -67,10 +67,19 @@ pub(crate) struct QueryArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct TopArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryArgs,
+    /// How many ops to show; 0 for all
+    #[arg(long, value_name = "N", default_value = "20")]
+    pub(crate) limit: usize,
+}
+
+#[derive(Args)]
 pub(crate) struct ExportArgs {
     #[command(flatten)]
     pub(crate) source: SourceArgs,
-    /// tfprof (a ProfileProto) or pprof
+    /// perfetto or chrome (a timeline), pprof, or tfprof (a ProfileProto)
     #[arg(long, value_name = "FORMAT")]
     pub(crate) to: String,
     #[arg(long, value_name = "FILE")]

@@ -34,6 +34,7 @@ fn session_options(args: &CaptureArgs) -> RemoteProfilerSessionManagerOptions {
         host_level: args.host_tracer_level,
         device_level: args.device_tracer_level,
         python_level: args.python_tracer_level,
+        ..Plan::default()
     };
     RemoteProfilerSessionManagerOptions {
         profiler_options: Some(ProfileOptions {

@@ -22,7 +22,7 @@ pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcom
     let folder = NewFolder::create(&args.out)?;
     let profile_pb_bytes =
         args.size.max_profile_mb.unwrap_or(settings.aggregator.max_profile_mb).saturating_mul(1 << 20);
-    let (manifest, outcome) = into_folder(&inputs, &args.out, profile_pb_bytes)?;
+    let (manifest, outcome) = into_folder(&inputs, args.ranks_per_host, &args.out, profile_pb_bytes)?;
     folder.keep();
     output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
     let (hosts, events) = (&manifest.summary.hosts, manifest.summary.hosts.iter().map(Host::events).sum::<u64>());
@@ -32,10 +32,11 @@ pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcom
 
 pub(crate) fn into_folder(
     inputs: &[Input],
+    ranks_per_host: Option<u32>,
     folder: &Path,
     profile_pb_bytes: u64,
 ) -> anyhow::Result<(Manifest, Outcome)> {
-    let Collected { summary, feeds, notes, stray_losses } = files::collect(inputs)?;
+    let Collected { summary, feeds, notes, stray_losses } = files::collect(inputs, ranks_per_host)?;
     notes.iter().for_each(|note| output::tell("note", note));
     let name = folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
     let progress = &merge::Progress::default();
@@ -51,7 +52,7 @@ pub(crate) fn into_folder(
         output::caveats(&manifest.summary.caveats_for(|_| true));
         let inputs = phrase::list(inputs.iter().map(|input| input.path.display()), 5);
         bail!(
-            "found nothing usable in {inputs}. Give GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders"
+            "found nothing usable in {inputs}. Give XSpace, Kineto, GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders"
         );
     }
     // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.

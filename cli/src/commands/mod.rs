@@ -4,6 +4,7 @@ pub(crate) mod export;
 pub(crate) mod fetch;
 pub(crate) mod merge;
 pub(crate) mod query;
+pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod shell;
 pub(crate) mod status;

@@ -58,6 +58,7 @@ pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settin
         host_name: args.host_name.or(given.host_name),
         state_dir: args.state_dir.or(given.state_dir),
         watch: args.watch.or(given.watch),
+        profiler_service: if args.profiler_service.is_empty() { given.profiler_service } else { args.profiler_service },
         spool_mb: args.spool_mb.unwrap_or(given.spool_mb),
     };
     let interruption = interruption()?;

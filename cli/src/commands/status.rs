@@ -108,7 +108,9 @@ fn agent_tables(agents: &[AgentStatus]) -> String {
                 Some(job) => format!("{} ({job})", worker.name),
             }
         });
-        let workers = Some(phrase::list(workers, 8)).filter(|list| !list.is_empty()).unwrap_or("none".into());
+        let workers = Some(phrase::list(workers, 8))
+            .filter(|list| !list.is_empty())
+            .unwrap_or("none: start the job with `fleetprof run`".into());
         rows.push(vec![
             agent.host.clone(),
             if agent.connected { "connected" } else { "disconnected" }.into(),

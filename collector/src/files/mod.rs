@@ -2,6 +2,7 @@
 
 mod reader;
 mod walk;
+pub(crate) mod whole;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,6 +15,8 @@ pub(crate) use reader::{TraceFile, read_file};
 use walk::Found;
 pub use walk::host_of_loose_file;
 pub(crate) use walk::{Sorted, sort_file, visible_files};
+
+use whole::{HostRule, WholeTrace};
 
 use crate::{stored, tensorflow::Reader};
 
@@ -57,7 +60,8 @@ struct Group {
 }
 
 /// Reads only the start of each trace file; the feeds read the rest. A path that does not exist is an error.
-pub fn collect(inputs: &[Input]) -> Result<Collected, Error> {
+/// `ranks_per_host` groups the traces that name only a rank.
+pub fn collect(inputs: &[Input], ranks_per_host: Option<u32>) -> Result<Collected, Error> {
     let mut collected = Collected::default();
     let (mut groups, mut profiles) = (BTreeMap::<(String, String), Group>::new(), Vec::new());
     let (mut passed_over, mut seen) = (Vec::new(), BTreeSet::new());
@@ -75,6 +79,18 @@ pub fn collect(inputs: &[Input]) -> Result<Collected, Error> {
                     host,
                     path,
                 )),
+                Sorted::Trace(TraceFile { format, .. }) if format.is_whole_trace() => {
+                    let rule = if input.host.is_some() {
+                        HostRule::Given
+                    } else if loose {
+                        HostRule::Rank(ranks_per_host)
+                    } else {
+                        HostRule::Folder
+                    };
+                    let worker = Path::new(&worker).join(whole::stem(&path)).to_string_lossy().into();
+                    let trace = WholeTrace { path, format, host: rule };
+                    collected.feeds.push(Feed { host, worker, read: Box::new(move |sink| _ = trace.read(None, sink)) });
+                }
                 Sorted::Trace(file) => {
                     groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).files.push(file)
                 }

@@ -37,6 +37,18 @@ pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
     let stem = name.trim_end_matches(".gz").trim_end_matches(".zst");
     let promising = (stem.ends_with(".pb") || stem.ends_with(".pbtxt") || !stem.contains('.'))
         && ["runmeta", "graph", "oplog", "tfproflog", "profile"].iter().any(|word| stem.starts_with(word));
+    let promising = promising
+        || stem.ends_with(".xplane.pb")
+        || stem.ends_with("trace.json")
+        || (stem.starts_with("rank") && stem.ends_with(".json"));
+    // xprof and JAX write these beside an XSpace, from it.
+    let viewers_copy = path
+        .to_str()
+        .and_then(|path| path.strip_suffix(".trace.json.gz"))
+        .is_some_and(|host| Path::new(&format!("{host}.xplane.pb")).exists());
+    if !named && (viewers_copy || stem.ends_with(".hloproto.pb") || stem.contains(".opstats")) {
+        return Sorted::Other;
+    }
     let problem = match content::detect(path) {
         Ok(Some(Format::Profile)) => return Sorted::Profile,
         Ok(Some(format)) => return Sorted::Trace(TraceFile::new(path, format)),
@@ -48,7 +60,7 @@ pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
         ),
         Ok(None) => Error::unusable(
             path,
-            "is not a GraphDef, an OpLogProto, a ProfileProto or a RunMetadata with step_stats. Save it again, or leave it out",
+            "is not an XSpace, a Kineto trace, a GraphDef, an OpLogProto, a ProfileProto or a RunMetadata with step_stats. Save it again, or leave it out",
         ),
     };
     Sorted::Unusable(format!("{problem}."))

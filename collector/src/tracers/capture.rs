@@ -6,6 +6,7 @@ use std::{
 };
 
 use fleetprof_common::{Plan, Record, lock};
+use fleetprof_proto::tensorflow::ProfileOptions;
 
 pub trait Outlet: Send + Sync {
     /// Never waits for the network. When there is no room, the spans are dropped and counted.
@@ -31,14 +32,16 @@ pub struct Capture {
     /// Unique to this run of a session.
     pub(super) token: String,
     pub(super) plan: Plan,
+    /// What `plan` was made from, for tracers that pass options on.
+    pub(super) options: ProfileOptions,
     pub(super) outlet: Arc<dyn Outlet>,
     start: Instant,
     phase: Arc<(Mutex<Phase>, Condvar)>,
 }
 
 impl Capture {
-    pub fn new(token: String, plan: Plan, start: Instant, outlet: Arc<dyn Outlet>) -> Self {
-        Self { token, plan, outlet, start, phase: Arc::new((Mutex::new(Phase::Open), Condvar::new())) }
+    pub fn new(token: String, plan: Plan, options: ProfileOptions, start: Instant, outlet: Arc<dyn Outlet>) -> Self {
+        Self { token, plan, options, outlet, start, phase: Arc::new((Mutex::new(Phase::Open), Condvar::new())) }
     }
 
     /// Waits for the start. False if the capture ended before it.
@@ -64,6 +67,17 @@ impl Capture {
             .and_then(|duration| self.start.checked_add(duration));
         let wake = Instant::now() + pause;
         self.wait(Phase::Ended, end.map_or(wake, |end| end.min(wake))) || end.is_some_and(|end| Instant::now() >= end)
+    }
+
+    /// Whether it was told to end, whatever its duration.
+    pub(super) fn is_ended(&self) -> bool {
+        self.wait(Phase::Ended, Instant::now())
+    }
+
+    /// For a trace that is handed over whole, after the fact: waiting holds up no training.
+    pub(super) fn send_when_there_is_room(&self, worker: &str, record: Record) {
+        while !self.outlet.has_room() && !self.linger(Duration::from_millis(10)) {}
+        self.outlet.send(worker, record);
     }
 
     /// Sleeps for at most `pause`, and tells whether nobody waits for this tracer any more.

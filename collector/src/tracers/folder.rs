@@ -12,7 +12,10 @@ use fleetprof_common::content::Format;
 
 use super::{Capture, Report, Tracer, Unavailable};
 use crate::{
-    files::{Sorted, TraceFile, read_file, sort_file, visible_files},
+    files::{
+        Sorted, TraceFile, read_file, sort_file, visible_files,
+        whole::{self, HostRule, WholeTrace},
+    },
     tensorflow::Reader,
 };
 
@@ -59,6 +62,7 @@ impl Tracer for FolderTracer {
     }
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
+        self.check()?;
         let folder = self.folder()?;
         let had = fs::read(&self.ledger).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let mut watch =
@@ -68,7 +72,7 @@ impl Tracer for FolderTracer {
         }
         let mut ended = false;
         loop {
-            watch.scan();
+            watch.scan(ended);
             if watch.has_enough_steps() {
                 capture.end();
                 break;
@@ -89,7 +93,7 @@ impl Tracer for FolderTracer {
             })?;
         }
         let idle =
-            if folder.exists() { "holds no RunMetadata that an earlier session has not had" } else { "does not exist" };
+            if folder.exists() { "holds no trace that an earlier session has not had" } else { "does not exist" };
         Ok(Report { idle_reason: (!found).then(|| format!("The watched folder {} {idle}.", folder.display())) })
     }
 }
@@ -132,7 +136,8 @@ impl Watch<'_> {
         })
     }
 
-    fn scan(&mut self) {
+    fn scan(&mut self, is_last: bool) {
+        let mut changed = BTreeSet::new();
         for path in visible_files(self.folder).into_iter().flatten() {
             let Some(version) = version_of(&path).filter(|version| !self.had.contains(version)) else { continue };
             if self.sorted.get(&path).is_none_or(|seen| seen.version != version) {
@@ -141,6 +146,7 @@ impl Watch<'_> {
                     Sorted::Unusable(problem) => (None, Some(problem)),
                     Sorted::Profile | Sorted::Other => (None, None),
                 };
+                changed.insert(path.clone());
                 self.sorted.insert(path, Seen { version, waiting, problem });
             }
         }
@@ -151,6 +157,21 @@ impl Watch<'_> {
                 || file.number.zip(plan.start_step).is_none_or(|(step, first)| step >= first)
         });
         waiting.sort();
+        // A whole trace that is half written would be salvaged, so it must first stop growing.
+        for file in waiting
+            .extract_if(.., |file| file.format.is_whole_trace())
+            .filter(|file| is_last || !changed.contains(&file.path))
+        {
+            let place = file.path.with_file_name(whole::stem(&file.path));
+            let (name, Some(seen)) = (self.worker_name(&place), self.sorted.get_mut(&file.path)) else { continue };
+            seen.waiting = None;
+            if !self.workers.contains_key(&place) {
+                let trace = WholeTrace { path: file.path, format: file.format, host: HostRule::Given };
+                trace.read(plan.steps, &mut |record| self.capture.send_when_there_is_room(&name, record));
+                self.had.insert(seen.version.clone());
+                self.workers.insert(place, Worker { steps: u64::MAX, ..Worker::default() });
+            }
+        }
         // A graph is sent only for a worker that has a step to go with it.
         for file in waiting.iter().filter(|file| file.format == Format::RunMetadata) {
             self.workers.entry(file.path.parent().unwrap_or(self.folder).into()).or_default();

@@ -21,6 +21,7 @@ impl Tracer for HostTracer {
     }
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
+        self.check()?;
         sample(self.name(), capture, |note| read(note).map_err(|error| format!("/proc cannot be read: {error}")))
     }
 }

@@ -6,6 +6,7 @@ mod folder;
 mod gpu;
 mod hook;
 mod host;
+mod service;
 
 pub use capture::{Capture, Outlet};
 use fleetprof_proto::v1::AttachedWorker;
@@ -13,6 +14,7 @@ pub use folder::FolderTracer;
 pub use gpu::GpuTracer;
 pub use hook::HookTracer;
 pub use host::HostTracer;
+pub use service::ServiceTracer;
 
 /// Why a tracer gives nothing.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +36,7 @@ pub trait Tracer: Send + Sync {
 
     fn check(&self) -> Result<(), Unavailable>;
 
-    /// Runs on a thread of its own. It calls [`Capture::arm`], and returns once the capture has ended and its last
+    /// Runs on a thread of its own. It does its own [`Self::check`], calls [`Capture::arm`], and returns once the capture has ended and its last
     /// record is sent.
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable>;
 

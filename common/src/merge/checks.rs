@@ -57,12 +57,23 @@ pub(super) fn add_caveats(info: &mut WorkerInfo, worker: &Worker, ran: &[bool], 
         ));
     }
     let is_uncounted = |text: &&String| {
-        text.starts_with('/') && ["tpu:", "tpu_system:", "xla_cpu:", "xla_gpu:"].iter().any(|kind| text.contains(kind))
+        text.starts_with('/')
+            && !text.ends_with("/stream:all")
+            && !text.ends_with("/notes")
+            && ["tpu:", "tpu_system:", "xla_cpu:", "xla_gpu:"].iter().any(|kind| text.contains(kind))
     };
     let mut uncounted: Vec<&String> = worker.strings.iter().filter(is_uncounted).collect();
     if uncounted.is_empty() && executed > 0 && worker.nodes.iter().all(|node| node.device == 0) {
-        uncounted =
-            worker.strings.iter().filter(|text| text.starts_with('/') && !text.contains("stream:all")).collect();
+        uncounted = worker
+            .strings
+            .iter()
+            .filter(|text| {
+                text.starts_with('/')
+                    && !text.contains("stream:all")
+                    && !text.ends_with("/notes")
+                    && !crate::device::is_canonical(text)
+            })
+            .collect();
     }
     if !uncounted.is_empty() {
         caveats.push(format!(

@@ -66,6 +66,8 @@ struct Draft {
     definition: NodeDefinition,
     device: u32,
     ran: bool,
+    /// It has spans, even if no view counts them.
+    stored: bool,
     /// Whether its entry in some op log has been seen.
     logged: bool,
 }
@@ -93,6 +95,9 @@ impl<'a> Fold<'a> {
         info.losses.extend(head.losses);
         info.caveats.extend(head.caveats);
         if let Some(identity) = head.identity {
+            if !identity.host.is_empty() {
+                self.out.host.clone_from(&identity.host);
+            }
             self.out.identity = identity;
         }
         self.out.counters.extend(head.counters.into_iter().map(|sample| Counter {
@@ -213,14 +218,17 @@ impl<'a> Fold<'a> {
                 *id = self.sent[*id as usize].stored;
             }
             let (node, device) = (&mut self.nodes[span.node as usize], &self.sent[device]);
-            node.ran = true;
-            if device.canonical && node.device == 0 {
+            node.stored = true;
+            node.ran |= span.counts != Counts::Nothing;
+            if span.counts == Counts::Nothing {
+                // It is only stored.
+            } else if device.canonical && node.device == 0 {
                 node.device = span.device;
             } else if device.canonical && node.device != span.device {
                 span.counts = Counts::Nothing;
                 self.tally.on_second_device += u64::from(!crate::node::is_hidden(&node.definition));
             }
-            if device.gpu {
+            if device.gpu && span.counts != Counts::Nothing {
                 let seen = &mut self.seen[step_id as usize];
                 (seen.gpu, seen.kernels) = (true, seen.kernels || span.counts == Counts::Accelerator);
             }
@@ -250,9 +258,10 @@ impl<'a> Fold<'a> {
 
         let mut out = self.out;
         out.worker.nodes = (self.nodes.into_iter())
-            .map(|Draft { definition, device, ran, .. }| {
+            .map(|Draft { mut definition, device, ran, stored, .. }| {
                 // An op log entry for a name that never appeared keeps its id but becomes a node that no view shows.
-                let exists = ran || !definition.op.is_empty();
+                let exists = stored || !definition.op.is_empty();
+                definition.only_stored = stored && !ran && definition.op.is_empty();
                 Node {
                     definition: self.catalog.share(if exists { definition } else { NodeDefinition::default() }),
                     device,

@@ -33,7 +33,8 @@ pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) 
 
     let mut timelines: Vec<Timeline> = (folded.iter_mut())
         .map(|folded| Timeline {
-            clock_offset_ns: summary.hosts[host_index[&folded.host]].clock_offset_ns,
+            clock_offset_ns: Some(&summary.hosts[host_index[&folded.host]])
+                .and_then(|host| host.clock_error_ns.map(|_| host.clock_offset_ns)),
             steps: &mut folded.worker.steps,
         })
         .collect();
@@ -50,7 +51,8 @@ pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) 
     for Folded { host, mut info, files, mut worker, .. } in folded {
         let listed = &mut summary.hosts[host_index[&host]].workers;
         (worker.host, worker.place) = (host_index[&host], listed.len());
-        worker.events = files.into_iter().map(Events::File).collect();
+        let (xspace, events): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.xspace_of.is_some());
+        (worker.xspace, worker.events) = (xspace.into_iter().next(), events.into_iter().map(Events::File).collect());
         info.steps = worker.steps.iter().map(|step| step.number).collect::<BTreeSet<_>>().into_iter().collect();
         listed.push(info);
         workers.push(worker);

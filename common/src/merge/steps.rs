@@ -7,7 +7,8 @@ use crate::Step;
 /// One worker's steps, and its host's clock offset.
 pub(super) struct Timeline<'a> {
     pub(super) steps: &'a mut [Step],
-    pub(super) clock_offset_ns: i64,
+    /// None where it was not measured.
+    pub(super) clock_offset_ns: Option<i64>,
 }
 
 /// One step of the whole job.
@@ -26,6 +27,14 @@ struct Slot {
 /// whole captures apart, time says nothing, and their steps pair up in order.
 pub(super) fn match_steps(timelines: &mut [Timeline]) -> bool {
     if timelines.iter().all(|timeline| timeline.steps.iter().all(|step| step.from_job)) {
+        return false;
+    }
+    // Profilers that all counted up to the same steps agree, and that is better evidence than unmeasured clocks.
+    let numbers = |timeline: &Timeline| timeline.steps.iter().map(|step| step.local_number).collect::<BTreeSet<_>>();
+    let first = numbers(&timelines[0]);
+    if first.first() > Some(&0)
+        && timelines.iter().all(|timeline| timeline.clock_offset_ns.is_none() && numbers(timeline) == first)
+    {
         return false;
     }
     let mut slots: Vec<Slot> = Vec::new();
@@ -71,8 +80,8 @@ fn reaches(timeline: &Timeline) -> Vec<(i64, i64)> {
     let reach = |step: &Step| {
         let next = starts.get(starts.partition_point(|&start| start <= step.start_ns)).copied();
         let end = step.start_ns.saturating_add(period).min(next.unwrap_or(i64::MAX)).max(step.end_ns);
-        let start = step.start_ns.saturating_sub(timeline.clock_offset_ns);
-        (start, end.saturating_sub(timeline.clock_offset_ns).max(start.saturating_add(1)))
+        let start = step.start_ns.saturating_sub(timeline.clock_offset_ns.unwrap_or(0));
+        (start, end.saturating_sub(timeline.clock_offset_ns.unwrap_or(0)).max(start.saturating_add(1)))
     };
     timeline.steps.iter().map(reach).collect()
 }
@@ -150,7 +159,7 @@ mod tests {
         match_steps(
             &mut workers
                 .iter_mut()
-                .map(|(steps, offset)| Timeline { steps, clock_offset_ns: *offset })
+                .map(|(steps, offset)| Timeline { steps, clock_offset_ns: Some(*offset) })
                 .collect::<Vec<_>>(),
         );
         workers.iter().map(|(steps, _)| steps.iter().map(|step| step.number).collect()).collect()

@@ -27,6 +27,22 @@ pub fn write(
     for worker in &mut profile.workers {
         let mut host = utf8_percent_encode(&profile.summary.hosts[worker.host].name, ESCAPED).to_string();
         host.truncate(MAX_HOST_FOLDER_BYTES);
+        if let Some(file) = &mut worker.xspace {
+            // xprof takes the host from the file's name.
+            let of = &profile.summary.hosts[worker.host];
+            let rank = of.workers[worker.place]
+                .rank
+                .filter(|_| of.workers.iter().filter(|other| other.rank == of.workers[worker.place].rank).count() == 1);
+            let suffix = if of.workers.len() == 1 {
+                String::new()
+            } else {
+                rank.map_or(format!("-w{}", worker.place), |rank| format!("-{rank}"))
+            };
+            let from = folder
+                .join(std::mem::replace(&mut file.path, format!("{}{suffix}.xplane.pb", &host[..host.len().min(200)])));
+            fs::rename(&from, folder.join(&file.path)).map_err(Error::writing(&from))?;
+            manifest.files.push(file.clone());
+        }
         for events in &mut worker.events {
             let Events::File(file) = events else { continue };
             let (from, parent) = (folder.join(&file.path), format!("events/host={host}"));
@@ -60,6 +76,9 @@ pub(crate) fn open(folder: &Path) -> Result<Profile> {
     let index_of: HashMap<u32, usize> =
         (0..profile.workers.len()).map(|index| (profile.info(index).id, index)).collect();
     for file in &manifest.files {
+        if let Some(&worker) = file.xspace_of.and_then(|id| index_of.get(&id)) {
+            profile.workers[worker].xspace = Some(file.clone());
+        }
         if let Some(&worker) = file.worker.and_then(|id| index_of.get(&id)) {
             profile.workers[worker].events.push(Events::File(file.clone()));
         }

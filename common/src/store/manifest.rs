@@ -1,6 +1,9 @@
 //! `manifest.json`, whose presence says that a session folder is whole.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Component, Path},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +26,7 @@ pub struct Manifest {
     pub summary: Summary,
     /// Says so when `profile.pb` holds fewer steps than the tables.
     pub profile_pb_caveat: Option<String>,
-    /// Every table of the folder.
+    /// Every table and XSpace of the folder.
     pub files: Vec<StoredFile>,
 }
 
@@ -58,6 +61,30 @@ pub struct StoredFile {
     /// For an events file, the id of its worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<u32>,
+    /// For an XSpace, the id of its worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xspace_of: Option<u32>,
+}
+
+impl StoredFile {
+    /// Parquet has no checksum of its own, so a flipped bit would otherwise become a wrong number.
+    pub(crate) fn read(&self, folder: &Path) -> Result<Vec<u8>> {
+        if !Path::new(&self.path).components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(Error::damaged(&folder.join(MANIFEST), format!("it names {}, outside its folder", self.path)));
+        }
+        let path = folder.join(&self.path);
+        let bytes = fs::read(&path).map_err(Error::reading(&path))?;
+        if bytes.len() as u64 != self.bytes {
+            return Err(Error::damaged(
+                &path,
+                format!("it has {} bytes, and was written with {}", bytes.len(), self.bytes),
+            ));
+        }
+        if crc32fast::hash(&bytes) != self.crc32 {
+            return Err(Error::damaged(&path, "its checksum differs from the one in manifest.json"));
+        }
+        Ok(bytes)
+    }
 }
 
 impl Manifest {

@@ -6,6 +6,7 @@ mod manifest;
 mod profile_pb;
 mod table;
 mod tables;
+mod xspace;
 
 pub use events::EventWriter;
 pub(crate) use events::scan as scan_events;
@@ -15,3 +16,4 @@ pub use manifest::{MANIFEST, Manifest, SessionOptions, StoredFile};
 pub use profile_pb::write as write_profile_pb;
 pub(crate) use profile_pb::{HOST_PREFIX, open as open_profile_pb};
 pub(crate) use tables::read_counters;
+pub use xspace::XSpaceWriter;

@@ -2,7 +2,7 @@
 
 use std::{
     fs, io,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -108,6 +108,7 @@ impl TableWriter {
             crc32: crc32fast::hash(&bytes),
             rows: self.rows,
             worker: None,
+            xspace_of: None,
         })
     }
 }
@@ -124,25 +125,8 @@ pub(super) struct Cursor<'a, T: DataType> {
 }
 
 impl TableReader {
-    /// Parquet has no checksum of its own, so a flipped bit would otherwise become a wrong number.
     pub(super) fn open(folder: &Path, file: &StoredFile) -> Result<Self> {
-        if !Path::new(&file.path).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(Error::damaged(
-                &folder.join(super::MANIFEST),
-                format!("it names {}, outside its folder", file.path),
-            ));
-        }
-        let path = folder.join(&file.path);
-        let bytes = fs::read(&path).map_err(Error::reading(&path))?;
-        if bytes.len() as u64 != file.bytes {
-            return Err(Error::damaged(
-                &path,
-                format!("it has {} bytes, and was written with {}", bytes.len(), file.bytes),
-            ));
-        }
-        if crc32fast::hash(&bytes) != file.crc32 {
-            return Err(Error::damaged(&path, "its checksum differs from the one in manifest.json"));
-        }
+        let (path, bytes) = (folder.join(&file.path), file.read(folder)?);
         let reader = SerializedFileReader::new(Bytes::from(bytes)).map_err(|error| Error::damaged(&path, error))?;
         Ok(Self { path, reader })
     }

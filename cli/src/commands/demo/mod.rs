@@ -2,14 +2,12 @@
 
 mod job;
 
-use std::time::Duration;
-
 use anyhow::Context;
 use fleetprof_agent::Agent;
 use fleetprof_aggregator::Aggregator;
 use fleetprof_analysis::Answer;
 use fleetprof_common::Plan;
-use fleetprof_proto::{tensorflow::RemoteProfilerSessionManagerOptions, v1::StatusRequest};
+use fleetprof_proto::tensorflow::RemoteProfilerSessionManagerOptions;
 
 use super::{capture::follow, fetch, query::ask};
 use crate::{
@@ -50,15 +48,7 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
         );
     }
     let client = Client::connect(&address).await?;
-    let all_connected = async {
-        while client.sessions().get_status(StatusRequest {}).await?.into_inner().agents.len() < HOSTS.len() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        anyhow::Ok(())
-    };
-    tokio::time::timeout(Duration::from_secs(20), all_connected)
-        .await
-        .context("the demo's agents did not connect over loopback")??;
+    client.wait_for_agents(HOSTS.len()).await?;
 
     let profiler_options =
         Some(Plan { steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() }.to_options());

@@ -15,7 +15,7 @@ use fleetprof_common::{device, lock};
 use fleetprof_proto::v1::{AttachedWorker, StepNumber, WorkerIdentity};
 
 use super::protocol::{self, Event, FromHook, Hello, ToHook};
-use crate::{tensorflow::Reader, tracers::Capture};
+use crate::{kineto, tensorflow::Reader, timeline::StepHints, tracers::Capture, xspace};
 
 pub(super) struct Link {
     stream: UnixStream,
@@ -82,6 +82,21 @@ impl Link {
             Event::Run { step, from_job } => reader
                 .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
                 .map(drop),
+            Event::Kineto { steps } => {
+                let stream: Box<dyn io::Read> = if payload.starts_with(&[0x1f, 0x8b]) {
+                    Box::new(flate2::read::MultiGzDecoder::new(payload))
+                } else {
+                    Box::new(payload)
+                };
+                let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
+                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
+                return;
+            }
+            Event::Xspace { steps } => {
+                let trace = xspace::read(payload, "The trace", &mut reader.recorder);
+                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
+                return reader.recorder.add_xspace(payload, sink);
+            }
             Event::Hello(_) => return reader.recorder.identify(self.describe().identity.unwrap_or_default()),
             Event::Armed => return self.armed.store(true, Relaxed),
             Event::Loss { text } => return reader.recorder.lose(text, 0),
@@ -127,9 +142,25 @@ impl Link {
             steps: plan.steps,
             start_step: plan.start_step,
             duration_ms,
+            host_tracer_level: plan.host_level,
+            device_tracer_level: plan.device_level,
+            python_tracer_level: plan.python_level,
+            include_dataset_ops: !plan.without_dataset_ops,
+            enable_hlo_proto: !plan.without_hlo,
         });
         let tracing = tracing.insert(Tracing { capture: capture.clone(), worker, reader: Reader::default() });
         tracing.reader.recorder.identify(self.describe().identity.unwrap_or_default());
+        let options = &capture.options;
+        let theirs =
+            options.advanced_configuration.keys().filter(|key| !key.starts_with("fleetprof.")).map(String::as_str);
+        for option in theirs.chain(
+            options
+                .trace_options
+                .filter(|it| !matches!(it.host_traceme_filter_mask, 0 | u64::MAX))
+                .map(|_| "trace_options"),
+        ) {
+            tracing.reader.recorder.caveat(format!("The hook cannot honour {option}. Only a profiler service can."));
+        }
         tracing.flush();
     }
 
@@ -149,7 +180,7 @@ impl Link {
         AttachedWorker {
             name: role.map_or_else(|| format!("pid{pid}"), |role| format!("{role}.pid{pid}")),
             only_serves: device::only_serves(&task),
-            identity: Some(WorkerIdentity { rank, job, task, cluster }),
+            identity: Some(WorkerIdentity { rank, job, task, cluster, host: String::new() }),
         }
     }
 

@@ -135,7 +135,7 @@ impl Tracer for HookTracer {
         while !joined.iter().all(|link| link.is_done()) && !capture.linger(POLL) {}
         let idle_reason = if joined.is_empty() {
             format!(
-                "No training process is attached. Call fleetprof.attach() in the job, with FLEETPROF_STATE_DIR={}.",
+                "No training process is attached. Start the job with `fleetprof run`, or call fleetprof.attach() in it, with FLEETPROF_STATE_DIR={}.",
                 self.state_dir
             )
         } else {

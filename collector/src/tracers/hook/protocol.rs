@@ -8,6 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::timeline::Marker;
+
 const MAX_HEADER_BYTES: u32 = 1 << 20;
 const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
 
@@ -43,6 +45,15 @@ pub(super) enum Event {
         step: i64,
         from_job: bool,
     },
+    /// A whole trace: Kineto's JSON, perhaps gzipped, or an XSpace.
+    Kineto {
+        #[serde(default)]
+        steps: Vec<Marker>,
+    },
+    Xspace {
+        #[serde(default)]
+        steps: Vec<Marker>,
+    },
     Loss {
         text: String,
     },
@@ -64,6 +75,11 @@ pub(super) enum ToHook<'a> {
         steps: Option<u64>,
         start_step: Option<i64>,
         duration_ms: Option<u64>,
+        host_tracer_level: u32,
+        device_tracer_level: u32,
+        python_tracer_level: u32,
+        include_dataset_ops: bool,
+        enable_hlo_proto: bool,
     },
     Stop {
         session: &'a str,

@@ -1,40 +1,44 @@
-//! TensorFlow's services. Their `repository_root` is the client's own folder, so it is never used as a path here.
+//! `tensorflow.ProfileAnalysis`. A request's `repository_root` is the client's own folder, so it is never used as a path here.
 
 use fleetprof_analysis::{Format, Query, Tool};
 use fleetprof_common::{Profile, names, now_ns};
 use fleetprof_proto::{
     tensorflow::{
         EnumProfileSessionsAndToolsRequest, EnumProfileSessionsAndToolsResponse, NewProfileSessionRequest,
-        NewProfileSessionResponse, ProfileSessionDataRequest, ProfileSessionDataResponse, ProfileSessionInfo,
-        RemoteProfilerSessionManagerOptions, TerminateRequest, TerminateResponse,
-        profile_analysis_server::ProfileAnalysis, profiler_service_server::ProfilerService,
+        NewProfileSessionResponse, ProfileRequest, ProfileSessionDataRequest, ProfileSessionDataResponse,
+        ProfileSessionInfo, RemoteProfilerSessionManagerOptions, profile_analysis_server::ProfileAnalysis,
     },
     v1::session_state::Phase,
 };
 use tonic::{Request, Response, Status};
 
-use super::Service;
-use crate::session::{self, Event, default_max_duration_ms};
+use super::{Reply, Service};
+use crate::session::{self, default_max_duration_ms};
 
-type Reply<T> = Result<Response<T>, Status>;
-
-fn session_options(request: NewProfileSessionRequest) -> RemoteProfilerSessionManagerOptions {
-    let profile = request.request.unwrap_or_default();
+/// The ports of `hosts` are ignored.
+pub(super) fn session_options(
+    profile: ProfileRequest,
+    session_id: String,
+    hosts: Vec<String>,
+) -> RemoteProfilerSessionManagerOptions {
     let mut options = profile.opts.unwrap_or_default();
-    let ids = [request.session_id, profile.session_id, options.session_id];
+    let ids = [session_id, profile.session_id, options.session_id];
     options.session_id = ids.into_iter().find(|id| !id.is_empty()).unwrap_or_default();
     if options.duration_ms == 0 {
         options.duration_ms = profile.duration_ms;
     }
     let delay_ms = options.start_timestamp_ns.saturating_sub(now_ns() as u64) / 1_000_000;
-    let with_port = |host: String| if names::host_and_port(&host).is_some() { host } else { format!("{host}:0") };
+    let with_port = |host: String| match host.rsplit_once(':').filter(|_| names::host_and_port(&host).is_some()) {
+        Some((name, _)) => format!("{name}:0"),
+        None => format!("{host}:0"),
+    };
     RemoteProfilerSessionManagerOptions {
         max_session_duration_ms: if options.duration_ms == 0 {
             0
         } else {
             default_max_duration_ms(delay_ms, options.duration_ms)
         },
-        service_addresses: request.hosts.into_iter().map(with_port).collect(),
+        service_addresses: hosts.into_iter().map(with_port).collect(),
         profiler_options: Some(options),
         ..Default::default()
     }
@@ -43,24 +47,27 @@ fn session_options(request: NewProfileSessionRequest) -> RemoteProfilerSessionMa
 #[tonic::async_trait]
 impl ProfileAnalysis for Service {
     async fn new_session(&self, request: Request<NewProfileSessionRequest>) -> Reply<NewProfileSessionResponse> {
-        Ok(Response::new(match session::start(&self.0, session_options(request.into_inner())) {
-            Ok(session) => {
-                let state = session.outcome().await;
-                let empty_trace = state.phase() == Phase::Failed || state.hosts.iter().all(|host| host.events == 0);
-                NewProfileSessionResponse {
-                    error_message: state.error,
-                    empty_trace,
-                    caveats: state.caveats,
-                    session_id: state.session_id,
+        let NewProfileSessionRequest { request, session_id, hosts, .. } = request.into_inner();
+        Ok(Response::new(
+            match session::start(&self.0, session_options(request.unwrap_or_default(), session_id, hosts)) {
+                Ok(session) => {
+                    let state = session.outcome().await;
+                    let empty_trace = state.phase() == Phase::Failed || state.hosts.iter().all(|host| host.events == 0);
+                    NewProfileSessionResponse {
+                        error_message: state.error,
+                        empty_trace,
+                        caveats: state.caveats,
+                        session_id: state.session_id,
+                    }
                 }
-            }
-            // Stock clients ignore the message, and fail only on an empty trace.
-            Err(status) => NewProfileSessionResponse {
-                error_message: status.message().into(),
-                empty_trace: true,
-                ..Default::default()
+                // Stock clients ignore the message, and fail only on an empty trace.
+                Err(status) => NewProfileSessionResponse {
+                    error_message: status.message().into(),
+                    empty_trace: true,
+                    ..Default::default()
+                },
             },
-        }))
+        ))
     }
 
     async fn enum_sessions(
@@ -123,16 +130,5 @@ impl ProfileAnalysis for Service {
             }
             Err(status) => ProfileSessionDataResponse { error_message: status.message().into(), ..Default::default() },
         }))
-    }
-}
-
-#[tonic::async_trait]
-impl ProfilerService for Service {
-    /// Always succeeds, as TensorFlow's does. Unlike there, an unknown id is not held against a later session.
-    async fn terminate(&self, request: Request<TerminateRequest>) -> Reply<TerminateResponse> {
-        if let Some(open) = self.0.sessions.get(&request.into_inner().session_id) {
-            let _ = open.events.send(Event::Stop).await;
-        }
-        Ok(Response::new(TerminateResponse {}))
     }
 }

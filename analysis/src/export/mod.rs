@@ -1,6 +1,13 @@
 //! A profile, or some hosts of it, as a file for another viewer.
 
-use std::{fs, path::Path};
+mod lanes;
+mod timeline;
+
+use std::{
+    fs,
+    io::{BufWriter, Write},
+    path::Path,
+};
 
 use fleetprof_common::{Error, Profile, store};
 
@@ -17,6 +24,8 @@ const MAX_TFPROF_BYTES: u64 = i32::MAX as u64;
 enum Target {
     Tfprof,
     Pprof,
+    Chrome,
+    Perfetto,
 }
 
 #[derive(Debug)]
@@ -35,7 +44,13 @@ impl Export {
         let target = match target {
             "tfprof" => Target::Tfprof,
             "pprof" => Target::Pprof,
-            _ => return Err(QueryError::Usage(format!("there is no export to '{target}'. Use tfprof or pprof"))),
+            "chrome" => Target::Chrome,
+            "perfetto" => Target::Perfetto,
+            _ => {
+                return Err(QueryError::Usage(format!(
+                    "there is no export to '{target}'. Use perfetto, chrome, pprof or tfprof"
+                )));
+            }
         };
         let as_view = [("max_depth", "1000000"), ("output", "pprof")].into_iter().filter(|_| target == Target::Pprof);
         let Query { filter, options, .. } = Query::parse("code", as_view.chain(parameters))?;
@@ -52,7 +67,15 @@ impl Export {
             fs::write(path, file.unwrap_or_default().1).map_err(Error::writing(path))?;
             return Ok(selection.caveats);
         }
-        selection.check_step(self.options.step)?;
+        if self.options.step.is_some() {
+            selection.check_step(self.options.step)?;
+        }
+        if self.target != Target::Tfprof {
+            let mut out = BufWriter::with_capacity(1 << 20, fs::File::create(path).map_err(Error::writing(path))?);
+            timeline::write(&mut selection, self.options.step, self.target == Target::Perfetto, &mut out, path)?;
+            out.flush().map_err(Error::writing(path))?;
+            return Ok(selection.caveats);
+        }
         let kept =
             |worker: usize| profile.workers[worker].nodes.iter().map(|node| selection.includes(worker, node)).collect();
         let nodes: Vec<(usize, Vec<bool>)> = selection.workers.iter().map(|&worker| (worker, kept(worker))).collect();
