@@ -4,6 +4,7 @@ mod outputs;
 #[path = "../support/mod.rs"]
 mod support;
 mod tfprof;
+mod traces;
 
 use std::path::PathBuf;
 
