@@ -85,7 +85,7 @@ fn replay(profile: &Profile, index: usize, sink: Sink) {
                     ..Trace::default()
                 }
             });
-            let code_def = Some(CodeDef { traces: traces.collect() });
+            let code_def = Some(CodeDef { traces: traces.collect() }).filter(|code| !code.traces.is_empty());
             log.log_entries.push(OpLogEntry {
                 name,
                 float_ops: definition.float_ops,

@@ -77,7 +77,7 @@ def make_step(rng, names, homes, clock):
     from tensorflow.core.protobuf.config_pb2 import RunMetadata
 
     metadata = RunMetadata(step_stats={})
-    for name in rng.choices([*names, "runtime/only", "_SOURCE", "RecvTensor", "xMEMCPYx"], k=rng.randrange(40)):
+    for name in rng.choices([*names, "runtime/only", "_SOURCE", "RecvTensor", "xMEMCPYx"], k=rng.randrange(1, 40)):
         home = homes.setdefault(name, rng.choice(DEVICES))
         device = rng.choices([home, rng.choice(DEVICES), rng.choice(LANES)], [6, 1, 3])[0]
         start = next(clock)

@@ -70,6 +70,8 @@ struct Draft {
     stored: bool,
     /// Whether its entry in some op log has been seen.
     logged: bool,
+    /// The first stack wins, even an empty one.
+    has_stack: bool,
 }
 
 impl<'a> Fold<'a> {
@@ -155,9 +157,9 @@ impl<'a> Fold<'a> {
             if entry.float_ops != 0 {
                 definition.float_ops = entry.float_ops;
             }
-            if definition.frames.is_empty() {
-                let traces = entry.code_def.unwrap_or_default().traces.into_iter();
-                definition.frames.extend(traces.map(|trace| {
+            if let Some(code) = entry.code_def.filter(|_| !node.has_stack) {
+                node.has_stack = true;
+                definition.frames.extend(code.traces.into_iter().map(|trace| {
                     let inline = (!trace.file.is_empty())
                         .then(|| [trace.file.clone(), trace.function.clone(), trace.line.clone()]);
                     let key =
