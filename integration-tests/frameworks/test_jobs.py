@@ -69,19 +69,19 @@ def test_two_ranks_give_one_profile_twice_and_outlive_the_daemons(fleet, framewo
                 [],
                 {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)},
             )
-        command = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 150, *flags]
+        command = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 170, *flags]
         jobs.append(fleet.launch(host, *command, env=env, stdout=subprocess.PIPE))
     wait_until(lambda: len(fleet.workers()) == 2)
     if framework != "torch":
         assert all(json.loads(line)["event"] == "ready" for line in map(next_report, jobs))
 
-    for count, start in ((4, ["--start-step", 25]), (3, [])):
+    for count, start in ((4, ["--start-step", 50]), (3, [])):
         session = Path(fleet.run("capture", "--steps", count, *start).stdout.decode().strip())
         hosts = [named(ask("hosts", session), host) for host in "ab"]
         assert [host["workers"][0]["rank"] for host in hosts] == [0, 1]
         for host in hosts:
             assert in_a_row(steps_of(host), count)
-            assert not start or steps_of(host)[0] == 25
+            assert not start or steps_of(host)[0] == 50
         counts = [op["count"] for op in ask("top", session)["ops"] if OPS[framework] in op["name"]]
         assert 2 * count in counts
 
@@ -91,7 +91,7 @@ def test_two_ranks_give_one_profile_twice_and_outlive_the_daemons(fleet, framewo
     agents[0].kill()
     fleet.aggregator.kill()
     for job in jobs:
-        assert json.loads(next_report(job))["steps"] == 150
+        assert json.loads(next_report(job))["steps"] == 170
         assert job.wait(60) == 0
 
 

@@ -39,18 +39,18 @@ def encode(result: Any) -> bytes:
 
 
 def _event(activity: Any, base: int, quote: Callable[[str], str]) -> str:
-    category, args = activity.type(), activity.metadata_json()
+    category, name, args = activity.type(), activity.name(), activity.metadata_json()
     if category == "kernel":
         # What a collective's kernel carries is recorded on the op that launched it.
         launcher = activity.linked_activity()
         if launcher is not None and launcher.name() == "record_param_comms":
             args = ",".join(filter(None, (args, launcher.metadata_json())))
-    elif category == "user_annotation" and activity.name().startswith("Optimizer.step#"):
-        # The hook stops the profiler from the last line of this range, so its end is true.
+    elif category == "cpu_instant_event" or (category == "user_annotation" and name.startswith("Optimizer.step#")):
+        # An instant has no end to miss, and the hook stops the profiler from the last line of the optimizer's range.
         args = args.replace('"finished": false', '"finished": true')
     phase = '"i"' if category == "cpu_instant_event" else f'"X","dur":{max(activity.duration(), 0) / 1000:.3f}'
     return (
-        f'{{"ph":{phase},"cat":"{category}","name":{quote(activity.name())},"pid":{activity.device_id()},'
+        f'{{"ph":{phase},"cat":"{category}","name":{quote(name)},"pid":{activity.device_id()},'
         f'"tid":{activity.resource_id()},"ts":{(activity.timestamp() - base) / 1000:.3f},"args":{{{args}}}}}'
     )
 

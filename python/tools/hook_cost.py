@@ -93,6 +93,14 @@ def median_time(work: Callable[[], object], count: int) -> float:
     return statistics.median(timed(work) for _ in range(count))
 
 
+def mean_time(work: Callable[[], object]) -> float:
+    """Over a whole second, because its error is multiplied by the thousands of short steps that it is taken from."""
+    times, deadline = [], time.monotonic() + 1
+    while time.monotonic() < deadline:
+        times.append(timed(work))
+    return statistics.fmean(times)
+
+
 def idle_cost(job: Job) -> float:
     """Seconds in the hooks for each step. They are timed by themselves, with caches as cold as a step leaves them."""
     module: Any = sys.modules["torch.optim.optimizer"]
@@ -115,7 +123,7 @@ def stock_stall(job: Job, steps: int, folder: str) -> float:
 
 def hook_stall(job: Job, agent: StandInAgent, steps: int, then: Callable[[], None]) -> tuple[float, float]:
     """The longest delay of one step, and the sum of all delays, from the stop until the agent has the trace."""
-    usual = statistics.fmean(timed(then) for _ in range(20))
+    usual = mean_time(then)
     agent.capture(steps)
     for _ in range(steps):
         job.busy_step()
