@@ -1,6 +1,6 @@
 //! The `top` answer: the heaviest ops of the whole capture, and how they differ between hosts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetprof_common::{Counts, node, phrase};
 use foldhash::HashMap;
@@ -31,6 +31,8 @@ pub(crate) struct Top<'a> {
     ops: Vec<(&'a str, bool, Sums, Vec<Sums>)>,
     /// Those that recorded anything, each with its number of workers.
     hosts: Vec<(&'a str, usize)>,
+    /// Those whose sums are too low, because they lost something.
+    lossy: BTreeSet<&'a str>,
     self_ns: i64,
     left_out: usize,
 }
@@ -82,26 +84,30 @@ impl<'a> Top<'a> {
         ops.sort_unstable_by_key(|op| (std::cmp::Reverse(op.2.self_ns), op.0, op.1));
         let self_ns = ops.iter().fold(0i64, |sum, op| sum.saturating_add(op.2.self_ns));
         let left_out = ops.drain(if limit == 0 { ops.len() } else { limit.min(ops.len()) }..).count();
-        Ok(Self { ops, hosts, self_ns, left_out })
+        let lossy = workers
+            .iter()
+            .filter(|&&worker| profile.info(worker).dropped > 0 || !profile.info(worker).losses.is_empty());
+        let lossy = lossy.map(|&worker| profile.host_of(worker).name.as_str()).collect();
+        Ok(Self { ops, hosts, lossy, self_ns, left_out })
     }
 
-    /// The hosts with the least and the most self time for each of their workers, with those times.
-    fn extremes(&self, shares: &[Sums]) -> [(i64, &str); 2] {
-        let each =
-            || shares.iter().zip(&self.hosts).map(|(share, &(host, workers))| (share.self_ns / workers as i64, host));
-        [each().min(), each().max()].map(Option::unwrap_or_default)
+    /// The most less the least self time for each worker, among the hosts that lost nothing. It takes two.
+    fn spread_ns(&self, shares: &[Sums]) -> Option<i64> {
+        let whole = shares.iter().zip(&self.hosts).filter(|(_, host)| !self.lossy.contains(host.0));
+        let each: Vec<i64> = whole.map(|(share, &(_, workers))| share.self_ns / workers as i64).collect();
+        Some(each.iter().max()? - each.iter().min()?).filter(|_| each.len() > 1)
     }
 
     pub(crate) fn json(&self) -> Value {
         let ops = self.ops.iter().map(|(name, on_device, all, shares)| {
             let hosts = shares.iter().zip(&self.hosts).map(|(share, (host, _))| {
                 let part = share.self_ns as f64 / all.self_ns.max(1) as f64;
-                json!({"name": host, "count": share.count, "total_ns": share.total_ns, "self_ns": share.self_ns, "share": part})
+                json!({"name": host, "count": share.count, "total_ns": share.total_ns, "self_ns": share.self_ns, "share": part, "lossy": self.lossy.contains(host)})
             });
-            let ([least, most], on) = (self.extremes(shares), if *on_device { "device" } else { "cpu" });
+            let on = if *on_device { "device" } else { "cpu" };
             json!({
                 "name": name, "on": on, "count": all.count, "total_ns": all.total_ns, "self_ns": all.self_ns,
-                "spread_ns": most.0 - least.0, "hosts": hosts.collect::<Vec<_>>(),
+                "spread_ns": self.spread_ns(shares), "hosts": hosts.collect::<Vec<_>>(),
             })
         });
         json!({"ops": ops.collect::<Vec<_>>(), "ops_left_out": self.left_out})
@@ -119,9 +125,16 @@ impl<'a> Top<'a> {
             let mut parts: Vec<(i64, &str)> =
                 shares.iter().zip(&self.hosts).map(|(share, host)| (share.self_ns, host.0)).collect();
             parts.sort_by_key(|part| std::cmp::Reverse(part.0));
-            let parts = phrase::list(parts.iter().map(|(ns, host)| format!("{host} {}", percent(*ns, all.self_ns))), 3);
-            let ([least, most], on) = (self.extremes(shares), if *on_device { "device" } else { "cpu" });
-            let spread = if self.hosts.len() > 1 { time(most.0 - least.0) } else { "-".into() };
+            let part = |(ns, host): &(i64, &str)| {
+                format!(
+                    "{host} {}{}",
+                    percent(*ns, all.self_ns),
+                    if self.lossy.contains(host) { " (lossy)" } else { "" }
+                )
+            };
+            let parts = phrase::list(parts.iter().map(part), 3);
+            let on = if *on_device { "device" } else { "cpu" };
+            let spread = self.spread_ns(shares).map_or("-".into(), time);
             vec![
                 short,
                 on.into(),

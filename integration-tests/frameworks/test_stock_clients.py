@@ -40,7 +40,9 @@ def job(tmp_path_factory):
 @pytest.fixture
 def call(job, stubs):
     def call(rpc, fails=None, **request):
-        done = subprocess.run([sys.executable, CLIENT, stubs, job.address, rpc, json.dumps(request)], capture_output=True)
+        done = subprocess.run(
+            [sys.executable, CLIENT, stubs, job.address, rpc, json.dumps(request)], capture_output=True
+        )
         assert (fails.encode() in done.stderr) if fails else (done.returncode == 0), done.stderr.decode()
         return fails or json.loads(done.stdout)
 
@@ -101,7 +103,9 @@ def test_tensorflows_trace_and_monitor(job, tmp_path):
 
 def test_jaxs_collect_profile(job, tmp_path):
     port = job.address.rpartition(":")[2]
-    subprocess.run([JAX, "-m", "jax.collect_profile", port, "1500", f"--log_dir={tmp_path}/logs", "--no_perfetto_link"], check=True)
+    subprocess.run(
+        [JAX, "-m", "jax.collect_profile", port, "1500", f"--log_dir={tmp_path}/logs", "--no_perfetto_link"], check=True
+    )
     run("merge", tmp_path / "logs", "--out", tmp_path / "merged")
     workers = [worker for host in ask("hosts", tmp_path / "merged")["hosts"] for worker in host["workers"]]
     assert len(workers) == 2 and all(worker["steps"] for worker in workers)

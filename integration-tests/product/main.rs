@@ -4,6 +4,7 @@ mod advisor;
 mod counters;
 mod damaged;
 mod faults;
+mod hook_socket;
 mod kineto;
 mod live;
 mod offline;

@@ -103,3 +103,15 @@ fn a_cut_space_keeps_its_whole_planes() {
     scratch.merge().exits(3).says(&["a.xplane.pb is cut short", "capture it again"]);
     assert_eq!(exported(&scratch, &[], "X").len(), 3);
 }
+
+#[test]
+fn a_viewers_copy_beside_its_space_is_not_a_second_worker() {
+    let scratch = Scratch::new();
+    write(&scratch.path("in/a.xplane.pb"), gpu_space());
+    for name in ["a.trace", "remote.trace", "perfetto_trace"] {
+        let copy = r#"{"traceEvents": [{"ph": "X", "name": "gemm", "pid": 1, "tid": 1, "ts": 5, "dur": 1}]}"#;
+        write(&scratch.path(&format!("in/{name}.json.gz")), copy);
+    }
+    scratch.merge().exits(0);
+    assert_eq!(op(&scratch, "gemm"), [1, 30_000, 30_000]);
+}

@@ -7,7 +7,7 @@ use fleetprof_aggregator::default_max_duration_ms;
 use fleetprof_common::{Plan, phrase};
 use fleetprof_proto::{
     tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
-    v1::{SessionRef, SessionState, session_state::Phase},
+    v1::{AgentStatus, SessionRef, SessionState, StatusRequest, session_state::Phase, tracer_state::Health},
 };
 
 use super::{
@@ -51,6 +51,27 @@ fn session_options(args: &CaptureArgs) -> RemoteProfilerSessionManagerOptions {
     }
 }
 
+fn can_give_steps(agent: &AgentStatus) -> bool {
+    agent.state.as_ref().is_some_and(|state| {
+        let mut active = state.tracers.iter().filter(|tracer| tracer.health() == Health::Active);
+        !state.workers.is_empty() || active.any(|tracer| ["folder", "service"].contains(&tracer.name.as_str()))
+    })
+}
+
+/// No refusal, since a session may be started ahead of its job.
+async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
+    let Ok(status) = client.sessions().get_status(StatusRequest {}).await else { return };
+    let agents = status.into_inner().agents.into_iter();
+    let empty: Vec<String> = agents
+        .filter(|agent| !can_give_steps(agent) && session.hosts.iter().any(|host| host.name == agent.host))
+        .map(|agent| agent.host)
+        .collect();
+    if !empty.is_empty() {
+        let fix = "Start the job with `fleetprof run`, or the agent with --profiler-service or --watch";
+        output::tell("warning", &format!("no process is attached yet on {}. {fix}", phrase::list(empty, 8)));
+    }
+}
+
 pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::Result<Outcome> {
     let client = Client::from_args(&args.list.remote, settings).await?;
     let session = client
@@ -59,6 +80,9 @@ pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::R
         .await
         .map_err(|status| client.explain(status))?
         .into_inner();
+    if args.service_address.is_empty() {
+        warn_of_empty_hosts(&client, &session).await;
+    }
     if args.detach {
         let line =
             if args.list.format == ListFormat::Json { session_json(&session).to_string() } else { session.session_id };

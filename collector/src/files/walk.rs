@@ -31,6 +31,16 @@ pub(crate) enum Sorted {
     Other,
 }
 
+/// xprof and JAX write an XSpace again as JSON beside it, under its host's name or under one of their own.
+fn is_viewers_copy(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if name == "remote.trace.json.gz" || name == "perfetto_trace.json.gz" {
+        let mut beside = path.with_file_name(".").read_dir().into_iter().flatten().flatten();
+        return beside.any(|entry| entry.file_name().to_string_lossy().ends_with(".xplane.pb"));
+    }
+    name.strip_suffix(".trace.json.gz").is_some_and(|host| path.with_file_name(format!("{host}.xplane.pb")).exists())
+}
+
 /// A file of no known format is a loss if the user `named` it or its name promises a trace.
 pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace(['_', '-'], "");
@@ -41,12 +51,7 @@ pub(crate) fn sort_file(path: &Path, named: bool) -> Sorted {
         || stem.ends_with(".xplane.pb")
         || stem.ends_with("trace.json")
         || (stem.starts_with("rank") && stem.ends_with(".json"));
-    // xprof and JAX write these beside an XSpace, from it.
-    let viewers_copy = path
-        .to_str()
-        .and_then(|path| path.strip_suffix(".trace.json.gz"))
-        .is_some_and(|host| Path::new(&format!("{host}.xplane.pb")).exists());
-    if !named && (viewers_copy || stem.ends_with(".hloproto.pb") || stem.contains(".opstats")) {
+    if !named && (is_viewers_copy(path) || stem.ends_with(".hloproto.pb") || stem.contains(".opstats")) {
         return Sorted::Other;
     }
     let problem = match content::detect(path) {

@@ -168,8 +168,14 @@ impl Timeline {
 
         let names: Vec<u32> = self.classes.iter().map(|class| recorder.intern(class.name.as_bytes())).collect();
         let mut by_step = vec![Vec::new(); steps.len() + 1];
-        let spans =
-            self.events.iter().zip(0u32..).filter(|(event, _)| !self.classes[event.class as usize].is_allocation);
+        // A profiler runs on either side of the steps that were asked for.
+        let only_steps = hints.most.is_some() || !hints.markers.is_empty();
+        let is_wanted = |event: &Event| !only_steps || event.step != NONE || event.start == 0;
+        let spans = self
+            .events
+            .iter()
+            .zip(0u32..)
+            .filter(|(event, _)| !self.classes[event.class as usize].is_allocation && is_wanted(event));
         spans.for_each(|(event, index)| by_step[(event.step as usize).min(steps.len())].push(index));
         for (place, indexes) in by_step.into_iter().enumerate() {
             let step = steps.get(place).map(|marker| StepNumber { number: marker.number, from_job: marker.from_job });

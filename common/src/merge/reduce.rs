@@ -116,6 +116,8 @@ fn judge(host: &mut Host, used_tasks: &BTreeSet<&String>) {
             losses.push(format!("Worker {} recorded no step.", worker.name));
         }
     }
+    let mut seen = std::collections::BTreeSet::new();
+    losses.retain(|loss| seen.insert(loss.clone()));
     let served: Vec<&String> = host.tasks.iter().filter(|task| used_tasks.contains(task)).collect();
     (host.status, host.reason) = match (recorded, losses.len()) {
         (true, 0) => (HostStatus::Complete, String::new()),
