@@ -34,9 +34,8 @@ def main() -> int:
             cost = median([ours(traces, out) for _ in range(RUNS)])
             report = shared_script(f"{name}_baseline.py", traces, python=python)
             peer = Cost(report.get("total_s") or report["seconds"], report["peak_rss_mb"])
-            print(
-                f"     {name}: {peer.seconds:.2f} s, {peer.peak_mb:.0f} MB; ours: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB"
-            )
+            for who, spent in ((name, peer), ("ours", cost)):
+                print(f"     {who}: {spent.seconds:.2f} s, {spent.peak_mb:.0f} MB", flush=True)
             results.append((f"{name}'s time over ours", peer.seconds / cost.seconds, float(target)))
             results.append((f"{name}'s memory over ours", peer.peak_mb / cost.peak_mb, 5))
         shared_script("kineto_scale.py", large, "--ranks", 1, "--total-mb", 2000)

@@ -90,7 +90,7 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
         let _ = client.sessions().stop_session(SessionRef { session_id: session_id.clone() }).await;
         anyhow::Ok(status)
     };
-    Ok(Outcome::Status(futures::try_join!(job, async { Ok(answer.await) })?.0))
+    Ok(Outcome::Status(futures::try_join!(job, futures::FutureExt::map(answer, Ok))?.0))
 }
 
 /// Uses this host's agent if it has one, and else is that agent, now or once the other has gone. Returns its folder.
