@@ -76,8 +76,7 @@ impl WholeTrace {
             host: host.unwrap_or_default(),
             ..WorkerIdentity::default()
         });
-        let steps = trace.send(&StepHints { most, markers: Vec::new() }, recorder, sink);
-        recorder.add_xspace(&space, sink);
-        Ok(steps)
+        recorder.add_xspace(&std::mem::take(&mut space), sink);
+        Ok(trace.send(&StepHints { most, markers: Vec::new() }, recorder, sink))
     }
 }

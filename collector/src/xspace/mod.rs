@@ -9,9 +9,13 @@ use plane::Plane;
 
 use crate::{kineto::Trace, recorder::Recorder};
 
+/// Room for the events is reserved at once, since growing leaves each smaller buffer behind in the allocator.
+const USUAL_EVENT_BYTES: usize = 24;
+
 /// What cannot be read becomes a loss in `recorder`, under the name `source`.
 pub(crate) fn read(space: &[u8], source: &str, recorder: &mut Recorder) -> Trace {
     let (mut trace, mut programs, mut base_ns, mut damage) = (Trace::default(), Vec::new(), 0, None);
+    trace.timeline.reserve(space.len() / USUAL_EVENT_BYTES);
     for field in fields(space) {
         let read = field.and_then(|field| {
             match field {
