@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleetprof_common::{Feed, Host, HostStatus, Profile, Record, Sink, Spans};
+use fleetprof_common::{Feed, Host, HostStatus, Profile, Record, Sink, Spans, StalledWorker, Summary};
 use fleetprof_proto::{
     tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
     v1::{CounterSample, GraphNode, StepNumber, StepRecord, WorkerIdentity},
@@ -14,6 +14,16 @@ use crate::recorder::Recorder;
 pub(crate) fn host_facts(host: &Host) -> Host {
     let reason = if host.status == HostStatus::Idle { host.reason.clone() } else { String::new() };
     Host { reason, workers: Vec::new(), ..host.clone() }
+}
+
+/// Adds a profile's hang to the merge's. The result does not depend on the order of the profiles.
+pub(crate) fn join_hang(merged: &mut Summary, added: &Summary, rename: impl Fn(&str) -> String) {
+    let Some(added) = &added.hang else { return };
+    let hang = merged.hang.get_or_insert_default();
+    hang.stalled_ns = hang.stalled_ns.max(added.stalled_ns);
+    hang.workers.extend(added.workers.iter().map(|it| StalledWorker { host: rename(&it.host), ..it.clone() }));
+    hang.workers.sort_by_cached_key(|it| (it.rank, it.host.clone(), it.worker.clone(), !it.blamed, it.reason.clone()));
+    hang.workers.dedup_by(|a, b| (&a.host, &a.worker) == (&b.host, &b.worker));
 }
 
 /// Equal for the same worker in two copies of one session.

@@ -21,7 +21,7 @@ pub use plan::{Plan, SERVICE_PORTS};
 pub use profile::{Counter, Node, Profile, Step, Worker};
 pub use record::Record;
 pub use span::{Counts, Details, Kind, Rounder, Span, Spans};
-pub use summary::{Health, Host, HostStatus, Summary, TracerReport, WorkerInfo};
+pub use summary::{Hang, Health, Host, HostStatus, StalledWorker, Summary, TracerReport, WorkerInfo};
 
 /// This machine's clock, as Unix time.
 pub fn now_ns() -> i64 {

@@ -14,6 +14,34 @@ pub struct Summary {
     pub hosts: Vec<Host>,
     /// Sentences on the profile as a whole.
     pub caveats: Vec<String>,
+    /// Set if the job's steps had stopped when the session ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hang: Option<Hang>,
+}
+
+/// A job whose steps stopped.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hang {
+    /// The time since any of its workers began a step.
+    pub stalled_ns: i64,
+    pub workers: Vec<StalledWorker>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StalledWorker {
+    pub host: String,
+    pub worker: String,
+    pub rank: Option<i64>,
+    /// The last step that it began.
+    pub last_step: Option<i64>,
+    /// It never arrived where the others wait.
+    pub blamed: bool,
+    /// What it is doing, as a phrase that follows its name: "is stopped by a signal".
+    pub reason: String,
+    /// The training thread's Python frames, outermost first. Empty if the process gave none.
+    pub stack: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

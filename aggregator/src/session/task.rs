@@ -292,7 +292,7 @@ impl Session {
         };
         let hosts = members.into_iter().map(host).collect();
         let (summary, manifest) =
-            (Summary { hosts, caveats }, Manifest::new(id, Some(schedule.stored(now_ns(), ended_by))));
+            (Summary { hosts, caveats, hang: None }, Manifest::new(id, Some(schedule.stored(now_ns(), ended_by))));
         let (feeds, profile_pb_bytes) = (journal.into_feeds(), shared.profile_pb_bytes);
         let merge = move || {
             Merge { folder: &folder, manifest, summary, feeds, profile_pb_bytes, progress: &Progress::default() }.run()

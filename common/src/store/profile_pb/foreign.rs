@@ -111,7 +111,7 @@ pub(super) fn shares(
         node_shares.push(vec![NodeShare { definition: Some(definer.define(node, head)?), workers, devices }]);
     }
 
-    let mut summary = Summary { hosts: Vec::new(), caveats: definer.caveats(&heads) };
+    let mut summary = Summary { caveats: definer.caveats(&heads), ..Summary::default() };
     if hosts.len() > 1 {
         summary
             .caveats
