@@ -14,6 +14,7 @@ use sessions::Sessions;
 pub use settings::Settings;
 use spool::Spool;
 use state_dir::StateDir;
+pub use state_dir::host_of;
 use uplink::Uplink;
 pub use uplink::endpoint;
 
@@ -34,6 +35,7 @@ impl Agent {
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
         let (host, endpoint) = settings.validate().map_err(AgentError::Settings)?;
         let state = StateDir::claim(settings.state_dir.as_deref(), settings.host_name.as_deref())?;
+        state.name_host(&host);
         let spool = Spool::open(state.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20))
             .map_err(|cause| AgentError::StateDir { path: state.path.clone(), cause })?;
         let tracers: Vec<Arc<dyn Tracer>> = vec![

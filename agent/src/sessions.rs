@@ -9,7 +9,7 @@ use std::{
 
 use fleetprof_collector::tracers::{Capture, Report, Tracer, Unavailable};
 use fleetprof_common::{Plan, lock, now_ns};
-use fleetprof_proto::v1::{Finished, HostState, StartTracing, TracerState, tracer_state::Health};
+use fleetprof_proto::v1::{Finished, Heartbeat, HostState, StartTracing, TracerState, tracer_state::Health};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Notify, oneshot};
 
@@ -61,6 +61,10 @@ impl Sessions {
                 .map(String::from)
                 .collect(),
         }
+    }
+
+    pub(crate) fn take_heartbeat(&self) -> Heartbeat {
+        Heartbeat { workers: self.tracers.iter().flat_map(|tracer| tracer.take_beats()).collect() }
     }
 
     /// The aggregator repeats this command after each reconnection.

@@ -9,6 +9,13 @@ use std::{
 
 use crate::AgentError;
 
+const HOST: &str = "host";
+
+/// The name under which the agent of that state folder has joined the fleet.
+pub fn host_of(state_dir: &Path) -> io::Result<String> {
+    fs::read_to_string(state_dir.join(HOST))
+}
+
 pub(crate) struct StateDir {
     pub(crate) path: PathBuf,
     /// The same for every agent process that uses this folder.
@@ -44,6 +51,12 @@ impl StateDir {
             Ok(Self { path: std::path::absolute(&own)?, agent_id: fs::read_to_string(id_file)?, _lock: lock })
         };
         claim().map_err(|cause| AgentError::StateDir { path: own.clone(), cause })
+    }
+
+    pub(crate) fn name_host(&self, host: &str) {
+        if let Err(error) = fs::write(self.path.join(HOST), host) {
+            tracing::warn!("cannot write {}: {error}", self.path.join(HOST).display());
+        }
     }
 
     /// Notes that tracing for a session begins. False if an earlier process of this agent had begun it.

@@ -19,6 +19,7 @@ use crate::{sessions::Sessions, spool::Spool};
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const STATE_POLL: Duration = Duration::from_millis(100);
+const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// How to dial the aggregator at `HOST:PORT`.
 pub fn endpoint(address: &str) -> Result<Endpoint, String> {
@@ -92,6 +93,8 @@ impl Uplink {
 
         let mut incoming = AgentsClient::new(channel).attach(outgoing).await?.into_inner();
         let (mut welcome, mut poll) = (Some(welcome), tokio::time::interval(STATE_POLL));
+        let mut heartbeats = tokio::time::interval(HEARTBEAT);
+        heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let command = tokio::select! {
                 message = incoming.message() => match message? {
@@ -102,6 +105,13 @@ impl Uplink {
                     let now = self.sessions.host_state();
                     if now != state && replies.try_send(Up::State(now.clone())).is_ok() {
                         state = now;
+                    }
+                    None
+                }
+                // While the connection is full, steps wait with their processes' links, which count what they drop.
+                _ = heartbeats.tick(), if welcome.is_none() => {
+                    if let Ok(room) = replies.try_reserve() {
+                        room.send(Up::Heartbeat(self.sessions.take_heartbeat()));
                     }
                     None
                 }

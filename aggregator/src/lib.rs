@@ -8,6 +8,7 @@ mod repository;
 mod rpc;
 mod session;
 mod settings;
+mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -19,6 +20,7 @@ pub use session::default_max_duration_ms;
 pub use settings::Settings;
 use tokio::net::TcpListener;
 use tonic::transport::{Server, server::TcpIncoming};
+use watch::Watch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AggregatorError {
@@ -36,6 +38,7 @@ pub enum AggregatorError {
 struct Shared {
     fleet: Fleet,
     sessions: Registry,
+    watch: Watch,
     repository: Repository,
     profile_pb_bytes: u64,
     continuous: tokio::sync::Mutex<Option<rpc::Continuous>>,
@@ -47,6 +50,7 @@ pub struct Aggregator {
     grpc: TcpListener,
     http: TcpListener,
     shared: Arc<Shared>,
+    auto_capture_interval: Option<Duration>,
 }
 
 async fn listen(address: SocketAddr, flag: &'static str) -> Result<(SocketAddr, TcpListener), AggregatorError> {
@@ -66,11 +70,14 @@ impl Aggregator {
         let shared = Shared {
             fleet: Fleet::default(),
             sessions: Registry::default(),
+            watch: Watch::new(Duration::from_secs(settings.hang_after_s.get().into())),
             continuous: Default::default(),
             repository: Repository::open(&settings.repository_root)?,
             profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
         };
-        Ok(Self { grpc_address, http_address, grpc, http, shared: Arc::new(shared) })
+        let auto_capture_interval =
+            settings.auto_capture.then(|| Duration::from_secs(settings.auto_capture_interval_s.into()));
+        Ok(Self { grpc_address, http_address, grpc, http, shared: Arc::new(shared), auto_capture_interval })
     }
 
     /// Serves until `shutdown`, then stops the open sessions and stores what they hold.
@@ -82,7 +89,10 @@ impl Aggregator {
             .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
         let http = axum::serve(self.http, Router::new().route("/healthz", get(async || "ok\n")));
         let stop = async {
-            shutdown.await;
+            tokio::select! {
+                () = shutdown => {}
+                () = watch::patrol(self.shared.clone(), self.auto_capture_interval) => {}
+            }
             self.shared.sessions.stop_all().await;
         };
         tokio::select! {

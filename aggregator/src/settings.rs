@@ -1,5 +1,6 @@
 use std::{
     net::{SocketAddr, ToSocketAddrs},
+    num::NonZeroU32,
     path::PathBuf,
 };
 
@@ -16,6 +17,9 @@ pub struct Settings {
     pub repository_root: PathBuf,
     pub insecure: bool,
     pub max_profile_mb: u64,
+    pub hang_after_s: NonZeroU32,
+    pub auto_capture: bool,
+    pub auto_capture_interval_s: u32,
 }
 
 impl Default for Settings {
@@ -26,6 +30,9 @@ impl Default for Settings {
             repository_root: "fleetprof-sessions".into(),
             insecure: false,
             max_profile_mb: DEFAULT_PROFILE_PB_BYTES >> 20,
+            hang_after_s: const { NonZeroU32::new(8).unwrap() },
+            auto_capture: false,
+            auto_capture_interval_s: 600,
         }
     }
 }

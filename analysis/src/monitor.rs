@@ -1,10 +1,11 @@
-//! Step times, input waits and device idleness, for `ProfilerService.Monitor`.
+//! Step times, input waits and device idleness, for `ProfilerService.Monitor`, and the wording of alerts.
 
 use std::fmt::Write;
 
 use fleetprof_common::{Counts, Kind, Profile, Result, phrase::printable};
-use fleetprof_proto::tensorflow::{
-    MonitorResponse, ProfilerServiceMonitorResult, profiler_service_monitor_result::ResponseType,
+use fleetprof_proto::{
+    tensorflow::{MonitorResponse, ProfilerServiceMonitorResult, profiler_service_monitor_result::ResponseType},
+    v1::{Alert, WorkerPace},
 };
 
 /// The mean, the least and the greatest.
@@ -70,4 +71,51 @@ pub fn summarize(profile: &Profile, with_steps: bool) -> Result<MonitorResponse>
         [result.infeed_percent_avg, result.infeed_percent_min, result.infeed_percent_max] = spread(&input);
     }
     Ok(MonitorResponse { data, monitor_result: Some(result) })
+}
+
+/// Adds what the heartbeats say. They fill in the step times of a response that has none from a trace.
+pub fn add_live(response: &mut MonitorResponse, paces: &[WorkerPace], alerts: &[Alert], with_steps: bool) {
+    let mut all_ms = Vec::new();
+    for (pace, step) in paces.iter().filter_map(|pace| Some((pace, pace.last_step?))) {
+        let mut line = format!("live: {} {}: step {step}", pace.host, pace.worker);
+        line.extend(pace.step_ns.map(|ns| format!(", {:.1} ms a step", ns as f64 / 1e6)));
+        line.extend(pace.wait_ns.map(|ns| format!(", {:.1} ms of it waiting", ns as f64 / 1e6)));
+        let _ = writeln!(response.data, "{}", printable(&line));
+        all_ms.extend(pace.step_ns.map(|ns| ns as f64 / 1e6));
+    }
+    for line in alerts.iter().filter(|alert| alert.cleared_ns.is_none()).flat_map(alert_lines) {
+        let _ = writeln!(response.data, "{}", printable(&line));
+    }
+    let result = response.monitor_result.get_or_insert_default();
+    if with_steps && result.step_time_ms_max == 0.0 && !all_ms.is_empty() {
+        result.set_response_type(ResponseType::UtilIdleStep);
+        [result.step_time_ms_avg, result.step_time_ms_min, result.step_time_ms_max] = spread(&all_ms);
+    }
+}
+
+/// A headline, and below it the capture and the stacks. Names in it are not escaped.
+pub fn alert_lines(alert: &Alert) -> Vec<String> {
+    const STACKS: usize = 3;
+    const FRAMES: usize = 12;
+    let job = if alert.job.is_empty() { String::new() } else { format!(", job {}", alert.job) };
+    let title = format!("alert {} ({}{job})", alert.id, alert.kind().as_str_name().to_lowercase());
+    let is_open = alert.cleared_ns.is_none();
+    let mut lines = vec![if is_open { format!("{title}: {}", alert.summary) } else { format!("{title} has cleared.") }];
+    match (alert.session_id.as_str(), alert.verdict.as_str()) {
+        ("", _) => {}
+        (id, "") => lines.push(format!("  Session {id} is capturing it.")),
+        (id, verdict) => lines.push(format!("  Session {id} has the verdict {verdict}. {}", alert.diagnosis)),
+    }
+    let mut shown = Vec::new();
+    for worker in alert.workers.iter().filter(|worker| is_open && !worker.stack.is_empty()) {
+        if shown.len() < STACKS && !shown.contains(&&worker.stack) {
+            shown.push(&worker.stack);
+            let role = if worker.blamed { ", which never arrived" } else { "" };
+            lines.push(format!("  Stack of {} on {}{role}:", worker.worker, worker.host));
+            let hidden = worker.stack.len().saturating_sub(FRAMES);
+            lines.extend((hidden > 0).then(|| "    ...".into()));
+            lines.extend(worker.stack[hidden..].iter().map(|frame| format!("    {frame}")));
+        }
+    }
+    lines
 }

@@ -20,6 +20,9 @@ const KEYS: &[&str] = &[
     "repository_root",
     "insecure",
     "max_profile_mb",
+    "hang_after_s",
+    "auto_capture",
+    "auto_capture_interval_s",
     "threads",
 ];
 

@@ -15,7 +15,9 @@ from typing import Optional
 from . import _identity, _jax, _slot, _tf1, _tf2, _torch
 from ._capture import Capture
 from ._guard import guarded
+from ._heartbeat import Heartbeat
 from ._link import Header, Link, default_state_dir
+from ._pulse import pulse
 from ._recording import Recording
 from ._steps import Steps
 from ._tracer import Claim, Tracer
@@ -25,6 +27,7 @@ _QUIET_SECONDS = 1.0
 # At exit, a profiler gets this long to give up its trace, and traces that still wait this long to reach the agent.
 _COLLECT_SECONDS = 30.0
 _EXIT_SECONDS = 5.0
+_LAST_BEAT_SECONDS = 0.1
 
 HookSource = Callable[[Claim, Optional[Tracer], Callable[[], Header]], Optional["Hook"]]
 
@@ -34,8 +37,9 @@ class Hook:
         self.capture: Capture | None = None
         self.claim = Claim.NONE
         # Session.run is traced call by call, through `steps`. Every other framework has a tracer.
-        self.steps = Steps(lambda: self.capture if self._tracer is None else None)
+        self.steps = Steps(lambda: self.capture if self._tracer is None else None, self._session_step)
         self.link = Link(state_dir, _identity.from_environment(), self._obey)
+        self._heartbeat = Heartbeat(self.link)
         self._tracer: Tracer | None = None
         self._recording: Recording | None = None
         self._command: Header = {}
@@ -45,6 +49,10 @@ class Hook:
         self._since = time.monotonic()
         # Guards a change of capture or tracer. It is never held across a wait.
         self._lock = threading.RLock()
+
+    def start(self) -> None:
+        self.link.start()
+        self._heartbeat.start()
 
     def use(self, claim: Claim, tracer: Tracer | None, identity: Header) -> None:
         framework = "tensorflow" if tracer is None else tracer.framework
@@ -75,7 +83,12 @@ class Hook:
         if recording is not None and not self._job_marks:
             recording.end_marker()
 
+    def _session_step(self, number: int) -> None:
+        if self._tracer is None:
+            pulse.begin_step(number)
+
     def _begin_step(self, number: int, from_job: bool) -> None:
+        pulse.begin_step(number)
         self._last_step, recording = number, self._recording
         _slot.pause_if_unwanted()
         if recording is not None:
@@ -110,9 +123,11 @@ class Hook:
             capture.stop()
             if recording is not None:
                 recording.stop()
-            timer = threading.Timer(_QUIET_SECONDS, self._end, [capture, recording])
-            timer.daemon = True
-            timer.start()
+            # If the step under way hangs, the aggregator must hear of that before it hears that the capture is done.
+            beat = threading.Timer(0.4 * _QUIET_SECONDS, self.link.later, [self._heartbeat.beat])
+            for timer in (beat, threading.Timer(_QUIET_SECONDS, self._end, [capture, recording])):
+                timer.daemon = True
+                timer.start()
 
     def _end(self, capture: Capture | None, recording: Recording | None) -> None:
         if recording is not None:
@@ -122,6 +137,7 @@ class Hook:
             self.steps.close_all(capture)
 
     def exit(self) -> None:
+        self._heartbeat.end()
         with self._lock:
             # A profiler that started from here on would still be running when the interpreter goes.
             recording, self._tracer = self._recording, None
@@ -132,6 +148,8 @@ class Hook:
         if self.capture is not None:
             self._end(self.capture, None)
             self.link.drain(_EXIT_SECONDS)
+        else:
+            self.link.drain(_LAST_BEAT_SECONDS)
 
 
 _hook: Hook | None = None
@@ -153,7 +171,7 @@ def attach(state_dir: str | os.PathLike[str] | None) -> None:
             return
         hook = _hook = Hook(os.path.abspath(state_dir or default_state_dir()))
     _install()
-    hook.link.start()
+    hook.start()
 
 
 def attach_when_training() -> None:
@@ -181,7 +199,7 @@ def hook_for(claim: Claim, tracer: Tracer | None, identity: Callable[[], Header]
                 hook.use(claim, tracer, identity())
         finally:
             if fresh:
-                hook.link.start()
+                hook.start()
     return hook
 
 
@@ -226,3 +244,4 @@ def _in_child() -> None:
         _waiting = False
         hook.link.close_in_child()
         _slot.reset_in_child()
+        pulse.reset()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import _markers, _slot
 from ._guard import guarded
 from ._imports import when_imported
+from ._pulse import bracketed
 from ._server import ProfilerServer
 from ._tracer import Busy, Claim, Encoder, Options, Tracer
 
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
 
 def install(hook_for: HookSource) -> None:
     when_imported("jax._src.profiler", lambda module: _patch(hook_for, module))
+    when_imported("jax._src.array", _watch_waits)
+
+
+def _watch_waits(module: ModuleType) -> None:
+    """A jitted call returns at once. The job waits for its work and its collectives when it asks for a result."""
+    array, client = module.ArrayImpl, module.xc
+    array._value = property(bracketed(array._value.fget, computes=True))
+    array.block_until_ready = bracketed(array.block_until_ready, computes=True)
+    client.batched_block_until_ready = bracketed(client.batched_block_until_ready, computes=True)
 
 
 class JaxTracer(Tracer):

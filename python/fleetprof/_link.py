@@ -48,6 +48,9 @@ class Link:
         for target in (self._listen, self._work):
             threading.Thread(target=target, name="fleetprof", daemon=True).start()
 
+    def is_connected(self) -> bool:
+        return self._socket is not None
+
     def identify(self, identity: Header) -> None:
         self.identity = {**self.identity, **identity}
         self.later(self._greet)

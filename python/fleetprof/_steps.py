@@ -30,8 +30,8 @@ class Steps:
 
     _MAX_NAMES = 10_000
 
-    def __init__(self, current_capture: Callable[[], Capture | None]) -> None:
-        self._current_capture = current_capture
+    def __init__(self, current_capture: Callable[[], Capture | None], on_unmarked_step: Callable[[int], None]) -> None:
+        self._current_capture, self._on_unmarked_step = current_capture, on_unmarked_step
         self._count = itertools.count()
         self._thread = threading.local()
         self._marked: Step | None = None
@@ -53,6 +53,7 @@ class Steps:
                 self._close(step)
             step = self._thread.step = self._begin(next(self._count), from_job=False)
             step.closing_call = closing_call
+            self._on_unmarked_step(step.number)
         step.names.update(names)
         step.last_call = names
         return step

@@ -10,6 +10,7 @@ from . import _identity, _tf1_fetches
 from ._capture import Capture
 from ._guard import guarded
 from ._imports import when_imported
+from ._pulse import bracketed
 from ._steps import Step
 from ._tf1_graph import GraphExport
 from ._tracer import Claim
@@ -45,6 +46,7 @@ def _patch_server(hook_for: HookSource, module: ModuleType) -> None:
 
 def _patch_session(hook_for: HookSource, module: ModuleType) -> None:
     original = module.BaseSession.run
+    run_step = bracketed(original, computes=True)
 
     @functools.wraps(original)
     def run(self: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
@@ -52,7 +54,7 @@ def _patch_session(hook_for: HookSource, module: ModuleType) -> None:
         if call is None:
             return original(self, fetches, feed_dict, options, run_metadata)
         try:
-            result = original(self, fetches, feed_dict, call.options, call.metadata)
+            result = run_step(self, fetches, feed_dict, call.options, call.metadata)
             call.succeeded(feed_dict)
             return result
         finally:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _markers, _slot
 from ._guard import guarded
 from ._imports import when_imported
+from ._pulse import bracketed
 from ._server import ProfilerServer
 from ._tracer import Busy, Claim, Encoder, Options, Tracer
 
@@ -106,3 +107,9 @@ def _patch(hook_for: HookSource, module: ModuleType) -> None:
     native.ProfilerSession = session_for_job
     when_imported("tensorflow.python.profiler.trace", watch_markers)
     when_imported("tensorflow.python.eager.context", watch_runtime)
+    when_imported("tensorflow.python.eager.context", _watch_waits)
+
+
+def _watch_waits(context: ModuleType) -> None:
+    """Collectives run inside a `tf.function`, along with the step's own work."""
+    context.Context.call_function = bracketed(context.Context.call_function, computes=True)

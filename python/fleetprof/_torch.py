@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import _slot
+from . import _slot, _torch_waits
 from ._guard import guarded
 from ._imports import when_imported
 from ._link import Header
@@ -41,7 +41,7 @@ class _OptimizerSteps:
     def __init__(self, hook_for: HookSource) -> None:
         self._hook_for = hook_for
         self._numbers = itertools.count(1)
-        self._stepping = False
+        self._stepping = self._watches_waits = False
         self._leader: Callable[[], object] = lambda: None
         self._since_leader: set[int] = set()
 
@@ -60,7 +60,8 @@ class _OptimizerSteps:
             return
         self._stepping = False
         leader = self._leader()
-        if optimizer is not leader:
+        is_new = optimizer is not leader
+        if is_new:
             if leader is not None and id(optimizer) not in self._since_leader:
                 self._since_leader.add(id(optimizer))
                 return
@@ -69,6 +70,9 @@ class _OptimizerSteps:
         number = next(self._numbers)
         hook = self._hook_for(Claim.TORCH_OPTIMIZER, tracer, identity)
         if hook is not None:
+            if is_new or not self._watches_waits:
+                self._watches_waits = True
+                _torch_waits.watch(optimizer)
             hook.framework_step(tracer, number, from_job=False)
 
 

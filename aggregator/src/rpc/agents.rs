@@ -130,6 +130,11 @@ impl Connection {
             match message {
                 Some(Up::Pong(pong)) => agent.clock.add(pong.sent, pong.agent_time_ns, now_ns()),
                 Some(Up::State(state)) => agent.state = state,
+                Some(Up::Heartbeat(heartbeat)) => {
+                    let offset_ns = agent.clock.offset().ns;
+                    drop(agent);
+                    shared.watch.hear(host, heartbeat, offset_ns, tokio::time::Instant::now());
+                }
                 Some(Up::Delivery(delivery)) => {
                     drop(agent);
                     let (serial, (stored, is_stored)) = (delivery.serial, oneshot::channel());

@@ -8,7 +8,7 @@ use fleetprof_proto::{
         ProfileRequest, ProfileResponse, StopContinuousProfilingRequest, StopContinuousProfilingResponse,
         TerminateRequest, TerminateResponse, profiler_service_server::ProfilerService,
     },
-    v1::{SessionState, session_state::Phase},
+    v1::{Alert, SessionState, StepsRequest, alert::Kind, session_state::Phase},
 };
 use tonic::{Code, Request, Response, Status};
 
@@ -56,6 +56,24 @@ impl Service {
         Err(Status::already_exists(format!("there are too many sessions named '{asked}'. Choose another id")))
     }
 
+    async fn trace_briefly(&self, request: MonitorRequest) -> Result<MonitorResponse, Status> {
+        let duration_ms = if request.duration_ms == 0 { DEFAULT_MONITOR_MS } else { request.duration_ms };
+        let session = self.begin(&ProfileRequest { duration_ms, ..Default::default() })?;
+        let service = self.clone();
+        // On a task of its own, so that the folder is removed even if the caller has gone.
+        let summarize = async move {
+            let state = stored(session.settled().await)?;
+            let work = move |shared: &crate::Shared| {
+                let summary = Profile::open(state.path.as_ref())
+                    .and_then(|profile| monitor::summarize(&profile, request.monitoring_level > 1));
+                shared.repository.remove(&state.session_id);
+                summary.map_err(|error| Status::internal(error.to_string()))
+            };
+            service.blocking(work).await
+        };
+        tokio::spawn(summarize).await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
     async fn respond(&self, state: SessionState, request: ProfileRequest) -> Result<ProfileResponse, Status> {
         let state = stored(state)?;
         self.blocking(move |_| reply::profile_response(&state, &request).map_err(Status::internal)).await
@@ -78,24 +96,25 @@ impl ProfilerService for Service {
         Ok(Response::new(TerminateResponse {}))
     }
 
-    /// A short session that is not kept.
+    /// A short session that is not kept, and then what the heartbeats say. Those answer alone where no session can
+    /// start, or where it would wait on a job that has stopped.
     async fn monitor(&self, request: Request<MonitorRequest>) -> Reply<MonitorResponse> {
         let request = request.into_inner();
-        let duration_ms = if request.duration_ms == 0 { DEFAULT_MONITOR_MS } else { request.duration_ms };
-        let session = self.begin(&ProfileRequest { duration_ms, ..Default::default() })?;
-        let service = self.clone();
-        // On a task of its own, so that the folder is removed even if the caller has gone.
-        let summarize = async move {
-            let state = stored(session.settled().await)?;
-            let work = move |shared: &crate::Shared| {
-                let summary = Profile::open(state.path.as_ref())
-                    .and_then(|profile| monitor::summarize(&profile, request.monitoring_level > 1));
-                shared.repository.remove(&state.session_id);
-                summary.map_err(|error| Status::internal(error.to_string()))
-            };
-            service.blocking(work).await
+        let paces = || self.0.watch.paces(&StepsRequest::default());
+        let is_stop = |alert: &Alert| alert.cleared_ns.is_none() && alert.kind() == Kind::Hang;
+        let traced = if self.0.watch.alerts().iter().any(is_stop) {
+            Ok(MonitorResponse::default())
+        } else {
+            self.trace_briefly(request).await
         };
-        let mut response = tokio::spawn(summarize).await.map_err(|error| Status::internal(error.to_string()))??;
+        let mut response = match traced {
+            Err(status) if paces().iter().any(|pace| pace.last_step.is_some()) => MonitorResponse {
+                data: format!("caveat: Nothing was traced: {}.\n", status.message()),
+                ..Default::default()
+            },
+            traced => traced?,
+        };
+        monitor::add_live(&mut response, &paces(), &self.0.watch.alerts(), request.monitoring_level > 1);
         if request.timestamp {
             response.data.insert_str(0, &format!("Timestamp: {}\n", jiff::Timestamp::now().strftime("%F %T UTC")));
         }

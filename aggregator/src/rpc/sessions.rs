@@ -9,13 +9,13 @@ use fleetprof_common::{
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{
-        self, FileChunk, ListSessionsRequest, SessionList, SessionRef, SessionState, StatusRequest,
-        sessions_server::Sessions,
+        self, Alert, AlertFilter, FileChunk, ListSessionsRequest, PaceList, SessionList, SessionRef, SessionState,
+        StatusRequest, StepsRequest, sessions_server::Sessions,
     },
 };
 use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tokio_stream::wrappers::{BroadcastStream, ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service};
@@ -26,6 +26,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 #[tonic::async_trait]
 impl Sessions for Service {
     type WatchSessionStream = BoxStream<'static, Result<SessionState, Status>>;
+    type WatchAlertsStream = BoxStream<'static, Result<Alert, Status>>;
     type FetchSessionStream = ReceiverStream<Result<FileChunk, Status>>;
 
     async fn start_session(&self, request: Request<RemoteProfilerSessionManagerOptions>) -> Reply<SessionState> {
@@ -71,7 +72,25 @@ impl Sessions for Service {
         Ok(Response::new(v1::Status {
             agents: self.0.fleet.statuses(),
             open_sessions: states.filter(|state| !is_over(state)).collect(),
+            paces: self.0.watch.paces(&StepsRequest::default()),
+            alerts: self.0.watch.alerts(),
         }))
+    }
+
+    async fn get_steps(&self, request: Request<StepsRequest>) -> Reply<PaceList> {
+        let paces = self.blocking(move |shared| Ok(shared.watch.paces(request.get_ref()))).await?;
+        Ok(Response::new(PaceList { paces }))
+    }
+
+    async fn watch_alerts(&self, request: Request<AlertFilter>) -> Reply<Self::WatchAlertsStream> {
+        let (host, shared, (open, changes)) = (request.into_inner().host, self.0.clone(), self.0.watch.follow());
+        let behind = |_| Status::data_loss("alerts came faster than they were read. Call WatchAlerts again");
+        let changes = BroadcastStream::new(changes).map(move |change| change.map_err(behind));
+        let alerts = futures::stream::iter(open).map(Ok).chain(changes).filter(move |alert| {
+            let is_wanted = |alert: &Alert| host.is_empty() || shared.watch.runs_on(&alert.job, &host);
+            std::future::ready(alert.as_ref().map_or(true, is_wanted))
+        });
+        Ok(Response::new(alerts.boxed()))
     }
 
     async fn fetch_session(&self, request: Request<SessionRef>) -> Reply<Self::FetchSessionStream> {

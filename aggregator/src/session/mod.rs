@@ -1,6 +1,7 @@
 //! Open sessions. One task owns each one's state, and everything else sends it events.
 
 mod direct;
+mod hang;
 mod member;
 mod roster;
 mod schedule;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File, io, path::PathBuf, sync::Arc, time::Duration};
 
-use fleetprof_common::{Error, SERVICE_PORTS, Summary, now_ns, store::Manifest};
+use fleetprof_common::{Error, Hang, SERVICE_PORTS, Summary, now_ns, store::Manifest};
 use fleetprof_proto::{
     tensorflow::{
         ProfileOptions,
@@ -19,6 +19,7 @@ use tokio::{
 use super::{
     Event,
     direct::Direct,
+    hang,
     member::{Member, is_bystander},
     roster::Roster,
     schedule::Schedule,
@@ -28,6 +29,7 @@ use crate::{
     journal::Journal,
     merge::{Merge, Progress},
     repository::stored_state,
+    watch::Progress as JobProgress,
 };
 
 /// How long hosts get to hand over after a stop.
@@ -65,6 +67,8 @@ pub(super) struct Session {
     /// Each stands for a delivery that is written but not yet synced, and acknowledges it when dropped.
     unsynced: Vec<oneshot::Sender<()>>,
     stage: Stage,
+    /// The hang for which the session was ended early.
+    hang: Option<Hang>,
     stop_direct: watch::Sender<bool>,
     pub(super) state: watch::Sender<SessionState>,
 }
@@ -103,6 +107,7 @@ impl Session {
             journal,
             unsynced: Vec::new(),
             stage: Stage::Collecting,
+            hang: None,
             stop_direct: watch::Sender::new(false),
             state,
         };
@@ -174,6 +179,11 @@ impl Session {
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: true }));
         }
         self.publish(Phase::Merging);
+        if matches!(ending, Ok(Ending::Finished)) {
+            let patience = Instant::now() + self.shared.watch.patience();
+            let until = self.schedule.deadline_ns.map_or(patience, |deadline| instant_of(deadline).min(patience));
+            hang::await_certainty(|| self.job_progress(), until).await;
+        }
         let (shared, id, state, folder) =
             (self.shared.clone(), self.id.clone(), self.state.clone(), self.folder.clone());
         let journal = self.journal.path.clone();
@@ -233,10 +243,21 @@ impl Session {
                 if counts_steps && self.only_bystanders_remain() {
                     self.stop_hosts(false);
                 }
+                if self.stage == Stage::Collecting
+                    && let JobProgress::Hung(hang) = self.job_progress()
+                    && hang::ends_session(&hang, &self.schedule, now_ns())
+                {
+                    (self.stage, self.hang) = (Stage::Draining { until: now + DRAIN }, Some(hang));
+                    self.stop_hosts(counts_steps);
+                }
                 let tracing = if now < start { Phase::Waiting } else { Phase::Tracing };
                 self.publish(if self.stage == Stage::Collecting { tracing } else { Phase::Draining });
             }
         }
+    }
+
+    fn job_progress(&self) -> JobProgress {
+        self.shared.watch.progress(self.schedule.plan.job.as_deref(), self.members.keys())
     }
 
     fn only_bystanders_remain(&self) -> bool {
@@ -279,20 +300,23 @@ impl Session {
         self.journal.write().await
     }
 
-    async fn store(self, ending: Ending) -> Result<Manifest, String> {
+    async fn store(mut self, ending: Ending) -> Result<Manifest, String> {
         let (ended_by, when) = match ending {
+            _ if self.hang.is_some() => ("hang", "the job hung"),
             Ending::Finished => ("finished", "the session ended"),
             Ending::Stopped => ("stopped", "the session was stopped"),
             Ending::Deadline => ("max_session_duration_ms", "max_session_duration_ms ran out"),
         };
+        let progress = self.hang.take().map_or_else(|| self.job_progress(), JobProgress::Hung);
         let Self { shared, id, folder, schedule, members, mut caveats, journal, .. } = self;
         let host = |(name, member): (String, Member)| {
             let agent = shared.fleet.0.get(&name);
             member.into_host(name, agent.as_deref(), schedule.start_ns, when, &mut caveats)
         };
         let hosts = members.into_iter().map(host).collect();
-        let (summary, manifest) =
+        let (mut summary, manifest) =
             (Summary { hosts, caveats, hang: None }, Manifest::new(id, Some(schedule.stored(now_ns(), ended_by))));
+        hang::note(progress, &mut summary);
         let (feeds, profile_pb_bytes) = (journal.into_feeds(), shared.profile_pb_bytes);
         let merge = move || {
             Merge { folder: &folder, manifest, summary, feeds, profile_pb_bytes, progress: &Progress::default() }.run()

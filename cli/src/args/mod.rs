@@ -2,7 +2,10 @@
 
 mod queries;
 
-use std::{num::NonZeroU16, path::PathBuf};
+use std::{
+    num::{NonZeroU16, NonZeroU32},
+    path::PathBuf,
+};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
@@ -36,8 +39,8 @@ pub(crate) enum Command {
     Agent(AgentArgs),
     /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the profile
     Run(RunArgs),
-    /// Show the hosts, their attached workers and tracers, and open sessions
-    Status(ListArgs),
+    /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
+    Status(StatusArgs),
     /// Run one session, and print where its profile is
     Capture(CaptureArgs),
     /// List the aggregator's sessions
@@ -107,6 +110,15 @@ pub(crate) struct AggregatorArgs {
     /// Allow addresses other than loopback, with no authentication
     #[arg(long)]
     pub(crate) insecure: bool,
+    /// Raise an alert when a job has begun no step for this long, and for five of its usual steps [default: 8]
+    #[arg(long, value_name = "SECONDS")]
+    pub(crate) hang_after_s: Option<NonZeroU32>,
+    /// Capture and diagnose a job when its step time rises or a worker is slow
+    #[arg(long)]
+    pub(crate) auto_capture: bool,
+    /// The least time between two such captures of one job [default: 600]
+    #[arg(long, value_name = "SECONDS")]
+    pub(crate) auto_capture_interval_s: Option<u32>,
     #[command(flatten)]
     pub(crate) size: ProfileSize,
 }
@@ -151,6 +163,15 @@ pub(crate) struct ListArgs {
     pub(crate) remote: Remote,
     #[arg(long, value_enum, default_value = "text")]
     pub(crate) format: ListFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct StatusArgs {
+    #[command(flatten)]
+    pub(crate) list: ListArgs,
+    /// Refresh every second until interrupted. Where stdout is no terminal, print only when something changes
+    #[arg(long)]
+    pub(crate) watch: bool,
 }
 
 #[derive(Args)]

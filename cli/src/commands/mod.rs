@@ -1,3 +1,4 @@
+mod alerts;
 pub(crate) mod capture;
 pub(crate) mod demo;
 pub(crate) mod export;
@@ -8,3 +9,4 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod shell;
 pub(crate) mod status;
+mod watch;

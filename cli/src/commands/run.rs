@@ -44,7 +44,9 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
             )
             .into());
         }
-        let state_dir = keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address), ..settings.agent })?;
+        let state_dir =
+            keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address.clone()), ..settings.agent })?;
+        tokio::spawn(super::alerts::relay(address, state_dir.clone()));
         return job(&args, scratch.path(), &state_dir).await.map(Outcome::Status);
     }
 
@@ -65,6 +67,7 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
     })?;
     let client = Client::connect(&address).await?;
     client.wait_for_agents(1).await?;
+    tokio::spawn(super::alerts::relay(address, state_dir.clone()));
     let plan =
         Plan { start_step: Some(FIRST_STEP), steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() };
     let options =

@@ -38,6 +38,9 @@ pub(crate) async fn aggregator(
         repository_root: args.repository_root.unwrap_or(given.repository_root),
         insecure: args.insecure || given.insecure,
         max_profile_mb: args.size.max_profile_mb.unwrap_or(given.max_profile_mb),
+        hang_after_s: args.hang_after_s.unwrap_or(given.hang_after_s),
+        auto_capture: args.auto_capture || given.auto_capture,
+        auto_capture_interval_s: args.auto_capture_interval_s.unwrap_or(given.auto_capture_interval_s),
     };
     let interruption = interruption()?;
     let aggregator = Aggregator::bind(settings).await.map_err(|error| match error {

@@ -1,12 +1,17 @@
 //! `status` and `sessions`.
 
-use fleetprof_analysis::table;
+use std::collections::BTreeMap;
+
+use fleetprof_analysis::{monitor, table};
 use fleetprof_common::{TracerReport, phrase};
-use fleetprof_proto::v1::{AgentStatus, ListSessionsRequest, SessionState, StatusRequest, session_state::Phase};
+use fleetprof_proto::v1::{
+    AgentStatus, ListSessionsRequest, SessionState, Status, StatusRequest, WorkerPace, session_state::Phase,
+};
 use serde_json::{Value, json};
 
+use super::{alerts, watch};
 use crate::{
-    args::{ListArgs, ListFormat},
+    args::{ListArgs, ListFormat, StatusArgs},
     client::Client,
     output::{self, Outcome},
     settings::Settings,
@@ -78,10 +83,17 @@ fn tracers(agent: &AgentStatus) -> Vec<TracerReport> {
     agent.state.iter().flat_map(|state| state.tracers.clone()).map(TracerReport::from).collect()
 }
 
-fn agent_json(agent: &AgentStatus) -> Value {
+/// `paces` are by host and worker.
+fn agent_json(agent: &AgentStatus, paces: &BTreeMap<(&str, &str), &WorkerPace>) -> Value {
     let workers = agent.state.iter().flat_map(|state| &state.workers).map(|worker| {
         let identity = worker.identity.clone().unwrap_or_default();
-        json!({"name": worker.name, "rank": identity.rank, "job": identity.job, "task": identity.task})
+        let pace = paces.get(&(agent.host.as_str(), worker.name.as_str())).filter(|pace| pace.last_step.is_some());
+        json!({
+            "name": worker.name, "rank": identity.rank, "job": identity.job, "task": identity.task,
+            "last_step": pace.map(|it| it.last_step), "last_step_age_ns": pace.map(|it| it.last_step_age_ns),
+            "step_ns": pace.map(|it| it.step_ns), "wait_ns": pace.map(|it| it.wait_ns),
+            "dropped_steps": pace.map_or(0, |it| it.dropped_steps),
+        })
     });
     let tracers = tracers(agent)
         .into_iter()
@@ -94,7 +106,7 @@ fn agent_json(agent: &AgentStatus) -> Value {
 }
 
 fn agent_tables(agents: &[AgentStatus]) -> String {
-    let mut reasons = std::collections::BTreeMap::<_, Vec<&str>>::new();
+    let mut reasons = BTreeMap::<_, Vec<&str>>::new();
     let mut rows = Vec::new();
     for agent in agents {
         let (active, others): (Vec<_>, Vec<_>) =
@@ -129,25 +141,69 @@ fn agent_tables(agents: &[AgentStatus]) -> String {
     text
 }
 
-pub(crate) async fn status(args: ListArgs, settings: &Settings) -> anyhow::Result<Outcome> {
-    let client = Client::from_args(&args.remote, settings).await?;
+pub(crate) async fn status(args: StatusArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let client = Client::from_args(&args.list.remote, settings).await?;
+    if args.watch {
+        return watch::run(&client, args.list.format).await;
+    }
     let status =
         client.sessions().get_status(StatusRequest {}).await.map_err(|status| client.explain(status))?.into_inner();
-    let none = format!("No agent is connected. Start `fleetprof agent --aggregator {}` on each host.", client.address);
-    let caveats: Vec<String> =
-        (!status.agents.iter().any(|agent| agent.connected)).then_some(none).into_iter().collect();
-    if args.format == ListFormat::Json {
-        let hosts: Vec<Value> = status.agents.iter().map(agent_json).collect();
-        let sessions: Vec<Value> = status.open_sessions.iter().map(session_json).collect();
-        output::print(format!("{}\n", json!({"hosts": hosts, "sessions": sessions, "caveats": caveats})))?;
-    } else {
-        let sessions = if status.open_sessions.is_empty() {
-            "No session is open.\n".into()
-        } else {
-            session_table(&status.open_sessions)
-        };
-        output::print(format!("{}\n{sessions}", agent_tables(&status.agents)))?;
-        output::caveats(&caveats);
+    output::print(render(&status, &client, args.list.format))?;
+    if args.list.format == ListFormat::Text {
+        output::caveats(&caveats(&status, &client));
     }
     Ok(Outcome::Whole)
+}
+
+pub(super) fn caveats(status: &Status, client: &Client) -> Vec<String> {
+    let none = format!("No agent is connected. Start `fleetprof agent --aggregator {}` on each host.", client.address);
+    let dropped: u64 = status.paces.iter().fold(0, |sum, pace| sum.saturating_add(pace.dropped_steps));
+    let dropped = (dropped > 0).then(|| {
+        format!(
+            "The summaries of {} were dropped while an agent or the aggregator was away.",
+            phrase::count(dropped, "step")
+        )
+    });
+    (!status.agents.iter().any(|agent| agent.connected)).then_some(none).into_iter().chain(dropped).collect()
+}
+
+pub(super) fn render(status: &Status, client: &Client, format: ListFormat) -> String {
+    let (cleared, open): (Vec<_>, Vec<_>) = status.alerts.iter().partition(|alert| alert.cleared_ns.is_some());
+    if format == ListFormat::Json {
+        let paces = status.paces.iter().map(|pace| ((pace.host.as_str(), pace.worker.as_str()), pace)).collect();
+        let hosts: Vec<Value> = status.agents.iter().map(|agent| agent_json(agent, &paces)).collect();
+        let sessions: Vec<Value> = status.open_sessions.iter().map(session_json).collect();
+        let [open, cleared] = [open, cleared].map(|some| some.into_iter().map(alerts::json).collect::<Vec<_>>());
+        let caveats = caveats(status, client);
+        let answer = json!({"hosts": hosts, "sessions": sessions, "alerts": open, "cleared_alerts": cleared, "caveats": caveats});
+        return format!("{answer}\n");
+    }
+    let sessions = if status.open_sessions.is_empty() {
+        "No session is open.\n".into()
+    } else {
+        session_table(&status.open_sessions)
+    };
+    let alerts = open.into_iter().flat_map(monitor::alert_lines).map(|line| format!("{}\n", phrase::printable(&line)));
+    let parts = [alerts.collect(), pace_table(&status.paces), agent_tables(&status.agents), sessions];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn pace_table(paces: &[WorkerPace]) -> String {
+    let ms = |ns: Option<i64>| ns.map_or("-".into(), |ns| format!("{:.1} ms", ns as f64 / 1e6));
+    let row = |pace: &WorkerPace| {
+        Some(vec![
+            if pace.job.is_empty() { pace.worker.clone() } else { format!("{} ({})", pace.worker, pace.job) },
+            pace.host.clone(),
+            pace.last_step?.to_string(),
+            format!("{:.1} s ago", pace.last_step_age_ns as f64 / 1e9),
+            ms(pace.step_ns),
+            ms(pace.wait_ns),
+        ])
+    };
+    let rows: Vec<_> = paces.iter().filter_map(row).collect();
+    if rows.is_empty() {
+        String::new()
+    } else {
+        table::render(&["WORKER", "ON", "STEP", "BEGAN", "STEP TIME", "WAITING"], rows)
+    }
 }

@@ -9,7 +9,7 @@ mod host;
 mod service;
 
 pub use capture::{Capture, Outlet};
-use fleetprof_proto::v1::AttachedWorker;
+use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
 pub use folder::FolderTracer;
 pub use gpu::GpuTracer;
 pub use hook::HookTracer;
@@ -42,6 +42,11 @@ pub trait Tracer: Send + Sync {
 
     /// The training processes that it knows of now.
     fn workers(&self) -> Vec<AttachedWorker> {
+        Vec::new()
+    }
+
+    /// How each of them goes, with the steps that have ended since the last call.
+    fn take_beats(&self) -> Vec<WorkerBeat> {
         Vec::new()
     }
 }

@@ -12,15 +12,19 @@ use std::{
 };
 
 use fleetprof_common::{device, lock};
-use fleetprof_proto::v1::{AttachedWorker, StepNumber, WorkerIdentity};
+use fleetprof_proto::v1::{AttachedWorker, StepNumber, WorkerBeat, WorkerIdentity};
 
-use super::protocol::{self, Event, FromHook, Hello, ToHook};
+use super::{
+    beats::Beats,
+    protocol::{self, Event, FromHook, Hello, ToHook},
+};
 use crate::{kineto, tensorflow::Reader, timeline::StepHints, tracers::Capture, xspace};
 
 pub(super) struct Link {
     stream: UnixStream,
     hello: Mutex<Option<Hello>>,
     tracing: Mutex<Option<Tracing>>,
+    beats: Mutex<Beats>,
     armed: AtomicBool,
     done: AtomicBool,
     closed: AtomicBool,
@@ -44,7 +48,8 @@ impl Link {
         // A frozen process must not hold up the others' commands.
         stream.set_write_timeout(Some(Duration::from_millis(20)))?;
         let [armed, done, closed] = [false; 3].map(AtomicBool::new);
-        let link = Arc::new(Self { stream, hello: Mutex::default(), tracing: Mutex::default(), armed, done, closed });
+        let (hello, tracing, beats) = Default::default();
+        let link = Arc::new(Self { stream, hello, tracing, beats, armed, done, closed });
         let served = link.clone();
         thread::Builder::new().name("hook link".into()).spawn(move || served.read_until_closed())?;
         Ok(link)
@@ -54,7 +59,12 @@ impl Link {
         let (mut stream, mut payload) = (BufReader::new(&self.stream), Vec::new());
         let error = loop {
             match protocol::read(&mut stream, &mut payload) {
-                Ok(message) => self.take(message, &payload),
+                Ok(FromHook { event: Event::Beat, .. }) => lock(&self.beats).add(&payload),
+                Ok(message) => {
+                    lock(&self.beats).set_deaf(true);
+                    self.take(message, &payload);
+                    lock(&self.beats).set_deaf(false);
+                }
                 Err(error) => break error,
             }
         };
@@ -101,7 +111,7 @@ impl Link {
             Event::Armed => return self.armed.store(true, Relaxed),
             Event::Loss { text } => return reader.recorder.lose(text, 0),
             Event::Caveat { text } => return reader.recorder.caveat(text),
-            Event::Unknown => return,
+            Event::Beat | Event::Unknown => return,
             Event::Done => {
                 tracing.flush();
                 *guard = None;
@@ -175,13 +185,21 @@ impl Link {
     }
 
     pub(super) fn describe(&self) -> AttachedWorker {
-        let Hello { pid, rank, job, task, cluster } = lock(&self.hello).clone().unwrap_or_default();
-        let role = if task.is_empty() { rank.map(|rank| format!("rank-{rank}")) } else { Some(task.clone()) };
+        let hello = lock(&self.hello).clone().unwrap_or_default();
+        let name = hello.name();
+        let Hello { rank, job, task, cluster, .. } = hello;
         AttachedWorker {
-            name: role.map_or_else(|| format!("pid{pid}"), |role| format!("{role}.pid{pid}")),
+            name,
             only_serves: device::only_serves(&task),
-            identity: Some(WorkerIdentity { rank, job, task, cluster, host: String::new() }),
+            identity: Some(WorkerIdentity { rank, job, task, cluster, ..Default::default() }),
         }
+    }
+
+    pub(super) fn take_beat(&self) -> Option<WorkerBeat> {
+        let (pid, name, rank, job) = lock(&self.hello)
+            .as_ref()
+            .map(|hello| (hello.pid, hello.name(), hello.rank_in_job(), hello.job.clone()))?;
+        Some(WorkerBeat { name, rank, job, ..lock(&self.beats).take(pid)? })
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Training processes that have loaded the Python package, over a Unix socket.
 
+mod beats;
 mod link;
 mod protocol;
 
@@ -15,7 +16,7 @@ use std::{
 };
 
 use fleetprof_common::lock;
-use fleetprof_proto::v1::AttachedWorker;
+use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
 use link::Link;
 
 use super::{Capture, Report, Tracer, Unavailable};
@@ -90,6 +91,10 @@ impl Tracer for HookTracer {
 
     fn workers(&self) -> Vec<AttachedWorker> {
         self.attached().iter().map(|link| link.describe()).collect()
+    }
+
+    fn take_beats(&self) -> Vec<WorkerBeat> {
+        self.attached().iter().filter_map(|link| link.take_beat()).collect()
     }
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {

@@ -23,6 +23,22 @@ pub(super) struct Hello {
     pub(super) cluster: BTreeMap<String, String>,
 }
 
+impl Hello {
+    pub(super) fn name(&self) -> String {
+        let Self { pid, rank, task, .. } = self;
+        let role = if task.is_empty() { rank.map(|rank| format!("rank-{rank}")) } else { Some(task.clone()) };
+        role.map_or_else(|| format!("pid{pid}"), |role| format!("{role}.pid{pid}"))
+    }
+
+    /// The rank that a profile gives it: its launcher's, or else its task's, where a chief comes before the workers.
+    pub(super) fn rank_in_job(&self) -> Option<i64> {
+        let leads = |task: &str| task == "chief-0" || task == "master-0";
+        let chiefs = i64::from(self.cluster.keys().any(|task| leads(task)));
+        let index = || self.task.strip_prefix("worker-")?.parse::<i32>().ok();
+        self.rank.or_else(|| if leads(&self.task) { Some(0) } else { Some(i64::from(index()?) + chiefs) })
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub(super) struct FromHook {
     /// Empty in a hello.
@@ -37,6 +53,8 @@ pub(super) struct FromHook {
 pub(super) enum Event {
     /// Comes first, and again whenever the process learns more of who it is.
     Hello(Hello),
+    /// Belongs to no session. The payload is JSON.
+    Beat,
     Armed,
     /// The payloads are a GraphDef, an OpLogProto and a RunMetadata.
     Graph,

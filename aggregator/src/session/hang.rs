@@ -1,0 +1,43 @@
+//! What a session does about a job whose steps have stopped.
+
+use fleetprof_common::{Hang, Summary};
+use tokio::time::Instant;
+
+use super::schedule::Schedule;
+use crate::watch::Progress;
+
+/// A session that waits for a step far ahead should outlast a slow checkpoint, which looks like a hang.
+const LONG_WAIT_NS: i64 = 60_000_000_000;
+
+/// Whether to stop waiting for steps that will not come. One that runs for a time, or until stopped, goes on.
+pub(super) fn ends_session(hang: &Hang, schedule: &Schedule, now_ns: i64) -> bool {
+    let (plan, last_step) = (&schedule.plan, hang.workers.iter().filter_map(|worker| worker.last_step).max());
+    if plan.start_step > last_step {
+        return schedule.deadline_ns.is_some_and(|deadline| deadline - now_ns < LONG_WAIT_NS);
+    }
+    let is_over = |duration: std::time::Duration| (now_ns - schedule.start_ns) as u128 >= duration.as_nanos();
+    now_ns >= schedule.start_ns
+        && (plan.steps.is_some() || plan.start_step.is_some() || plan.duration.is_some_and(is_over))
+}
+
+/// A short session can end before a hang is certain. This gives the time to be sure, one way or the other.
+pub(super) async fn await_certainty(progress: impl Fn() -> Progress, until: Instant) {
+    while progress() == Progress::Overdue && Instant::now() < until {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+}
+
+pub(super) fn note(progress: Progress, summary: &mut Summary) {
+    match progress {
+        Progress::Hung(hang) => {
+            summary.caveats.push("The job hung. `fleetprof diagnose` says who never arrived.".into());
+            summary.hang = Some(hang);
+        }
+        Progress::Stalled => summary.caveats.push(
+            "The job had stopped running steps when the session ended, and no worker was known to wait for another. \
+             `fleetprof status` shows where each is."
+                .into(),
+        ),
+        Progress::Unremarkable | Progress::Overdue => {}
+    }
+}

@@ -1,0 +1,111 @@
+//! What a process has said of its steps since the agent last passed that on. The other end is _heartbeat.py.
+
+use std::{
+    collections::VecDeque,
+    fs,
+    time::{Duration, Instant},
+};
+
+use fleetprof_proto::v1::{StepSummary, WorkerBeat};
+use serde::Deserialize;
+
+/// About 20 s of a hook's quickest rate.
+const MAX_SUMMARIES: usize = 512;
+const MAX_FRAMES: usize = 64;
+const MAX_FRAME_CHARS: usize = 400;
+/// A hook beats once a second.
+const MISSED: Duration = Duration::from_millis(1500);
+
+/// The last step's number, the count of steps, their end, their length, their wait, and their time without a core.
+type Summary = (i64, u32, i64, i64, Option<i64>, i64);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Beat {
+    steps: Vec<Summary>,
+    finished: u64,
+    dropped: u64,
+    step: Option<i64>,
+    open_ns: i64,
+    previous_ns: i64,
+    ended: bool,
+    stack: Vec<String>,
+    still_ns: i64,
+    waiting_ns: i64,
+    /// The process's descriptor of a memory file that holds the number of the step under way.
+    step_file: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Beats {
+    latest: Beat,
+    /// None until the first beat, which an older package never sends.
+    heard: Option<Instant>,
+    waiting: VecDeque<Summary>,
+    dropped: u64,
+    /// The agent is at work on a trace of this process, and its beats wait behind that.
+    deaf: bool,
+}
+
+impl Beats {
+    /// A beat that cannot be read is left out, and costs the process nothing else.
+    pub(super) fn add(&mut self, json: &[u8]) {
+        let Ok(mut beat) = serde_json::from_slice::<Beat>(json) else { return };
+        for summary in std::mem::take(&mut beat.steps) {
+            if self.waiting.len() == MAX_SUMMARIES {
+                self.dropped += self.waiting.pop_front().map_or(0, |oldest| oldest.1.into());
+            }
+            self.waiting.push_back(summary);
+        }
+        let innermost = &beat.stack[beat.stack.len().saturating_sub(MAX_FRAMES)..];
+        beat.stack = innermost.iter().map(|frame| frame.chars().take(MAX_FRAME_CHARS).collect()).collect();
+        (self.latest, self.heard) = (beat, Some(Instant::now()));
+    }
+
+    pub(super) fn set_deaf(&mut self, deaf: bool) {
+        (self.deaf, self.heard) = (deaf, self.heard.map(|_| Instant::now()));
+    }
+
+    /// Leaves the worker's identity to the caller.
+    pub(super) fn take(&mut self, pid: u32) -> Option<WorkerBeat> {
+        let silent = self.heard.map(|heard| if self.deaf { Duration::ZERO } else { heard.elapsed() })?;
+        let (beat, missed) = (&self.latest, silent > MISSED);
+        let summary = |(number, count, end_ns, duration_ns, wait_ns, queued_ns)| StepSummary {
+            number,
+            count,
+            end_ns,
+            duration_ns,
+            wait_ns,
+            queued_ns,
+        };
+        Some(WorkerBeat {
+            steps: self.waiting.drain(..).map(summary).collect(),
+            finished: beat.finished,
+            dropped: beat.dropped.saturating_add(self.dropped),
+            step: beat.step_file.filter(|_| missed).and_then(|file| step_under_way(pid, file)).or(beat.step),
+            open_ns: beat.open_ns,
+            previous_ns: beat.previous_ns,
+            silent_ns: silent.as_nanos() as i64,
+            process_state: missed.then(|| process_state(pid)).flatten().unwrap_or_default(),
+            ended: beat.ended,
+            stack: beat.stack.clone(),
+            still_ns: beat.still_ns,
+            waiting_ns: beat.waiting_ns,
+            ..WorkerBeat::default()
+        })
+    }
+}
+
+/// A frozen process may have begun many steps since its last beat.
+fn step_under_way(pid: u32, descriptor: u32) -> Option<i64> {
+    let path = format!("/proc/{pid}/fd/{descriptor}");
+    // In another PID namespace, this is some other process's file.
+    fs::read_link(&path).ok().filter(|target| target.to_string_lossy().starts_with("/memfd:fleetprof-step"))?;
+    let mut bytes = [0; 8];
+    std::io::Read::read_exact(&mut fs::File::open(path).ok()?, &mut bytes).ok()?;
+    Some(i64::from_ne_bytes(bytes))
+}
+
+fn process_state(pid: u32) -> Option<String> {
+    Some(procfs::process::Process::new(pid.try_into().ok()?).ok()?.stat().ok()?.state.into())
+}
