@@ -9,3 +9,9 @@ pub enum QueryError {
     #[error(transparent)]
     Profile(#[from] fleetprof_common::Error),
 }
+
+impl QueryError {
+    pub(crate) fn needs_folder(tool: &str) -> Self {
+        Self::NotInProfile(format!("{tool} needs the session folder: a profile.pb holds only what tfprof's views use"))
+    }
+}

@@ -1,14 +1,20 @@
 //! Read-only answers from a profile. The command line and gRPC both ask through [`Query`].
 
+mod diagnosis;
+mod diff;
 mod error;
 mod export;
 mod hosts;
+mod job;
 pub mod monitor;
 mod query;
 mod selection;
+mod stats;
+mod steps;
 pub mod table;
 mod tfprof;
 mod top;
+mod words;
 
 pub use error::QueryError;
 pub use export::Export;

@@ -93,10 +93,18 @@ pub fn add_live(response: &mut MonitorResponse, paces: &[WorkerPace], alerts: &[
     }
 }
 
+fn is_library(frame: &str) -> bool {
+    frame.starts_with("<frozen") || frame.contains("/site-packages/") || frame.contains("/dist-packages/")
+}
+
+/// The innermost frame of the job's own code, or else the innermost of all.
+pub fn own_frame(stack: &[String]) -> Option<&String> {
+    stack.iter().rfind(|frame| !is_library(frame)).or(stack.last())
+}
+
 /// A headline, and below it the capture and the stacks. Names in it are not escaped.
 pub fn alert_lines(alert: &Alert) -> Vec<String> {
     const STACKS: usize = 3;
-    const FRAMES: usize = 12;
     let job = if alert.job.is_empty() { String::new() } else { format!(", job {}", alert.job) };
     let title = format!("alert {} ({}{job})", alert.id, alert.kind().as_str_name().to_lowercase());
     let is_open = alert.cleared_ns.is_none();
@@ -112,9 +120,10 @@ pub fn alert_lines(alert: &Alert) -> Vec<String> {
             shown.push(&worker.stack);
             let role = if worker.blamed { ", which never arrived" } else { "" };
             lines.push(format!("  Stack of {} on {}{role}:", worker.worker, worker.host));
-            let hidden = worker.stack.len().saturating_sub(FRAMES);
-            lines.extend((hidden > 0).then(|| "    ...".into()));
-            lines.extend(worker.stack[hidden..].iter().map(|frame| format!("    {frame}")));
+            for frames in worker.stack.chunk_by(|outer, inner| is_library(outer) && is_library(inner)) {
+                lines.extend((frames.len() > 1).then(|| "    ...".into()));
+                lines.extend(frames.last().map(|frame| format!("    {frame}")));
+            }
         }
     }
     lines

@@ -6,8 +6,13 @@ use fleetprof_common::{Profile, phrase};
 use serde_json::Value;
 
 use crate::{
-    QueryError, hosts,
+    QueryError,
+    diagnosis::Diagnosis,
+    diff::Diff,
+    hosts,
+    job::Job,
     selection::{Filter, Selection},
+    steps,
     tfprof::{self, Options, View},
     top::Top,
 };
@@ -21,13 +26,30 @@ pub enum Tool {
     Op,
     Code,
     Advise,
+    Steps,
+    Diagnose,
+    Diff,
 }
 
 impl Tool {
-    pub const ALL: [Self; 7] = [Self::Hosts, Self::Top, Self::Scope, Self::Graph, Self::Op, Self::Code, Self::Advise];
+    /// Those that ask about one profile.
+    pub const ALL: [Self; 9] = [
+        Self::Diagnose,
+        Self::Steps,
+        Self::Hosts,
+        Self::Top,
+        Self::Scope,
+        Self::Graph,
+        Self::Op,
+        Self::Code,
+        Self::Advise,
+    ];
 
     fn facts(self) -> (&'static str, Option<View>, &'static str) {
         match self {
+            Self::Diagnose => ("diagnose", None, "Say which worker is slow, why, and what a fix would save"),
+            Self::Steps => ("steps", None, "Split each worker's steps into compute, input, transfer, wait and idle"),
+            Self::Diff => ("diff", None, "Show what changed in step time between two profiles, by part, op and host"),
             Self::Hosts => ("hosts", None, "Show each host's status, workers and steps"),
             Self::Top => ("top", None, "Show the heaviest ops, with each host's share and the spread between hosts"),
             Self::Scope => ("scope", Some(View::Scope), "tfprof's view by name scope"),
@@ -69,6 +91,7 @@ pub struct Query {
     /// The views' options that were given to the advisor. As in tfprof, it has no use for them.
     unused: Vec<String>,
     limit: usize,
+    each_step: bool,
 }
 
 #[derive(Debug)]
@@ -90,7 +113,7 @@ impl Query {
     /// `parameters` are `host`, `on` and `rank` (comma-separated lists), `format`, and tfprof's options for its views.
     /// The error lists every fault.
     pub fn parse<'a>(tool: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, QueryError> {
-        let Some(tool) = Tool::ALL.into_iter().find(|known| known.name() == tool) else {
+        let Some(tool) = Tool::ALL.into_iter().chain([Tool::Diff]).find(|known| known.name() == tool) else {
             return Err(QueryError::Usage(format!(
                 "there is no tool '{tool}'. Use one of {}",
                 phrase::list(Tool::ALL.map(Tool::name), 20)
@@ -109,6 +132,7 @@ impl Query {
             options: Options::default(),
             unused: Vec::new(),
             limit: 20,
+            each_step: false,
         };
         let faults: Vec<String> =
             parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
@@ -127,7 +151,10 @@ impl Query {
                         .push(rank.trim().parse().map_err(|_| format!("rank takes a whole number, not '{rank}'"))?);
                 }
             }
-            "limit" if self.tool == Tool::Top => {
+            "each_step" if self.tool == Tool::Steps => {
+                self.each_step = value.parse().map_err(|_| format!("each_step takes true or false, not '{value}'"))?
+            }
+            "limit" if matches!(self.tool, Tool::Top | Tool::Diff) => {
                 self.limit = value
                     .trim()
                     .parse()
@@ -174,14 +201,38 @@ impl Query {
         let (bytes, file) = match (self.tool, self.tool.facts().1) {
             (_, Some(view)) => tfprof::answer(view, &mut selection, &self.options, self.format)?,
             (Tool::Advise, _) => (tfprof::advise(&mut selection, self.format)?, None),
-            (Tool::Top, _) if self.format == Format::Text => {
-                (Top::measure(&selection, self.limit)?.text().into_bytes(), None)
+            (Tool::Diff, _) => {
+                return Err(QueryError::Usage("diff needs two profiles: name the earlier session in `before`".into()));
             }
-            (Tool::Top, _) => (json_line(Top::measure(&selection, self.limit)?.json(), &selection.caveats), None),
-            _ if self.format == Format::Text => (hosts::text(&selection).into_bytes(), None),
-            _ => (json_line(hosts::json(&selection), &selection.caveats), None),
+            (Tool::Steps, _) => {
+                let job = Job::read(profile, self.tool.name())?;
+                selection.caveats.extend(job.caveats());
+                let text = || steps::text(&job, &selection, self.each_step);
+                (self.render(text, || steps::json(&job, &selection), &selection.caveats), None)
+            }
+            (Tool::Diagnose, _) => {
+                let mut diagnosis = Diagnosis::of(&Job::read(profile, self.tool.name())?)?;
+                diagnosis.narrow(&mut selection);
+                (self.render(|| diagnosis.text(profile), || diagnosis.json(profile), &selection.caveats), None)
+            }
+            (Tool::Top, _) => {
+                let top = Top::measure(&selection, self.limit)?;
+                (self.render(|| top.text(), || top.json(), &selection.caveats), None)
+            }
+            _ => (self.render(|| hosts::text(&selection), || hosts::json(&selection), &selection.caveats), None),
         };
         Ok(Answer { format: self.format, bytes, file, caveats: selection.caveats })
+    }
+
+    /// The answer to `diff`.
+    pub fn compare(&self, before: &Profile, after: &Profile) -> Result<Answer, QueryError> {
+        let diff = Diff::of(before, after, &self.filter, self.limit)?;
+        let bytes = self.render(|| diff.text(), || diff.json(), &diff.caveats);
+        Ok(Answer { format: self.format, bytes, file: None, caveats: diff.caveats })
+    }
+
+    fn render(&self, text: impl FnOnce() -> String, json: impl FnOnce() -> Value, caveats: &[String]) -> Vec<u8> {
+        if self.format == Format::Text { text().into_bytes() } else { json_line(json(), caveats) }
     }
 }
 

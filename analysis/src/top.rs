@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{QueryError, selection::Selection, table};
+use crate::{QueryError, selection::Selection, table, words};
 
 const NAME_WIDTH: usize = 60;
 
@@ -42,9 +42,7 @@ impl<'a> Top<'a> {
     pub(crate) fn measure(selection: &Selection<'a>, limit: usize) -> Result<Self, QueryError> {
         let profile = selection.profile;
         if !profile.is_folder() {
-            return Err(QueryError::NotInProfile(
-                "top needs the session folder: a profile.pb holds only what tfprof's views use".into(),
-            ));
+            return Err(QueryError::needs_folder("top"));
         }
         let of_worker = |&index: &usize| {
             let mut sums = vec![[Sums::default(); 2]; profile.workers[index].nodes.len()];
@@ -117,11 +115,7 @@ impl<'a> Top<'a> {
         let time = |ns: i64| format!("{:.3} ms", ns as f64 / 1e6);
         let percent = |part: i64, whole: i64| format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64);
         let rows = self.ops.iter().map(|(name, on_device, all, shares)| {
-            let short = if name.len() > NAME_WIDTH {
-                format!("{}...", &name[..name.floor_char_boundary(NAME_WIDTH - 3)])
-            } else {
-                name.to_string()
-            };
+            let short = words::short(name, NAME_WIDTH);
             let mut parts: Vec<(i64, &str)> =
                 shares.iter().zip(&self.hosts).map(|(share, host)| (share.self_ns, host.0)).collect();
             parts.sort_by_key(|part| std::cmp::Reverse(part.0));

@@ -57,6 +57,7 @@ fn replay(profile: &Profile, index: usize, sink: Sink) {
     let (worker, info, mut recorder) = (&profile.workers[index], profile.info(index), Recorder::default());
     recorder.identify(WorkerIdentity {
         rank: info.rank,
+        world_size: info.world_size,
         job: info.job.clone(),
         task: info.task.clone(),
         ..Default::default()

@@ -1,5 +1,6 @@
 //! The model of a profile, the rules that merge workers into one, and the session folder that stores it.
 
+pub mod collectives;
 pub mod content;
 pub mod device;
 mod error;
@@ -20,8 +21,11 @@ pub use feed::{Feed, Sink};
 pub use plan::{Plan, SERVICE_PORTS};
 pub use profile::{Counter, Node, Profile, Step, Worker};
 pub use record::Record;
-pub use span::{Counts, Details, Kind, Rounder, Span, Spans};
+pub use span::{Counts, Details, INPUT_PIPELINE, Kind, Rounder, Span, Spans};
 pub use summary::{Hang, Health, Host, HostStatus, StalledWorker, Summary, TracerReport, WorkerInfo};
+
+/// How the caveat begins for a worker whose steps were inferred. Stored profiles hold these words.
+pub const NO_MARKERS: &str = "The trace has no step markers";
 
 /// This machine's clock, as Unix time.
 pub fn now_ns() -> i64 {

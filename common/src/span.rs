@@ -1,5 +1,8 @@
 //! One timed event, and a batch of them.
 
+/// The label of spans on threads that prepare batches beside the training loop.
+pub const INPUT_PIPELINE: &str = "input pipeline";
+
 /// What a span is. The numbers are stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {

@@ -57,6 +57,9 @@ pub struct Host {
     pub clock_offset_ns: i64,
     /// A bound on the offset's error. None where the offset was not measured.
     pub clock_error_ns: Option<i64>,
+    /// The offset comes from collectives, not pings, and is from another host of this profile.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clock_from_collectives: bool,
     /// The TensorFlow tasks that are known to live here.
     pub tasks: Vec<String>,
     pub tracers: Vec<TracerReport>,
@@ -99,6 +102,9 @@ pub struct WorkerInfo {
     pub id: u32,
     pub name: String,
     pub rank: Option<i64>,
+    /// How many ranks the job has, where the trace says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<i64>,
     pub job: String,
     pub task: String,
     pub steps: Vec<i64>,

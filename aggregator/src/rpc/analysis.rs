@@ -98,6 +98,8 @@ impl ProfileAnalysis for Service {
         let answer = async {
             let host = Some(("host", request.host_name.as_str())).filter(|(_, host)| !host.is_empty());
             let parameters = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(host);
+            let before = request.parameters.get("before").filter(|_| request.tool_name == Tool::Diff.name());
+            let parameters = parameters.filter(|(key, _)| before.is_none() || *key != "before");
             let query = Query::parse(&request.tool_name, parameters)
                 .map_err(|error| Status::invalid_argument(error.to_string()))?;
             if query.reads_files() {
@@ -106,9 +108,17 @@ impl ProfileAnalysis for Service {
                 ));
             }
             let folder = self.stored_folder(request.session_id.clone()).await?;
+            let before = match before {
+                Some(id) => Some(self.stored_folder(id.clone()).await?),
+                None => None,
+            };
             self.blocking(move |_| {
-                let profile = Profile::open(&folder).map_err(|error| Status::internal(error.to_string()))?;
-                query.answer(&profile).map_err(|error| Status::invalid_argument(error.to_string()))
+                let open = |folder| Profile::open(folder).map_err(|error| Status::internal(error.to_string()));
+                let answer = match &before {
+                    Some(before) => query.compare(&open(before)?, &open(&folder)?),
+                    None => query.answer(&open(&folder)?),
+                };
+                answer.map_err(|error| Status::invalid_argument(error.to_string()))
             })
             .await
         };

@@ -84,7 +84,7 @@ pub(super) fn profile_response(state: &SessionState, request: &ProfileRequest) -
         let options = request.tool_options.get(tool).cloned().unwrap_or_default();
         let (format, extension) = match options.output_formats.as_str() {
             "raw" => ("text", "txt"),
-            "proto" if !["hosts", "top"].contains(&tool) => ("proto", "pb"),
+            "proto" if !["diagnose", "steps", "hosts", "top"].contains(&tool) => ("proto", "pb"),
             _ => ("json", "json"),
         };
         let (name, data) = (format!("{tool}.{extension}"), answer(&profile, tool, format)?);
@@ -95,7 +95,8 @@ pub(super) fn profile_response(state: &SessionState, request: &ProfileRequest) -
         }
     }
     let mut report = format!("Stored on the aggregator in {}\n\n", state.path).into_bytes();
-    report.extend([answer(&profile, "hosts", "text")?, answer(&profile, "top", "text")?].join(&b'\n'));
+    let answers = ["diagnose", "hosts", "top"].into_iter().map(|tool| answer(&profile, tool, "text"));
+    report.extend(answers.collect::<Result<Vec<_>, _>>()?.join(&b'\n'));
     report.extend(caveats.iter().flat_map(|caveat| format!("caveat: {caveat}\n").into_bytes()));
     response.tool_data.push(ProfileToolData { name: "fleetprof.txt".into(), data: report });
     Ok(response)

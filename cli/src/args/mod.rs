@@ -9,7 +9,7 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
-pub(crate) use queries::{ExportArgs, Parameters, QueryArgs, SourceArgs, TopArgs, ViewArgs, respell};
+pub(crate) use queries::{DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, ViewArgs, respell};
 
 /// A profiler for multi-host training jobs.
 #[derive(Parser)]
@@ -51,6 +51,12 @@ pub(crate) enum Command {
     Fetch(FetchArgs),
     /// Make one profile from trace files, saved profiles and session folders
     Merge(MergeArgs),
+    #[command(about = Tool::Diagnose.about())]
+    Diagnose(QueryArgs),
+    #[command(about = Tool::Steps.about())]
+    Steps(StepsArgs),
+    #[command(about = Tool::Diff.about())]
+    Diff(DiffArgs),
     #[command(about = Tool::Hosts.about())]
     Hosts(QueryArgs),
     #[command(about = Tool::Top.about())]
@@ -71,7 +77,7 @@ pub(crate) enum Command {
     Export(ExportArgs),
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub(crate) struct Remote {
     /// The aggregator's gRPC address, as HOST:PORT
     #[arg(long, value_name = "ADDR")]

@@ -10,7 +10,7 @@ use super::Remote;
 /// A query's options by name, as the analysis crate and gRPC take them.
 pub(crate) type Parameters = Vec<(String, String)>;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct SourceArgs {
     /// A session folder, a profile.pb, or with --aggregator a session id
     #[arg(conflicts_with_all = ["profile_path", "graph_path", "run_meta_path", "op_log_path"])]
@@ -73,6 +73,33 @@ pub(crate) struct TopArgs {
     /// How many ops to show; 0 for all
     #[arg(long, value_name = "N", default_value = "20")]
     pub(crate) limit: usize,
+}
+
+#[derive(Args)]
+pub(crate) struct StepsArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryArgs,
+    /// A row for every step, in place of each worker's mean. JSON always has them all
+    #[arg(long)]
+    pub(crate) each_step: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct DiffArgs {
+    /// A session folder, or with --aggregator a session id
+    pub(crate) before: PathBuf,
+    /// The same
+    pub(crate) after: PathBuf,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    #[command(flatten)]
+    pub(crate) filter: FilterArgs,
+    /// How many ops to show; 0 for all
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub(crate) limit: usize,
+    /// text or json
+    #[arg(long, default_value = "text")]
+    pub(crate) format: String,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use fleetprof_common::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
 
 use crate::{
-    args::{Parameters, QueryArgs},
+    args::{DiffArgs, Parameters, QueryArgs, SourceArgs},
     client::Client,
     output::{self, Outcome, UsageError},
     settings::Settings,
@@ -25,6 +25,22 @@ pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &S
             ask(&Client::from_args(&args.source.remote, settings).await?, &id, tool.name(), parameters).await
         })?,
         None => query.answer(&args.source.open(settings)?.profile)?,
+    };
+    deliver(answer).map(|()| Outcome::Whole)
+}
+
+pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let options = vec![("format".into(), args.format), ("limit".into(), args.limit.to_string())];
+    let mut parameters = [args.filter.parameters(), options].concat();
+    let query = parse(Tool::Diff.name(), &parameters)?;
+    let source = |path| SourceArgs { profile: Some(path), remote: args.remote.clone(), ..SourceArgs::default() };
+    let [before, after] = [args.before, args.after].map(source);
+    let answer = match (before.session_id(settings), after.session_id(settings)) {
+        (Some(before), Some(after)) => crate::block_on(async {
+            parameters.push(("before".into(), before));
+            ask(&Client::from_args(&args.remote, settings).await?, &after, Tool::Diff.name(), parameters).await
+        })?,
+        _ => query.compare(&before.open(settings)?.profile, &after.open(settings)?.profile)?,
     };
     deliver(answer).map(|()| Outcome::Whole)
 }

@@ -73,6 +73,7 @@ impl WholeTrace {
         };
         recorder.identify(WorkerIdentity {
             rank: trace.rank,
+            world_size: trace.world_size,
             host: host.unwrap_or_default(),
             ..WorkerIdentity::default()
         });

@@ -25,6 +25,7 @@ const LEAST_EVENT_BYTES: u64 = 100;
 pub(crate) struct Trace {
     pub(crate) host: Option<String>,
     pub(crate) rank: Option<i64>,
+    pub(crate) world_size: Option<i64>,
     pub(crate) timeline: Timeline,
 }
 
@@ -138,9 +139,8 @@ pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Re
                             trace.host = Some(json::unescape(&value).into()).filter(|_| !value.is_empty())
                         }
                         (b"distributedInfo", value) => {
-                            trace.rank = serde_json::from_slice::<serde_json::Value>(&value)
-                                .ok()
-                                .and_then(|info| info["rank"].as_i64())
+                            let info: serde_json::Value = serde_json::from_slice(&value).unwrap_or_default();
+                            (trace.rank, trace.world_size) = (info["rank"].as_i64(), info["world_size"].as_i64());
                         }
                         _ => {}
                     },

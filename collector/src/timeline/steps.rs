@@ -1,6 +1,6 @@
 //! Finds the steps, and gives each event its own.
 
-use fleetprof_common::{Counts, Kind};
+use fleetprof_common::{Counts, Kind, NO_MARKERS};
 use foldhash::HashMap;
 use serde::Deserialize;
 
@@ -71,13 +71,10 @@ fn find(timeline: &mut Timeline, recorder: &mut Recorder) -> Vec<Marker> {
     }
     let fix = "To be sure of them, mark steps with fleetprof.step() or the framework's own markers.";
     let (bounds, caveat) = match infer(timeline) {
-        Some((bounds, how)) => {
-            (bounds, format!("The trace has no step markers, so steps were inferred from {how}. {fix}"))
+        Some((bounds, how)) => (bounds, format!("{NO_MARKERS}, so steps were inferred from {how}. {fix}")),
+        None => {
+            (vec![0, i64::MAX], format!("{NO_MARKERS} and nothing repeats, so it was inferred to be one step. {fix}"))
         }
-        None => (
-            vec![0, i64::MAX],
-            format!("The trace has no step markers and nothing repeats, so it was inferred to be one step. {fix}"),
-        ),
     };
     recorder.caveat(caveat);
     bounds

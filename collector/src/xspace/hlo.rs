@@ -1,6 +1,6 @@
 //! Op types, edges, shapes and stacks from the XLA programs that a trace carries.
 
-use fleetprof_common::{Kind, node};
+use fleetprof_common::{Kind, collectives::is_collective, node};
 use fleetprof_proto::{
     tensorflow::{
         AttrValue,
@@ -14,23 +14,6 @@ use foldhash::HashMap;
 use prost::Message;
 
 use crate::timeline::Timeline;
-
-pub(super) fn is_collective(op: &str) -> bool {
-    let known = [
-        "all-reduce",
-        "all-gather",
-        "all-to-all",
-        "reduce-scatter",
-        "collective-",
-        "ragged-all-to-all",
-        "psum",
-        "CollectiveReduce",
-    ];
-    known
-        .iter()
-        .chain(&["CollectiveBcast", "CollectiveGather", "CollectiveAllToAll", "Nccl", "nccl"])
-        .any(|start| op.starts_with(start))
-}
 
 fn stack(index: &StackFrameIndex, innermost: i32) -> Vec<Trace> {
     fn item<T>(items: &[T], id: i32) -> Option<&T> {

@@ -1,16 +1,13 @@
 //! What each event of a plane means.
 
-use fleetprof_common::{Counts, Kind};
+use fleetprof_common::{Counts, INPUT_PIPELINE, Kind, collectives::is_collective};
 use fleetprof_proto::wire::{
     Value::{Bytes, Varint},
     WireError, fields,
 };
 use foldhash::HashMap;
 
-use super::{
-    hlo::is_collective,
-    plane::{Metadata, Plane, integer},
-};
+use super::plane::{Metadata, Plane, integer};
 use crate::{
     recorder::Recorder,
     timeline::{CPU, Class, Details, Marker, Timeline},
@@ -127,6 +124,7 @@ pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mu
             _ => (Role::Notes, format!("{device}/notes")),
         };
         let lane = timeline.lane(recorder.intern(lane.as_bytes()), thread);
+        let label = if name.starts_with(b"tf_data") { recorder.intern(INPUT_PIPELINE.as_bytes()) } else { 0 };
         for field in fields(line) {
             let (4, Bytes(event)) = field? else { continue };
             // The id comes first, so noise is known without reading on.
@@ -162,7 +160,7 @@ pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mu
             let details = Details {
                 shapes: recorder.intern(stats.shapes),
                 group: stats.group.map_or(0, |group| recorder.intern(group.to_string().as_bytes())),
-                label: stats.hlo_op.filter(|_| role == Role::GpuStream).map_or(0, |op| recorder.intern(op)),
+                label: stats.hlo_op.filter(|_| role == Role::GpuStream).map_or(label, |op| recorder.intern(op)),
                 sequence: stats.sequence.map_or(0, |sequence| sequence.wrapping_add(1)),
                 float_ops: stats.float_ops,
                 payload_bytes: if metadata.name == b"MemoryDeallocation" {

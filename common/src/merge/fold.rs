@@ -9,9 +9,16 @@ use fleetprof_proto::{
 use foldhash::HashMap;
 
 use super::{Catalog, checks};
-use crate::{Counter, Counts, Node, Record, Spans, Step, Worker, WorkerInfo, device, store::StoredFile};
+use crate::{
+    Counter, Counts, Kind, Node, Record, Spans, Step, Worker, WorkerInfo,
+    collectives::{Call, is_collective},
+    device,
+    store::StoredFile,
+};
 
 const UNSET: u32 = u32::MAX;
+/// Enough to set a clock by, however long the session.
+const KEPT_CALLS: usize = 2048;
 
 pub struct Fold<'a> {
     catalog: &'a Catalog,
@@ -35,6 +42,8 @@ pub struct Folded {
     pub files: Vec<StoredFile>,
     pub(super) identity: WorkerIdentity,
     pub(super) worker: Worker,
+    /// Its first collectives.
+    pub(super) calls: Vec<Call>,
 }
 
 /// An entry of the sender's string table, with what it has come to mean here.
@@ -72,6 +81,7 @@ struct Draft {
     logged: bool,
     /// The first stack wins, even an empty one.
     has_stack: bool,
+    is_collective: bool,
 }
 
 impl<'a> Fold<'a> {
@@ -137,8 +147,9 @@ impl<'a> Fold<'a> {
 
     fn add_node(&mut self, node: GraphNode) {
         let id = self.node_id(&node.name);
-        let definition = &mut self.nodes[id as usize].definition;
+        let Draft { definition, is_collective: flag, .. } = &mut self.nodes[id as usize];
         if definition.op.is_empty() {
+            *flag = is_collective(&node.op);
             (definition.op, definition.inputs, definition.attrs) = (node.op, node.inputs, node.attrs);
         }
     }
@@ -237,6 +248,10 @@ impl<'a> Fold<'a> {
             if span.start_ns > 0 {
                 let reach = &mut reaches[usize::from(device.remote)];
                 *reach = (reach.0.min(span.start_ns), reach.1.max(span.end_ns()));
+                let is_call = span.kind == Kind::Collective || (node.is_collective && span.counts == Counts::Cpu);
+                if is_call && self.out.calls.len() < KEPT_CALLS {
+                    self.out.calls.push(Call::new(span));
+                }
             }
         }
         if let Some(step) = self.out.worker.steps.get_mut((step_id as usize).wrapping_sub(1)) {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod checks;
+mod clocks;
 mod fold;
 mod graph;
 mod reduce;

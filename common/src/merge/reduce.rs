@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Catalog, Folded,
+    Catalog, Folded, clocks,
     steps::{Timeline, match_steps},
 };
 use crate::{Host, HostStatus, Profile, Summary, Worker, device, names, phrase, profile::Events};
@@ -31,10 +31,12 @@ pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) 
     name_tasks(&mut folded, &used_tasks);
     place_tasks(&mut summary.hosts, &host_index, &folded);
 
-    let mut timelines: Vec<Timeline> = (folded.iter_mut())
-        .map(|folded| Timeline {
-            clock_offset_ns: Some(&summary.hosts[host_index[&folded.host]])
-                .and_then(|host| host.clock_error_ns.map(|_| host.clock_offset_ns)),
+    let homes: Vec<usize> = folded.iter().map(|folded| host_index[&folded.host]).collect();
+    let timings = clocks::set(&mut summary.hosts, &homes, &mut folded);
+    let mut timelines: Vec<Timeline> = (folded.iter_mut().zip(timings))
+        .map(|(folded, (clock_offset_ns, meetings))| Timeline {
+            clock_offset_ns,
+            meetings,
             steps: &mut folded.worker.steps,
         })
         .collect();
@@ -84,6 +86,7 @@ fn name_tasks(folded: &mut [Folded], used: &[BTreeSet<String>]) {
         let index = identity.task.strip_prefix("worker-").and_then(|index| index.parse::<i32>().ok());
         let by_task = if leads(&identity.task) { Some(0) } else { index.map(|index| i64::from(index) + chiefs) };
         (info.rank, info.job, info.task) = (identity.rank.or(by_task), identity.job.clone(), identity.task.clone());
+        info.world_size = identity.world_size;
     }
 }
 

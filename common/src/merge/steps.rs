@@ -9,6 +9,8 @@ pub(super) struct Timeline<'a> {
     pub(super) steps: &'a mut [Step],
     /// None where it was not measured.
     pub(super) clock_offset_ns: Option<i64>,
+    /// By step: when its last collective ended, by its own clock. Empty unless every worker has some.
+    pub(super) meetings: Vec<Option<i64>>,
 }
 
 /// One step of the whole job.
@@ -33,7 +35,8 @@ pub(super) fn match_steps(timelines: &mut [Timeline]) -> bool {
     let numbers = |timeline: &Timeline| timeline.steps.iter().map(|step| step.local_number).collect::<BTreeSet<_>>();
     let first = numbers(&timelines[0]);
     if first.first() > Some(&0)
-        && timelines.iter().all(|timeline| timeline.clock_offset_ns.is_none() && numbers(timeline) == first)
+        && timelines.iter().any(|timeline| timeline.clock_offset_ns.is_none())
+        && timelines.iter().all(|timeline| numbers(timeline) == first)
     {
         return false;
     }
@@ -83,7 +86,20 @@ fn reaches(timeline: &Timeline) -> Vec<(i64, i64)> {
         let start = step.start_ns.saturating_sub(timeline.clock_offset_ns.unwrap_or(0));
         (start, end.saturating_sub(timeline.clock_offset_ns.unwrap_or(0)).max(start.saturating_add(1)))
     };
-    timeline.steps.iter().map(reach).collect()
+    let mut reaches: Vec<(i64, i64)> = timeline.steps.iter().map(reach).collect();
+    // A slow worker may begin each step most of a step after the rest, but its collectives end with theirs.
+    let shifts = reaches.iter().zip(&timeline.meetings).map(|(&(start, end), meeting)| {
+        Some(
+            meeting.as_ref()?.saturating_sub(timeline.clock_offset_ns.unwrap_or(0)).saturating_sub(start.midpoint(end)),
+        )
+    });
+    let shifts: Vec<Option<i64>> = shifts.collect();
+    let mut shift = shifts.iter().flatten().next().copied().unwrap_or(0);
+    for ((start, end), own) in reaches.iter_mut().zip(shifts) {
+        shift = own.unwrap_or(shift);
+        (*start, *end) = (start.saturating_add(shift), end.saturating_add(shift));
+    }
+    reaches
 }
 
 /// Gives each counted step of timeline `t` a slot. `slots` is in time order.
@@ -159,7 +175,7 @@ mod tests {
         match_steps(
             &mut workers
                 .iter_mut()
-                .map(|(steps, offset)| Timeline { steps, clock_offset_ns: Some(*offset) })
+                .map(|(steps, offset)| Timeline { steps, clock_offset_ns: Some(*offset), meetings: Vec::new() })
                 .collect::<Vec<_>>(),
         );
         workers.iter().map(|(steps, _)| steps.iter().map(|step| step.number).collect()).collect()
