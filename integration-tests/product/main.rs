@@ -15,4 +15,5 @@ mod support;
 mod traces;
 mod usage;
 mod views;
+mod watching;
 mod xspace;

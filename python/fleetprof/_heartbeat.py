@@ -110,7 +110,8 @@ class Heartbeat:
         for _ in range(len(pulse.summaries)):
             number, count, end, length, in_calls, cpu_in_calls = pulse.summaries.popleft()
             work = max(cpu_in_calls - int(background * in_calls), 0)
-            wait = min(max(in_calls - work, 0), length) if pulse.sees_waits else None
+            # A step with no bracketed call may have waited anywhere.
+            wait = min(max(in_calls - work, 0), length) if in_calls else None
             steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length)))
         return steps
 

@@ -36,8 +36,6 @@ class Pulse:
         self.shared_number = memoryview(bytearray(8)).cast("Q")
         self.began = self.previous_ns = 0
         self.thread = self.native_thread = 0
-        # Whether any wait was ever bracketed. If not, nothing is known of waits.
-        self.sees_waits = False
         # When the call under way began, or 0, and whether it may compute as well as wait.
         self.entered = 0
         self.computes = False
@@ -73,8 +71,7 @@ class Pulse:
         """If true, `leave` must follow. A call inside another is part of it."""
         if self.entered:
             return False
-        self.entered, self.computes, self.sees_waits = monotonic_ns(), computes, True
-        self._cpu_at_entry = 0
+        self.entered, self.computes, self._cpu_at_entry = monotonic_ns(), computes, 0
         if computes and self.counts_cpu and self._clocked < _MAX_CLOCKED_CALLS:
             self._clocked += 1
             self._cpu_at_entry = process_time_ns()

@@ -16,8 +16,8 @@ _is_compiling: Any = None
 @guarded
 def watch(optimizer: Any) -> None:
     """For an optimizer that has begun to divide the steps. A process with no peers is left as it is."""
-    global _wraps_work, _queue, _is_compiling
-    torch, distributed = sys.modules["torch"], sys.modules.get("torch.distributed")
+    global _wraps_work
+    distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return
     if not _wraps_work:
@@ -25,10 +25,17 @@ def watch(optimizer: Any) -> None:
         distributed.Work.wait = bracketed(distributed.Work.wait, computes=False)
     parameters = (each for group in optimizer.param_groups for each in group["params"])
     parameter = next((each for each in parameters if each.requires_grad and each.is_leaf), None)
-    # A hook that the job did not ask for stays until the parameter goes, so each gets at most one.
-    if parameter is None or _on_gradient in (getattr(parameter, "_post_accumulate_grad_hooks", None) or {}).values():
+    if parameter is not None:
+        watch_backward(parameter)
+
+
+def watch_backward(parameter: Any) -> None:
+    global _queue, _is_compiling
+    torch = sys.modules["torch"]
+    # Optimizers may come and go over one model, and the hook stays.
+    if _on_gradient in (getattr(parameter, "_post_accumulate_grad_hooks", None) or {}).values():
         return
-    _queue, _is_compiling = torch.autograd.Variable._execution_engine.queue_callback, torch.compiler.is_compiling
+    _queue, _is_compiling = torch.autograd.Variable._execution_engine.queue_callback, torch.compiler.is_dynamo_compiling
     parameter.register_post_accumulate_grad_hook(_on_gradient)
 
 

@@ -20,6 +20,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
+from fleetprof import _hook, _torch_waits
 
 STEP_SECONDS = 0.05
 OPS = 100_000
@@ -113,6 +114,30 @@ def idle_cost(job: Job) -> float:
     return statistics.median(times)
 
 
+def wait_cost(job: Job) -> float:
+    """Seconds that a distributed job's backward spends in marking its wait. Steps with and without take turns."""
+    plain, marked = (torch.ones(1, requires_grad=True) for _ in range(2))
+    _torch_waits.watch_backward(marked)
+    times: list[float] = []
+    for weight in (plain, marked) * 100:
+        job.paced_step()
+        times.append(timed((2 * weight).backward))
+    return max(statistics.median(marked - plain for plain, marked in zip(times[::2], times[1::2])), 0.0)
+
+
+def beat_cost(job: Job) -> float:
+    """The side thread's CPU seconds for each step. It beats once a second."""
+    hook: Any = _hook.current()
+    times = []
+    for _ in range(5):
+        for _ in range(round(1 / STEP_SECONDS) - 1):
+            job.paced_step()
+        began = time.thread_time()
+        hook._heartbeat.beat()
+        times.append(time.thread_time() - began)
+    return statistics.median(times) * STEP_SECONDS
+
+
 def stock_stall(job: Job, steps: int, folder: str) -> float:
     profile = torch.profiler.profile(record_shapes=True)
     profile.start()
@@ -145,6 +170,9 @@ def measure(folder: str) -> bool:
     job, agent = Job(), StandInAgent(folder)
     idle = idle_cost(job)
     met = [report("idle hook / 50 ms step", idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001)]
+    for what, more in (("the same in a distributed job", wait_cost(job)), ("with the side thread", beat_cost(job))):
+        idle += more
+        met.append(report(what, idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001))
 
     before = median_time(job.paced_step, 20)
     for capture in (1, 2):

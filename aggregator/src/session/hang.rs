@@ -8,6 +8,8 @@ use crate::watch::Progress;
 
 /// A session that waits for a step far ahead should outlast a slow checkpoint, which looks like a hang.
 const LONG_WAIT_NS: i64 = 60_000_000_000;
+/// Tracers that are stopped before they have started cannot say what they found.
+const ARMING_NS: i64 = 500_000_000;
 
 /// Whether to stop waiting for steps that will not come. One that runs for a time, or until stopped, goes on.
 pub(super) fn ends_session(hang: &Hang, schedule: &Schedule, now_ns: i64) -> bool {
@@ -16,7 +18,7 @@ pub(super) fn ends_session(hang: &Hang, schedule: &Schedule, now_ns: i64) -> boo
         return schedule.deadline_ns.is_some_and(|deadline| deadline - now_ns < LONG_WAIT_NS);
     }
     let is_over = |duration: std::time::Duration| (now_ns - schedule.start_ns) as u128 >= duration.as_nanos();
-    now_ns >= schedule.start_ns
+    now_ns >= schedule.start_ns + ARMING_NS
         && (plan.steps.is_some() || plan.start_step.is_some() || plan.duration.is_some_and(is_over))
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use fleetprof_analysis::monitor;
 use fleetprof_common::{Hang, StalledWorker, phrase};
 use fleetprof_proto::v1::{AlertWorker, alert::Kind};
 
@@ -36,7 +37,7 @@ enum Doing {
 }
 
 fn reason(worker: &Worker, doing: Doing) -> String {
-    let place = worker.beat.stack.last().map(|frame| format!(", at {frame}")).unwrap_or_default();
+    let place = monitor::own_frame(&worker.beat.stack).map(|frame| format!(", at {frame}")).unwrap_or_default();
     match (doing, worker.beat.process_state.as_str()) {
         (Doing::Stopped, _) => "is stopped by a signal or a debugger, and gives no stack".into(),
         (Doing::Exited, _) => "has exited".into(),
@@ -67,12 +68,14 @@ pub(super) fn judge(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
     let mut states: Vec<(&Worker, Doing)> = workers.iter().map(|&worker| (worker, doing(worker))).collect();
     // A parameter server has no steps to miss.
     states.retain(|(worker, doing)| worker.beat.step.is_some() || matches!(doing, Doing::Stopped | Doing::Silent));
-    if !all_stopped {
+    if !all_stopped && (limit / 2.0..limit).contains(&(stalled_ns as f64)) {
+        return None;
+    } else if !all_stopped {
         // The others of an asynchronous job go on without it.
         states.retain(|(worker, doing)| *doing == Doing::Stopped && worker.beat.silent_ns as f64 >= limit);
         stalled_ns = states.iter().map(|(worker, _)| worker.quiet_ns()).min()?;
     }
-    find_waiters_by_stack(&mut states, settled_ns);
+    let by_stack = find_waiters_by_stack(&mut states, settled_ns);
     states.sort_by_key(|(worker, doing)| (*doing, worker.beat.rank));
 
     let count = |wanted: Doing| states.iter().filter(|(_, doing)| *doing == wanted).count();
@@ -83,6 +86,7 @@ pub(super) fn judge(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
         Doing::Exited if waiting == 0 => return None,
         Doing::Waiting => None,
         Doing::Exited => Some(likeliest),
+        Doing::Elsewhere if !by_stack && states[..count(likeliest)].iter().any(|(it, _)| it.waits_unseen()) => None,
         _ => (count(likeliest) <= waiting).then_some(likeliest),
     };
 
@@ -120,7 +124,7 @@ pub(super) fn judge(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
 }
 
 /// For waits that no hook brackets, as on a device's queue: nearly all stand still in one place, and a few do not.
-fn find_waiters_by_stack(states: &mut [(&Worker, Doing)], settled_ns: i64) {
+fn find_waiters_by_stack(states: &mut [(&Worker, Doing)], settled_ns: i64) -> bool {
     let mut places = BTreeMap::<&[String], Vec<usize>>::new();
     for (index, &(worker, doing)) in states.iter().enumerate() {
         if doing == Doing::Elsewhere && worker.beat.still_ns >= settled_ns && !worker.beat.stack.is_empty() {
@@ -128,9 +132,9 @@ fn find_waiters_by_stack(states: &mut [(&Worker, Doing)], settled_ns: i64) {
         }
     }
     let most = places.into_values().find(|same| 4 * same.len() >= 3 * states.len() && same.len() < states.len());
-    if states.iter().all(|(_, doing)| *doing != Doing::Waiting) {
-        most.into_iter().flatten().for_each(|index| states[index].1 = Doing::Waiting);
-    }
+    let most = most.filter(|_| states.iter().all(|(_, doing)| *doing != Doing::Waiting));
+    most.iter().flatten().for_each(|&index| states[index].1 = Doing::Waiting);
+    most.is_some()
 }
 
 impl Stop {

@@ -244,6 +244,14 @@ fn a_stop_with_doubtful_evidence_blames_nobody() {
 }
 
 #[test]
+fn a_rank_whose_waits_are_never_seen_is_not_blamed_for_being_elsewhere() {
+    let mut job = Simulation { sees_waits: false, ..Simulation::new(2) };
+    job.train(10, |_, _| 100.0);
+    job.stand(10, |rank, beat| beat.waiting_ns = rank as i64 * beat.open_ns);
+    assert_eq!(job.alerts(false), [(Kind::Hang, vec![])]);
+}
+
+#[test]
 fn where_no_wait_is_seen_the_odd_stack_out_is_named() {
     let mut job = trained(4);
     job.stand(10, |rank, beat| beat.stack.push(if rank == 3 { "load" } else { "item" }.into()));

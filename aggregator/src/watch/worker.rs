@@ -100,6 +100,11 @@ impl Worker {
         self.is_stopped() || (self.is_present() && self.beat.waiting_ns > 0)
     }
 
+    /// Its steps make no call that the hook brackets, so it may be waiting wherever it is.
+    pub(super) fn waits_unseen(&self) -> bool {
+        self.history.back().is_some_and(|steps| steps.wait_ns.is_none())
+    }
+
     /// The time since it began a step, as of its agent's last word.
     pub(super) fn quiet_ns(&self) -> i64 {
         self.beat.open_ns.saturating_add(self.beat.silent_ns)

@@ -48,7 +48,8 @@ pub(crate) fn into_folder(
         profile_pb_bytes,
         progress,
     })?;
-    if !manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0) {
+    let hung = manifest.summary.hang.is_some();
+    if !hung && !manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0) {
         output::caveats(&manifest.summary.caveats_for(|_| true));
         let inputs = phrase::list(inputs.iter().map(|input| input.path.display()), 5);
         bail!(
@@ -56,7 +57,7 @@ pub(crate) fn into_folder(
         );
     }
     // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.
-    let graphs_only = manifest.summary.hosts.iter().all(|host| host.status == HostStatus::Idle);
+    let graphs_only = !hung && manifest.summary.hosts.iter().all(|host| host.status == HostStatus::Idle);
     let is_whole = stray_losses.is_empty() && (graphs_only || manifest.summary.is_complete());
     Ok((manifest, if is_whole { Outcome::Whole } else { Outcome::Partial }))
 }
