@@ -189,6 +189,23 @@ def test_a_slow_op_is_named_with_no_capture_and_then_a_stopped_rank_with_its_las
         job.close()
 
 
+@pytest.mark.parametrize("framework", PYTHONS)
+def test_three_ranks_that_never_rest_on_two_busy_cores_are_not_blamed(tmp_path, framework):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    job = Job(tmp_path, framework, 3, "--scale" if framework == "torch" else "--input-ms", 0)
+    try:
+        job.await_steps()
+        job.start([sys.executable, "-c", "while True: pass"])
+        time.sleep(12)
+        status = job.ask("status")
+        assert [alert for alert in status["alerts"] + status["cleared_alerts"] if alert["kind"] != "slowdown"] == []
+        assert all(worker["wait_ns"] is not None for worker in job.workers())
+    finally:
+        job.close()
+        os.sched_setaffinity(0, cores)
+
+
 def test_a_stopped_parameter_server_is_blamed_for_its_waiting_workers(cluster):
     tasks = []
     for host, task in {"server": ("ps", 0), "alpha": ("worker", 0), "beta": ("worker", 1)}.items():

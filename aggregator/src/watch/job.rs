@@ -70,7 +70,8 @@ impl Job {
         let has_capture = self.pace_alert.and_then(|id| alerts.get(id)).is_some_and(|it| !it.session_id.is_empty());
         let finding = finding.map(|finding| match finding.kind {
             Kind::Slowdown if !self.diagnosed.is_empty() => {
-                Finding { kind: Kind::Straggler, workers: self.diagnosed.clone(), ..finding }
+                let summary = format!("{} A capture blames {}.", finding.summary, pace::listed(&self.diagnosed));
+                Finding { kind: Kind::Straggler, summary, workers: self.diagnosed.clone() }
             }
             Kind::Slowdown if !has_capture => {
                 let advice =

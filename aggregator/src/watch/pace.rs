@@ -137,7 +137,7 @@ pub(super) fn judge(mut workers: Vec<&mut Worker>, blamed: &[AlertWorker], now: 
         (None, None) => Verdict::Steady,
         (None, Some(summary)) => Verdict::Found(Finding { kind: Kind::Slowdown, summary, workers }),
         (Some(first), rise) => {
-            let more = (workers.len() > 1).then(|| format!(" The same goes for {}.", others(&workers[1..])));
+            let more = (workers.len() > 1).then(|| format!(" The same goes for {}.", listed(&workers[1..])));
             let rise = rise.map(|rise| format!(" {rise}"));
             let summary = format!("Slow: {first}.{}{}", more.unwrap_or_default(), rise.unwrap_or_default());
             Verdict::Found(Finding { kind: Kind::Straggler, summary, workers })
@@ -145,7 +145,7 @@ pub(super) fn judge(mut workers: Vec<&mut Worker>, blamed: &[AlertWorker], now: 
     }
 }
 
-fn others(workers: &[AlertWorker]) -> String {
+pub(super) fn listed(workers: &[AlertWorker]) -> String {
     phrase::list(workers.iter().map(|worker| format!("{} on {}", worker.worker, worker.host)), 4)
 }
 

@@ -27,7 +27,7 @@ const STEPS: u64 = 8;
 const RETRY: Duration = Duration::from_secs(5);
 
 /// An open pace alert that has had no capture.
-struct Wanted {
+pub(super) struct Wanted {
     alert: u64,
     job: String,
     hosts: BTreeSet<String>,
@@ -36,7 +36,7 @@ struct Wanted {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Diagnosis {
+pub(super) struct Diagnosis {
     verdict: String,
     summary: String,
     findings: Vec<Culprits>,
@@ -109,7 +109,7 @@ async fn diagnose(shared: Arc<Shared>, wanted: Wanted, session: Handle) {
 }
 
 impl Watch {
-    fn wanted(&self, may_capture: impl Fn(&str) -> bool) -> Vec<Wanted> {
+    pub(super) fn wanted(&self, may_capture: impl Fn(&str) -> bool) -> Vec<Wanted> {
         let state = lock(&self.state);
         let jobs = state.jobs.iter().filter(|(name, job)| job.stop.is_none() && may_capture(name));
         let wanted = jobs.filter_map(|(name, job)| {
@@ -122,7 +122,7 @@ impl Watch {
         wanted.collect()
     }
 
-    fn conclude(&self, wanted: &Wanted, Diagnosis { verdict, summary, findings }: Diagnosis) {
+    pub(super) fn conclude(&self, wanted: &Wanted, Diagnosis { verdict, summary, findings }: Diagnosis) {
         let State { jobs, alerts, .. } = &mut *lock(&self.state);
         if let Some(job) = jobs.get_mut(&wanted.job).filter(|job| job.pace_alert == Some(wanted.alert))
             && let Some(found) = findings.first().filter(|_| verdict == "straggler")

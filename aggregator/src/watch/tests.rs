@@ -180,6 +180,21 @@ fn a_rise_that_no_rank_explains_blames_nobody() {
 }
 
 #[test]
+fn the_diagnosis_of_a_capture_names_the_rank_that_heartbeats_could_not() {
+    let mut job = Simulation { sees_waits: false, ..Simulation::new(4) };
+    job.train(10, |_, _| 100.0);
+    assert!(job.watch.wanted(|_| true).is_empty());
+    job.train(10, |_, _| 200.0);
+    let diagnosis = r#"{"verdict": "straggler", "findings": [{"cause": "input", "hosts": ["h2"], "ranks": [2]}]}"#;
+    job.watch.conclude(&job.watch.wanted(|_| true)[0], serde_json::from_str(diagnosis).unwrap());
+    job.train(1, |_, _| 200.0);
+    assert_eq!(job.alerts(false), [(Kind::Straggler, vec![2])]);
+    job.train(10, |_, _| 100.0);
+    job.train(10, |_, _| 400.0);
+    assert_eq!(job.alerts(true), [(Kind::Slowdown, vec![])]);
+}
+
+#[test]
 fn a_smaller_share_of_the_cores_is_blamed_only_when_it_is_severe() {
     for (own_ms, blamed) in [(140.0, false), (300.0, true)] {
         let mut job = Simulation { queued: vec![0.0, 1.0 - 100.0 / own_ms, 0.0], ..Simulation::new(3) };
@@ -204,7 +219,8 @@ fn an_asynchronous_worker_that_falls_behind_is_named() {
 
 #[test]
 fn the_rank_that_never_arrived_is_named_until_steps_resume() {
-    let culprits: [(fn(&mut WorkerBeat), &str); 3] = [
+    type Fault = fn(&mut WorkerBeat);
+    let culprits: [(Fault, &str); 3] = [
         (|beat| beat.stack.push("load".into()), "is in its own code, at load"),
         (|beat| falls_silent(beat, "T"), "is stopped by a signal"),
         (|beat| falls_silent(beat, "R"), "does not answer and is running"),
