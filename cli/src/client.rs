@@ -5,8 +5,8 @@ use std::{error::Error, time::Duration};
 use anyhow::anyhow;
 use fleetprof_common::phrase::root_cause;
 use fleetprof_proto::{
-    tensorflow::profile_analysis_client::ProfileAnalysisClient,
-    v1::{StatusRequest, sessions_client::SessionsClient},
+    tensorflow::{RemoteProfilerSessionManagerOptions, profile_analysis_client::ProfileAnalysisClient},
+    v1::{SessionState, StatusRequest, sessions_client::SessionsClient},
 };
 use tonic::{Code, Status, transport::Channel};
 
@@ -54,6 +54,13 @@ impl Client {
         tokio::time::timeout(2 * FIRST_ANSWER, all_connected)
             .await
             .map_err(|_| anyhow!("the agents did not connect over loopback"))?
+    }
+
+    pub(crate) async fn start_session(
+        &self,
+        options: RemoteProfilerSessionManagerOptions,
+    ) -> anyhow::Result<SessionState> {
+        Ok(self.sessions().start_session(options).await.map_err(|status| self.explain(status))?.into_inner())
     }
 
     pub(crate) fn sessions(&self) -> SessionsClient<Channel> {

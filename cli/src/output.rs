@@ -55,7 +55,7 @@ pub(crate) fn caveats<'a>(sentences: impl IntoIterator<Item = &'a String>) {
 /// A spinner on a terminal, and a line every few seconds in a log.
 pub(crate) struct Progress {
     bar: ProgressBar,
-    last_line: Instant,
+    last_line: (Instant, String),
 }
 
 impl Progress {
@@ -67,12 +67,13 @@ impl Progress {
         if io::stderr().is_terminal() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self { bar, last_line: Instant::now() }
+        Self { bar, last_line: (Instant::now(), String::new()) }
     }
 
     pub(crate) fn set(&mut self, message: String) {
-        if self.bar.is_hidden() && self.last_line.elapsed() > Duration::from_secs(2) {
-            self.last_line = Instant::now();
+        let pause = Duration::from_secs(if message == self.last_line.1 { 30 } else { 2 });
+        if self.bar.is_hidden() && self.last_line.0.elapsed() > pause {
+            self.last_line = (Instant::now(), message.clone());
             tell("progress", &message);
         }
         self.bar.set_message(printable(&message).into_owned());

@@ -1,5 +1,6 @@
 //! Answers on the reference captures, which lie in ../shared or in the folder that FLEETPROF_SHARED names.
 
+mod diagnosis;
 mod outputs;
 #[path = "../support/mod.rs"]
 mod support;

@@ -9,14 +9,14 @@ use crate::{
     support::{Cluster, ask, named, run, text},
 };
 
-struct Case {
-    name: String,
-    expected: Value,
-    out: tempfile::TempDir,
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) expected: Value,
+    pub(crate) out: tempfile::TempDir,
     hosts: Value,
 }
 
-fn cases(kind: &str) -> Vec<Case> {
+pub(crate) fn cases(kind: &str) -> Vec<Case> {
     let case = |folder: PathBuf| {
         let out = tempfile::tempdir().unwrap();
         run(&["merge", text(&folder), "--out", text(out.path())]).exits(0);
@@ -28,7 +28,7 @@ fn cases(kind: &str) -> Vec<Case> {
     cases
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 

@@ -105,6 +105,7 @@ def test_torchrun_with_nothing_else_started_has_only_its_ranks_as_workers(tmp_pa
     job = [SHARED / "jobs/torch_ddp.py", "--steps", 14, "--workers", 1]
     done = run("run", "--out", tmp_path / "out", "--", *torchrun, *job, env={**os.environ, **BARE})
     assert "AttentionOp" in done.stdout.decode()
+    assert "Verdict: " in done.stdout.decode()
     workers = [worker for host in ask("hosts", tmp_path / "out")["hosts"] for worker in host["workers"]]
     assert sorted(worker["rank"] for worker in workers) == [0, 1]
     assert [worker["steps"] for worker in workers] == [list(range(2, 10))] * 2

@@ -3,12 +3,15 @@
 mod advisor;
 mod counters;
 mod damaged;
+mod diagnosis;
 mod faults;
 mod hook_socket;
 mod kineto;
 mod live;
 mod offline;
 mod shell;
+mod simulation;
+mod steps;
 mod stored_format;
 #[path = "../support/mod.rs"]
 mod support;

@@ -12,7 +12,7 @@ fn the_demo_says_where_its_data_comes_from_and_keeps_a_profile() {
     let scratch = Scratch::new();
     assert_holds(
         scratch.run(&["demo", "--out", "out"]).exits(0).text(),
-        &["synthetic", "merged profile", "--host node-c", "MatMul"],
+        &["synthetic", "merged profile", "--host node-c", "MatMul", "Verdict: straggler\nRank 2 on node-c"],
     );
     let shares = ["node-a", "node-b", "node-c"].map(|host| scratch.micros(&["--host", host, "-step", "3"]));
     assert_eq!(shares.iter().sum::<i64>(), scratch.micros(&["-step", "3"]));

@@ -99,17 +99,18 @@ impl Diagnosis {
         let every_step = job.workers.iter().flat_map(|it| &it.steps).map(|step| step.duration_ns as f64);
         let step_ns = if steps > 0 { mean(cohort.durations()) } else { median(every_step) };
         let (mut doubt, mut findings, mut ideal_step_ns) = (obstacle(&cohort), Vec::new(), step_ns);
+        let mut caveats = [job.caveats(), cohort.caveats.clone()].concat();
         if doubt.is_none() {
             let (stragglers, measured) = (Stragglers::find(&cohort), replay(&cohort, Scenario::default()));
             let work = |member, step, work: &_| stragglers.fixed(member, step, work);
             let mended = replay(&cohort, Scenario { work: &work, ..Scenario::default() });
-            findings = stragglers.findings(measured, mended)?;
+            findings = stragglers.findings(measured, mended, &mut caveats)?;
             if !job.meetings.is_empty() {
                 findings.extend(shape::findings(&cohort, &stragglers, mended));
                 findings.extend(network::finding(&cohort, &stragglers, mended));
             }
             ideal_step_ns *= (typical::ideal(&cohort) / measured.max(1.0)).min(1.0);
-            doubt = blind_spot(&cohort).filter(|_| findings.is_empty());
+            doubt = blind_spot(&cohort).or_else(|| stragglers.near_miss()).filter(|_| findings.is_empty());
         }
         if job.workers.iter().any(|worker| worker.steps.len() >= LEAST_STEPS) {
             let servers = servers::findings(job);
@@ -148,7 +149,7 @@ impl Diagnosis {
                 .take(HEAVIEST_OPS)
                 .map(|(key, ns)| (job.ops[key.op as usize].into(), *ns))
                 .collect(),
-            caveats: [job.caveats(), cohort.caveats].concat(),
+            caveats,
             steps: cohort.numbers,
         })
     }

@@ -5,7 +5,7 @@ use super::{
     cohort::Cohort,
     replay::{Scenario, replay},
     stragglers::Stragglers,
-    typical::Typical,
+    typical::{self, Typical},
 };
 use crate::{
     job::{Class, Work},
@@ -71,9 +71,11 @@ impl Rules<'_> {
         let cohort = self.cohort;
         let means: Vec<Typical> =
             self.stragglers.peers.iter().map(|peers| Typical::where_present(cohort, peers)).collect();
+        let medians = typical::medians(cohort);
         let evening = |includes: fn(Class) -> bool| {
             self.saving(&|member, step, work| match includes(work.key.class) {
-                true => means[self.role_of[member]].evenly(work),
+                true if work.key.class.is_op() => means[self.role_of[member]].evenly(work),
+                true => medians[member][work.key.class as usize] * f64::from(work.of_time),
                 false => self.stragglers.fixed(member, step, work),
             })
         };

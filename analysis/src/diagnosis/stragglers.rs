@@ -22,6 +22,8 @@ use crate::{
 
 /// A suspect whose time is hidden behind other waits costs nothing.
 const LEAST_COST: f64 = 0.03;
+/// With a lead of this part of the step, a worker is not cleared even if noise could explain it.
+const NEAR_MISS: f64 = 0.2;
 
 pub(super) struct Stragglers<'a> {
     cohort: &'a Cohort<'a>,
@@ -85,6 +87,25 @@ impl<'a> Stragglers<'a> {
         found
     }
 
+    /// A worker that seems slower than its peers, in too few steps to be sure.
+    pub(super) fn near_miss(&self) -> Option<String> {
+        let (cohort, steps) = (self.cohort, 0..self.cohort.numbers.len());
+        let own = |member: usize| median(steps.clone().map(|step| cohort.own_ns(member, step)));
+        let leads = self.peers.iter().flat_map(|peers| {
+            let usual = median(peers.iter().map(|&peer| own(peer)));
+            peers.iter().map(move |&peer| (own(peer) - usual, peer))
+        });
+        let (lead, member) = leads.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let who = words::opening(&words::workers(cohort.job.profile, &[cohort.worker(member)]));
+        (lead > NEAR_MISS * mean(cohort.durations())).then(|| {
+            format!(
+                "{who} works {} a step longer than its peers, but in {} steps that may be noise. Capture more.",
+                time(lead),
+                steps.len()
+            )
+        })
+    }
+
     /// The duration with every suspect as fast as its peers.
     pub(super) fn fixed(&self, member: usize, step: usize, work: &Work) -> f64 {
         let typical = self.role_of[member].filter(|_| !matches!(work.key.class, Class::Server | Class::Fetch));
@@ -115,7 +136,12 @@ impl<'a> Stragglers<'a> {
     }
 
     /// `measured` is the replayed step as it was, and `mended` with every suspect fixed.
-    pub(super) fn findings(&self, measured: f64, mended: f64) -> Result<Vec<Finding>, QueryError> {
+    pub(super) fn findings(
+        &self,
+        measured: f64,
+        mended: f64,
+        caveats: &mut Vec<String>,
+    ) -> Result<Vec<Finding>, QueryError> {
         let mut groups = BTreeMap::<(usize, bool), Vec<_>>::new();
         for suspect in &self.suspects {
             groups
@@ -139,7 +165,11 @@ impl<'a> Stragglers<'a> {
                     "While the other slow workers stay as they are, a fix here saves only {alone} a step."
                 ));
             }
-            findings.extend(Some(finding).filter(|finding| finding.saving_ns >= LEAST_COST * measured));
+            if finding.saving_ns >= LEAST_COST * measured {
+                findings.push(finding);
+            } else {
+                caveats.push(format!("{} In a replay, that does not hold the job up.", finding.summary));
+            }
         }
         Ok(findings)
     }

@@ -77,6 +77,19 @@ pub(super) fn transfers(cohort: &Cohort) -> impl Fn(usize, usize) -> Option<f64>
     move |member, call| kind_of.get(&(member, call)).map(|&kind| medians[kind])
 }
 
+/// By member and class: the median time in a step, over the members of its role.
+pub(super) fn medians(cohort: &Cohort) -> Vec<[f64; Class::ALL.len()]> {
+    let mut medians = vec![[0.0; Class::ALL.len()]; cohort.members.len()];
+    for role in &cohort.roles {
+        let of_class = Class::ALL.map(|class| {
+            let steps = role.iter().flat_map(|&member| cohort.steps(member));
+            stats::median(steps.map(|step| step.work.iter().filter(|it| it.key.class == class).map(|it| it.ns).sum()))
+        });
+        role.iter().for_each(|&member| medians[member] = of_class);
+    }
+    medians
+}
+
 /// The step time if all ops' time were spread evenly over workers and steps, and all else took its median.
 pub(super) fn ideal(cohort: &Cohort) -> f64 {
     let (all, steps): (Vec<usize>, _) = ((0..cohort.members.len()).collect(), cohort.numbers.len());
@@ -87,14 +100,7 @@ pub(super) fn ideal(cohort: &Cohort) -> f64 {
     // Stages may run different ops, so each worker's are scaled to an equal share.
     let scales: Vec<f64> =
         cells().map(|(m, step)| share / ops(m, step).map(|work| means.evenly(work)).sum::<f64>().max(1.0)).collect();
-    let mut medians = vec![[0.0; Class::ALL.len()]; all.len()];
-    for role in &cohort.roles {
-        let of_class = Class::ALL.map(|class| {
-            let steps = role.iter().flat_map(|&member| cohort.steps(member));
-            stats::median(steps.map(|step| step.work.iter().filter(|it| it.key.class == class).map(|it| it.ns).sum()))
-        });
-        role.iter().for_each(|&member| medians[member] = of_class);
-    }
+    let medians = medians(cohort);
     let work = |member: usize, step: usize, work: &Work| match work.key.class {
         class if class.is_op() => means.evenly(work) * scales[member * steps + step],
         class => medians[member][class as usize] * f64::from(work.of_time),

@@ -49,6 +49,16 @@ pub(crate) struct Mark {
     pub(crate) after: usize,
 }
 
+/// An untraced stretch between ops, and the entry of the step's work that holds it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct LongGap {
+    pub(super) start: i64,
+    pub(super) end: i64,
+    /// The node of the span that ends it.
+    pub(super) before: u32,
+    work: usize,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct StepActivity {
     pub(crate) number: i64,
@@ -62,6 +72,9 @@ pub(crate) struct StepActivity {
     sums: [i64; Class::ALL.len()],
     /// The length and middle of its longest untraced stretch.
     pub(crate) longest_gap: (i64, i64),
+    pub(super) long_gaps: Vec<LongGap>,
+    /// The long gaps that turned out to be waits.
+    pub(super) untraced_wait_ns: i64,
     pub(crate) work: Vec<Work>,
     pub(crate) marks: Vec<Mark>,
     /// Where only collectives ran.
@@ -156,7 +169,9 @@ impl Activity {
         for (at, (found, issue)) in reading.calls.iter().zip(issues).enumerate() {
             let (start, end) = (found.call.start_ns, found.call.end_ns);
             let behind = lanes.insert(found.lane, at).filter(|&before: &usize| {
-                reading.calls[before].call.end_ns <= start && (found.call.on_device || issue < start)
+                // Clocks round, so a call may seem to start just before the one ahead of it has ended.
+                reading.calls[before].call.end_ns <= start.saturating_add(LEAST_WAIT_NS)
+                    && (found.call.on_device || issue < start)
             });
             let first = windows.partition_point(|window| window.end <= start);
             let issue = windows.get(first).map_or(issue, |window| issue.max(window.start.min(start)));
@@ -212,7 +227,8 @@ fn stretches(timeline: &[Fragment], window: &Window) -> Vec<Fragment> {
             _ if trifle >= 0 && has_ops => Class::Lead,
             _ => Class::Gap,
         };
-        let gap = Fragment { server: fragment.server, ..Fragment::new(reached, fragment.start, class) };
+        let gap =
+            Fragment { server: fragment.server, node: fragment.node, ..Fragment::new(reached, fragment.start, class) };
         all.extend([gap, fragment].into_iter().filter(|it| it.len() > 0));
         trifle -= if fragment.class == Class::Compute { fragment.len() } else { 0 };
         (reached, has_begun) = (fragment.end, has_begun || fragment.class != Class::Input);
@@ -256,8 +272,11 @@ impl StepActivity {
                         self.work.push(Work { key, ns: 0.0, of_time: 0.0, of_runs: 0.0 });
                         self.work.len() - 1
                     });
+                    if class == Class::Gap && to - from > (self.duration_ns / 100).max(4 * LEAST_WAIT_NS) {
+                        self.long_gaps.push(LongGap { start: from, end: to, before: stretch.node, work: place });
+                    }
                     self.work[place].ns += (to - from) as f64;
-                    self.work[place].of_runs += (to - from) as f32 / stretch.len() as f32;
+                    self.work[place].of_runs += (to - from) as f32 / stretch.span_ns.max(1.0);
                 }
                 from = to;
             }
@@ -265,6 +284,18 @@ impl StepActivity {
         let after = self.work.len();
         self.marks.extend(marks.map(|&(_, act, call)| Mark { act, call, after }));
 
+        self.set_shares();
+    }
+
+    pub(super) fn count_as_waits(&mut self, precedes: impl Fn(u32) -> bool) {
+        for gap in self.long_gaps.iter().filter(|gap| precedes(gap.before)) {
+            self.work[gap.work].ns -= (gap.end - gap.start) as f64;
+            self.untraced_wait_ns += gap.end - gap.start;
+        }
+        self.set_shares();
+    }
+
+    fn set_shares(&mut self) {
         let mut totals = HashMap::<Key, (f64, f32)>::default();
         for work in &self.work {
             let total = totals.entry(work.key).or_default();
@@ -272,7 +303,7 @@ impl StepActivity {
         }
         for work in &mut self.work {
             let (ns, runs) = totals[&work.key];
-            work.of_time = (work.ns / ns) as f32;
+            work.of_time = (work.ns / ns.max(1.0)) as f32;
             work.of_runs = if work.key.class.is_op() { work.of_runs / runs } else { work.of_time };
         }
     }

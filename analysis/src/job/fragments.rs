@@ -39,11 +39,13 @@ pub(super) struct Fragment {
     pub(super) node: u32,
     /// For a server's time, the index of its task.
     pub(super) server: u16,
+    /// The length of the span that it was cut from.
+    pub(super) span_ns: f32,
 }
 
 impl Fragment {
     pub(super) fn new(start: i64, end: i64, class: Class) -> Self {
-        Self { start, end, class, node: 0, server: 0 }
+        Self { start, end, class, node: 0, server: 0, span_ns: (end - start) as f32 }
     }
 
     pub(super) fn len(&self) -> i64 {

@@ -5,6 +5,7 @@ mod device;
 mod fragments;
 mod layers;
 mod reading;
+mod untraced;
 
 pub(crate) use activity::{Act, Activity, Key, StepActivity, Work};
 use fleetprof_common::{
@@ -49,6 +50,7 @@ pub(crate) struct Job<'a> {
     pub(crate) timings: Vec<Vec<Timing>>,
     /// Then by step.
     pub(crate) parts: Vec<Vec<Parts>>,
+    has_untraced_waits: bool,
 }
 
 impl<'a> Job<'a> {
@@ -72,7 +74,17 @@ impl<'a> Job<'a> {
         let pinged: Vec<_> = hosts.iter().map(|&host| profile.summary.hosts[host].pinged_clock()).collect();
         let clocks = collectives::align(&callers, &hosts, &pinged);
         let meetings = collectives::pair(&callers, &clocks);
-        let mut job = Self { profile, workers, ops, clocks, meetings, timings: Vec::new(), parts: Vec::new() };
+        let mut job = Self {
+            profile,
+            workers,
+            ops,
+            clocks,
+            meetings,
+            timings: Vec::new(),
+            parts: Vec::new(),
+            has_untraced_waits: false,
+        };
+        job.has_untraced_waits = untraced::find_waits(&mut job);
         job.timings = job.time_calls();
         job.parts = job.workers.par_iter().zip(&job.timings).map(|(worker, timings)| split(worker, timings)).collect();
         Ok(job)
@@ -160,6 +172,9 @@ impl<'a> Job<'a> {
                 "{alone} of {all} collective calls match none on another worker, so all their time counts as transfer."
             ));
         }
+        if self.has_untraced_waits {
+            caveats.push("Some gaps end at one instant on several workers. They count as waits in a collective that was not traced.".into());
+        }
         let hosts_where = |test: &dyn Fn(&Activity) -> bool| {
             let mut hosts: Vec<&str> =
                 self.workers.iter().filter(|it| test(it)).map(|it| &*self.profile.host_of(it.worker).name).collect();
@@ -193,7 +208,7 @@ fn split(worker: &Activity, timings: &[Timing]) -> Vec<Parts> {
         let input =
             step.sum(Class::Input) + if lead <= usual_lead.saturating_add(usual_lead / 2) { lead } else { usual_lead };
         let transfer = moving + step.sum(Class::Copy) + step.sum(Class::Fetch);
-        let wait = step.sum(Class::Collective) - moving + step.sum(Class::Server);
+        let wait = step.sum(Class::Collective) - moving + step.sum(Class::Server) + step.untraced_wait_ns;
         Parts([compute, input, transfer, wait, step.duration_ns - compute - input - transfer - wait])
     });
     parts.collect()

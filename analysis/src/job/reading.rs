@@ -184,7 +184,7 @@ impl Reading {
                 let (size, lane) = ((span.payload_bytes, span.shapes), (span.device, span.thread));
                 self.calls.push(Found { call: Call::new(span), size, lane, link: span.link });
             }
-            Class::Compute => {
+            Class::Compute | Class::Host => {
                 let summed = &mut reach.summed[usize::from(on_device)];
                 *summed = summed.saturating_add(span.self_ns);
             }

@@ -9,7 +9,9 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
-pub(crate) use queries::{DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, ViewArgs, respell};
+pub(crate) use queries::{
+    DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, ViewArgs, respell,
+};
 
 /// A profiler for multi-host training jobs.
 #[derive(Parser)]

@@ -1,9 +1,10 @@
 //! `capture` and `stop`.
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 use anyhow::bail;
 use fleetprof_aggregator::default_max_duration_ms;
+use fleetprof_analysis::Tool;
 use fleetprof_common::{Plan, phrase};
 use fleetprof_proto::{
     tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
@@ -11,6 +12,7 @@ use fleetprof_proto::{
 };
 
 use super::{
+    query,
     serve::interruption,
     status::{events, phase_name, session_json},
 };
@@ -74,12 +76,7 @@ async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
 
 pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::Result<Outcome> {
     let client = Client::from_args(&args.list.remote, settings).await?;
-    let session = client
-        .sessions()
-        .start_session(session_options(&args))
-        .await
-        .map_err(|status| client.explain(status))?
-        .into_inner();
+    let session = client.start_session(session_options(&args)).await?;
     if args.service_address.is_empty() {
         warn_of_empty_hosts(&client, &session).await;
     }
@@ -89,7 +86,7 @@ pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::R
         return output::print(line + "\n").map(|()| Outcome::Whole);
     }
     let session = follow(&client, &session.session_id).await?;
-    report(&session, args.list.format)?;
+    report(&client, &session, args.list.format).await?;
     Ok(if session.complete { Outcome::Whole } else { Outcome::Partial })
 }
 
@@ -100,7 +97,7 @@ pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<
         .stop_session(SessionRef { session_id: args.session_id.clone() })
         .await
         .map_err(|status| client.explain(status))?;
-    report(&follow(&client, &args.session_id).await?, args.list.format).map(|()| Outcome::Whole)
+    report(&client, &follow(&client, &args.session_id).await?, args.list.format).await.map(|()| Outcome::Whole)
 }
 
 /// Shows progress until the session is stored. A first interrupt stops the session, and a second only the waiting.
@@ -145,11 +142,23 @@ pub(super) async fn follow(client: &Client, id: &str) -> anyhow::Result<SessionS
     }
 }
 
-fn report(session: &SessionState, format: ListFormat) -> anyhow::Result<()> {
-    if format == ListFormat::Json {
-        return output::print(format!("{}\n", session_json(session)));
+/// Scripts take the folder from stdout, so the diagnosis goes to stderr.
+async fn report(client: &Client, session: &SessionState, format: ListFormat) -> anyhow::Result<()> {
+    let is_json = format == ListFormat::Json;
+    let diagnosis =
+        query::ask_in(client, &session.session_id, Tool::Diagnose, if is_json { "json" } else { "text" }).await;
+    let diagnosis =
+        diagnosis.inspect_err(|error| output::tell("warning", &format!("there is no diagnosis: {error}"))).ok();
+    if is_json {
+        let mut report = session_json(session);
+        report["diagnosis"] = diagnosis.and_then(|it| serde_json::from_slice(&it.bytes).ok()).unwrap_or_default();
+        return output::print(format!("{report}\n"));
     }
     output::caveats(&session.caveats);
+    if let Some(diagnosis) = diagnosis {
+        output::caveats(diagnosis.caveats.iter().filter(|caveat| !session.caveats.contains(caveat)));
+        let _ = std::io::stderr().write_all(&[b"\n", &diagnosis.bytes[..], b"\n"].concat());
+    }
     let (hosts, events) = (phrase::count(session.hosts.len(), "host"), phrase::count(events(session), "event"));
     output::tell("stored", &format!("session {} is {}: {hosts}, {events}", session.session_id, phase_name(session)));
     output::print(format!("{}\n", session.path))

@@ -72,3 +72,7 @@ pub(super) async fn ask(client: &Client, id: &str, tool: &str, parameters: Param
     let format = if reply.output_format == "json" { Format::Json } else { Format::Text };
     Ok(Answer { format, bytes: reply.output, file: None, caveats: reply.caveats })
 }
+
+pub(super) async fn ask_in(client: &Client, id: &str, tool: Tool, format: &str) -> anyhow::Result<Answer> {
+    ask(client, id, tool.name(), vec![("format".into(), format.into())]).await
+}

@@ -10,6 +10,7 @@ use std::{
 use anyhow::Context;
 use fleetprof_agent::{Agent, AgentError};
 use fleetprof_aggregator::Aggregator;
+use fleetprof_analysis::Tool;
 use fleetprof_common::{Error, Plan};
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
@@ -72,13 +73,7 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
         Plan { start_step: Some(FIRST_STEP), steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() };
     let options =
         RemoteProfilerSessionManagerOptions { profiler_options: Some(plan.to_options()), ..Default::default() };
-    let session_id = client
-        .sessions()
-        .start_session(options)
-        .await
-        .map_err(|status| client.explain(status))?
-        .into_inner()
-        .session_id;
+    let session_id = client.start_session(options).await?.session_id;
 
     // A long job gets its answer as soon as there is one.
     let answer = async {
@@ -170,11 +165,13 @@ async fn show(client: &Client, id: &str, out: Option<&Path>) -> anyhow::Result<(
         "no step was traced. The job must run more than {FIRST_STEP} steps of PyTorch, TensorFlow or JAX, in a Python started without -I, -E or -S. {}",
         why()
     );
-    for tool in ["hosts", "top"] {
-        let answer = query::ask(client, id, tool, vec![("format".into(), "text".into())]).await?;
+    for tool in [Tool::Hosts, Tool::Top, Tool::Diagnose] {
+        let answer = query::ask_in(client, id, tool, "text").await?;
         output::print([&b"\n"[..], &answer.bytes].concat())?;
+        last.caveats.extend(answer.caveats);
     }
-    output::caveats(&last.caveats);
+    let mut told = std::collections::BTreeSet::new();
+    output::caveats(last.caveats.iter().filter(|caveat| told.insert(*caveat)));
     if let Some(out) = out {
         fetch::copy(client, id, out).await?;
         output::tell("stored", &out.display().to_string());

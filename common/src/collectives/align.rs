@@ -3,7 +3,10 @@
 //! Steps repeat, so a clock that is off by whole steps fits nearly as well as the true one. What is known beforehand
 //! (pings, a shared host, sequence and step numbers) therefore proposes offsets, and a search must beat those clearly.
 
-use std::collections::VecDeque;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap, VecDeque},
+};
 
 use foldhash::HashMap;
 
@@ -15,6 +18,8 @@ const RESOLUTION_NS: i64 = 20_000;
 const NEAR: f64 = 0.125;
 const SAMPLED_ENDS: usize = 48;
 const SEARCHED_OFFSETS: usize = 400;
+/// How many others a worker is compared with before it is given up. Trying every pair would take minutes on a thousand.
+const MOST_TRIES: usize = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Clock {
@@ -44,11 +49,11 @@ fn median(mut values: Vec<i64>) -> Option<i64> {
 }
 
 impl<'a> Link<'a> {
-    fn new(ours: &'a Caller, theirs: &'a Caller, is_used: impl Fn(&Call) -> bool) -> Self {
+    fn new(ours: &'a Caller, theirs: &'a Caller, is_used: &dyn Fn(&Channel) -> bool) -> Self {
         let their_lists: HashMap<&Channel, Vec<usize>> =
             theirs.channels.iter().map(|channel| &**channel).zip(theirs.by_channel()).collect();
         let shared = ours.channels.iter().zip(ours.by_channel()).filter_map(|(channel, our_list)| {
-            let their_list = their_lists.get(&**channel).filter(|_| is_used(&ours.calls[our_list[0]]))?;
+            let their_list = their_lists.get(&**channel).filter(|_| is_used(channel))?;
             let mut their_ends: Vec<i64> = their_list.iter().map(|&call| theirs.calls[call].end_ns).collect();
             their_ends.sort_unstable();
             let reach = their_ends[their_ends.len() - 1] - their_ends[0];
@@ -121,14 +126,14 @@ impl<'a> Link<'a> {
     fn error(&self, offset: i64) -> Option<i64> {
         let mut misses: Vec<i64> = self.misses(offset).map(|miss| miss.0.abs()).collect();
         misses.sort_unstable();
-        let usual = 4 * misses.get(misses.len().checked_sub(1)? * 3 / 4)? + RESOLUTION_NS;
+        let usual = 10 * misses.get(misses.len().checked_sub(1)? / 2)? + RESOLUTION_NS;
         misses.into_iter().rfind(|&miss| miss <= usual).map(|miss| miss + RESOLUTION_NS)
     }
 }
 
 /// Our clock less theirs. `expected` is what pings or a shared host say of that.
-fn relate(ours: &Caller, theirs: &Caller, expected: Option<i64>, flow: fn(&Call) -> bool) -> Option<Clock> {
-    let link = Link::new(ours, theirs, flow);
+fn relate(ours: &Caller, theirs: &Caller, expected: Option<i64>, is_used: &dyn Fn(&Channel) -> bool) -> Option<Clock> {
+    let link = Link::new(ours, theirs, is_used);
     if link.sample.is_empty() {
         return None;
     }
@@ -170,40 +175,48 @@ fn relate(ours: &Caller, theirs: &Caller, expected: Option<i64>, flow: fn(&Call)
 /// Each worker's clock, where it shares collectives with another or was `measured`. `hosts` gives each worker's host.
 /// The common clock is that of the measurements, or else that of the first worker.
 pub fn align(callers: &[&Caller], hosts: &[usize], measured: &[Option<Clock>]) -> Vec<Option<Clock>> {
-    let mut members = HashMap::<&Channel, Vec<usize>>::default();
+    // Each channel's workers, and whether a member may end well before the others, as a buffered send does.
+    let mut channels = HashMap::<&Channel, (Vec<usize>, bool)>::default();
     for (worker, caller) in callers.iter().enumerate() {
-        caller.channels.iter().for_each(|channel| members.entry(channel).or_default().push(worker));
+        for (channel, calls) in caller.channels.iter().zip(caller.by_channel()) {
+            let call = &caller.calls[calls[0]];
+            if call.flow != Flow::Rooted {
+                let is_loose = call.is_pairwise() && !(call.on_device && call.sequence != 0);
+                channels.entry(channel).or_insert((Vec::new(), is_loose)).0.push(worker);
+            }
+        }
     }
+    // The ends of a small group agree best, so those are used first.
+    let looseness = |channel: &Channel| channels.get(channel).map(|(workers, is_loose)| (*is_loose, workers.len()));
     let (mut clocks, mut host_offsets) = (vec![None::<Clock>; callers.len()], HashMap::<usize, i64>::default());
     let mut roots: Vec<usize> = (0..callers.len()).collect();
     roots.sort_by_key(|&worker| measured[worker].is_none());
-    // A few failures to relate a worker are enough. Trying every pair would take minutes on a thousand.
     let mut tries = vec![0; callers.len()];
-    let flows: [fn(&Call) -> bool; 2] = [|call| call.flow == Flow::Together, Call::is_pairwise];
     for root in roots {
         if clocks[root].is_some() {
             continue;
         }
         let own = Clock { offset_ns: host_offsets.get(&hosts[root]).copied().unwrap_or(0), error_ns: 0 };
         clocks[root] = measured[root].or(Some(own));
-        let (mut placed, mut next) = (vec![root], [0, 0]);
-        // A send may end well before its receive, so pairs are used only for workers that nothing else reaches.
-        while let Some(pass) = (0..2).find(|&pass| next[pass] < placed.len()) {
-            let known = placed[next[pass]];
-            next[pass] += 1;
+        let (mut placed, mut count, mut links) = (vec![root], 0, BinaryHeap::new());
+        loop {
+            for worker in placed.drain(..) {
+                host_offsets.entry(hosts[worker]).or_insert(clocks[worker].map_or(0, |clock| clock.offset_ns));
+                let levels: BTreeSet<_> = callers[worker].channels.iter().filter_map(|it| looseness(it)).collect();
+                links.extend(levels.into_iter().map(|level| Reverse((level, count, worker))));
+                count += 1;
+            }
+            let Some(Reverse((level, _, known))) = links.pop() else { break };
             let Some(base) = clocks[known] else { continue };
-            host_offsets.entry(hosts[known]).or_insert(base.offset_ns);
-            let used = callers[known].channels.iter().zip(callers[known].by_channel());
-            let used = used.filter(|(_, calls)| flows[pass](&callers[known].calls[calls[0]]));
-            let mut near: Vec<usize> = used.flat_map(|(channel, _)| &members[&**channel]).copied().collect();
-            near.retain(|&worker| clocks[worker].is_none() && tries[worker] < 6);
-            near.sort_unstable();
-            near.dedup();
+            let is_used = |channel: &Channel| looseness(channel).is_some_and(|it| it <= level);
+            let used = callers[known].channels.iter().filter(|channel| looseness(channel) == Some(level));
+            let near = used.flat_map(|channel| &channels[&**channel].0).copied();
+            let near: BTreeSet<usize> = near.filter(|&it| clocks[it].is_none() && tries[it] < MOST_TRIES).collect();
             for worker in near {
                 tries[worker] += 1;
                 let expected = host_offsets.get(&hosts[worker]).copied().or(measured[worker].map(|it| it.offset_ns));
                 let expected = expected.map(|offset| offset.saturating_sub(base.offset_ns));
-                if let Some(clock) = relate(callers[worker], callers[known], expected, flows[pass]) {
+                if let Some(clock) = relate(callers[worker], callers[known], expected, &is_used) {
                     let offset_ns = base.offset_ns.saturating_add(clock.offset_ns);
                     clocks[worker] = Some(Clock { offset_ns, error_ns: base.error_ns.saturating_add(clock.error_ns) });
                     host_offsets.entry(hosts[worker]).or_insert(offset_ns);
@@ -211,7 +224,7 @@ pub fn align(callers: &[&Caller], hosts: &[usize], measured: &[Option<Clock>]) -
                 }
             }
         }
-        if placed.len() == 1 && measured[root].is_none() {
+        if count == 1 && measured[root].is_none() {
             clocks[root] = None;
         }
     }

@@ -33,7 +33,7 @@ pub fn pair(callers: &[&Caller], clocks: &[Option<Clock>]) -> Vec<Meeting> {
             let place = |index: usize| {
                 let call = &caller.calls[index];
                 let (start, end) = (call.start_ns.saturating_sub(offset_ns), call.end_ns.saturating_sub(offset_ns));
-                Placed { id: (worker, index), call, start, end, slack: SLACK_NS + error_ns.min(10 * SLACK_NS) }
+                Placed { id: (worker, index), call, start, end, slack: SLACK_NS.saturating_add(error_ns) }
             };
             lists.push(calls.into_iter().map(place).collect());
         }
@@ -79,7 +79,7 @@ fn by_time(lists: Vec<Vec<Placed>>) -> Vec<Vec<Placed>> {
     let mut meetings = Vec::new();
     while let Some(first) = queues.iter().filter_map(|queue| queue.front().copied()).min_by_key(|placed| placed.end) {
         let joins = |other: &mut Placed| {
-            let slack = first.slack + other.slack;
+            let slack = first.slack.saturating_add(other.slack).min(20 * SLACK_NS);
             let shorter = (first.end - first.start).min(other.end - other.start);
             other.start <= first.end.saturating_add(slack)
                 && (!other.call.on_device || other.end.saturating_sub(first.end) <= 4 * slack + shorter / 2)

@@ -1,8 +1,11 @@
 //! A made-up data-parallel job that writes the files a TensorFlow worker would.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use fleetprof_common::{node, now_ns};
+use fleetprof_common::node;
 use fleetprof_proto::tensorflow::{
     AllocatorMemoryUsed, AttrValue, DeviceStepStats, GraphDef, NodeDef, NodeExecStats, RunMetadata, StepStats,
     attr_value::Value,
@@ -10,7 +13,10 @@ use fleetprof_proto::tensorflow::{
 };
 use prost::Message;
 
-pub(super) const STEP_TIME: Duration = Duration::from_millis(60);
+const SLOWDOWN: f64 = 1.6;
+const INPUT_MICROS: i64 = 1500;
+const TRANSFER_MICROS: i64 = 2000;
+const ALL_REDUCE: &str = "CollectiveReduceV2";
 const BATCH: i64 = 256;
 const LAYERS: [(&str, i64, i64); 3] = [("hidden1", 784, 1024), ("hidden2", 1024, 512), ("logits", 512, 10)];
 /// The made-up processor's speed.
@@ -41,10 +47,16 @@ fn ops() -> Vec<Op> {
                 [inputs, outputs],
                 4 * BATCH * inputs * outputs,
             ),
-            (format!("train/update_{layer}/ApplyAdam"), "ApplyAdam", [inputs, outputs], 200 * inputs * outputs),
         ]
     });
-    forward.chain(backward).map(|(name, kind, shape, float_ops)| Op { name, kind, shape, float_ops }).collect()
+    let updates = LAYERS.map(|(layer, inputs, outputs)| {
+        (format!("train/update_{layer}/ApplyAdam"), "ApplyAdam", [inputs, outputs], 200 * inputs * outputs)
+    });
+    let weights = LAYERS.iter().map(|(_, inputs, outputs)| inputs * outputs).sum();
+    let input = ("input/IteratorGetNext".into(), "IteratorGetNext", [BATCH, LAYERS[0].1], 0);
+    let all_reduce = ("train/all_reduce".into(), ALL_REDUCE, [1, weights], 0);
+    let all = [input].into_iter().chain(forward).chain(backward).chain([all_reduce]).chain(updates);
+    all.map(|(name, kind, shape, float_ops)| Op { name, kind, shape, float_ops }).collect()
 }
 
 fn write_graph(folder: &Path, ops: &[Op]) -> io::Result<()> {
@@ -73,38 +85,51 @@ fn write_graph(folder: &Path, ops: &[Op]) -> io::Result<()> {
     )
 }
 
-/// `slowdown` stretches the matrix products.
-pub(super) fn write_step(folder: &Path, task: usize, step: u64, slowdown: f64) -> io::Result<()> {
-    let ops = ops();
-    if !folder.exists() {
-        write_graph(folder, &ops)?;
-    }
-    let mut clock = now_ns() / 1000;
-    let runs = ops.into_iter().enumerate().map(|(index, op)| {
+/// Each op's microseconds on one worker. The last worker's matrix products are slow.
+fn durations(ops: &[Op], task: usize, is_slow: bool, step: u64) -> Vec<i64> {
+    let micros = |(index, op): (usize, &Op)| {
         let jitter = 1.0 + ((index + 3 * task + 7 * step as usize) % 9) as f64 / 100.0;
-        let micros = 2
-            + (op.float_ops as f64 / FLOPS_PER_MICRO as f64 * jitter * if op.kind == "MatMul" { slowdown } else { 1.0 })
-                as i64;
-        let bytes = if matches!(op.kind, "VariableV2" | "ApplyAdam") { 0 } else { 4 * op.shape[0] * op.shape[1] };
-        let memory = vec![AllocatorMemoryUsed {
-            total_bytes: bytes,
-            peak_bytes: bytes,
-            live_bytes: bytes,
-            ..Default::default()
-        }];
-        clock += micros;
-        NodeExecStats {
-            node_name: op.name,
-            all_start_micros: clock - micros,
-            op_end_rel_micros: micros,
-            memory,
-            ..Default::default()
-        }
-    });
-    let device = DeviceStepStats {
-        device: format!("/job:worker/replica:0/task:{task}/device:CPU:0"),
-        node_stats: runs.collect(),
+        let slowdown = if is_slow && op.kind == "MatMul" { SLOWDOWN } else { 1.0 };
+        let fixed = match op.kind {
+            "IteratorGetNext" => INPUT_MICROS,
+            ALL_REDUCE => TRANSFER_MICROS,
+            _ => 2,
+        };
+        ((fixed as f64 + op.float_ops as f64 / FLOPS_PER_MICRO as f64 * slowdown) * jitter) as i64
     };
-    let run = RunMetadata { step_stats: Some(StepStats { dev_stats: vec![device] }) };
-    fs::write(folder.join(format!("run_meta_{step}.pb")), run.encode_to_vec())
+    ops.iter().enumerate().map(micros).collect()
+}
+
+/// Writes one step of each worker into its folder. Returns when the step ends.
+pub(super) fn write_step(folders: &[PathBuf], step: u64, start_micros: i64) -> io::Result<i64> {
+    let ops = ops();
+    let mut all: Vec<_> =
+        (0..folders.len()).map(|task| durations(&ops, task, task + 1 == folders.len(), step)).collect();
+    // The all-reduce ends everywhere at once, when the last worker has joined it and the gradients have moved.
+    let meeting = ops.iter().position(|op| op.kind == ALL_REDUCE).unwrap_or(0);
+    let until = |micros: &[i64], end: usize| micros[..end].iter().sum::<i64>();
+    let met = all.iter().map(|micros| until(micros, meeting + 1)).max().unwrap_or(0);
+    for (task, (folder, micros)) in folders.iter().zip(&mut all).enumerate() {
+        micros[meeting] = met - until(micros, meeting);
+        if !folder.exists() {
+            write_graph(folder, &ops)?;
+        }
+        let runs = ops.iter().enumerate().map(|(index, op)| {
+            let bytes = if matches!(op.kind, "VariableV2" | "ApplyAdam") { 0 } else { 4 * op.shape[0] * op.shape[1] };
+            let memory =
+                AllocatorMemoryUsed { total_bytes: bytes, peak_bytes: bytes, live_bytes: bytes, ..Default::default() };
+            NodeExecStats {
+                node_name: op.name.clone(),
+                all_start_micros: start_micros + until(micros, index),
+                op_end_rel_micros: micros[index],
+                memory: vec![memory],
+                ..Default::default()
+            }
+        });
+        let device = format!("/job:worker/replica:0/task:{task}/device:CPU:0");
+        let dev_stats = vec![DeviceStepStats { device, node_stats: runs.collect() }];
+        let run = RunMetadata { step_stats: Some(StepStats { dev_stats }) };
+        fs::write(folder.join(format!("run_meta_{step}.pb")), run.encode_to_vec())?;
+    }
+    Ok(start_micros + all.iter().map(|micros| until(micros, ops.len())).max().unwrap_or(0))
 }

@@ -2,11 +2,13 @@
 
 mod job;
 
+use std::time::Duration;
+
 use anyhow::Context;
 use fleetprof_agent::Agent;
 use fleetprof_aggregator::Aggregator;
 use fleetprof_analysis::Answer;
-use fleetprof_common::Plan;
+use fleetprof_common::{Plan, now_ns};
 use fleetprof_proto::tensorflow::RemoteProfilerSessionManagerOptions;
 
 use super::{capture::follow, fetch, query::ask};
@@ -17,7 +19,7 @@ use crate::{
 };
 
 const HOSTS: [&str; 3] = ["node-a", "node-b", "node-c"];
-const STEPS: u64 = 5;
+const STEPS: u64 = 8;
 
 pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
     let out = args.out.as_deref().map(NewFolder::create).transpose()?;
@@ -54,20 +56,12 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
         Some(Plan { steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() }.to_options());
     let options =
         RemoteProfilerSessionManagerOptions { profiler_options, max_session_duration_ms: 60_000, ..Default::default() };
-    let id = client
-        .sessions()
-        .start_session(options)
-        .await
-        .map_err(|status| client.explain(status))?
-        .into_inner()
-        .session_id;
+    let id = client.start_session(options).await?.session_id;
+    let (folders, mut start_micros) = (HOSTS.map(|host| scratch.path().join(host)), now_ns() / 1000);
     for step in 1..=STEPS {
-        for (task, host) in HOSTS.iter().enumerate() {
-            let slowdown = if task + 1 == HOSTS.len() { 1.6 } else { 1.0 };
-            job::write_step(&scratch.path().join(host), task, step, slowdown)
-                .context("cannot write the demo's traces. Check TMPDIR")?;
-        }
-        tokio::time::sleep(job::STEP_TIME).await;
+        start_micros =
+            job::write_step(&folders, step, start_micros).context("cannot write the demo's traces. Check TMPDIR")?;
+        tokio::time::sleep(Duration::from_micros((start_micros - now_ns() / 1000).max(0) as u64)).await;
     }
     follow(&client, &id).await?;
 
@@ -83,6 +77,7 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
             vec!["order-by micros", "max-depth 2", "select cpu_micros,params"],
         ),
         ("One host's share", "op", [&[slow.as_str()][..], &by_time].concat()),
+        ("The answer", "diagnose", vec![]),
     ] {
         let flags: String = options.iter().map(|option| format!(" --{option}")).collect();
         let pairs = options.iter().chain(&["format text"]).filter_map(|option| option.split_once(' '));
@@ -95,7 +90,7 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
         fetch::copy(&client, &id, path).await?;
         folder.keep();
     } else {
-        output::print("\nTo keep the profile and query it yourself, run the demo with --out DIR.\n")?;
+        output::tell("note", "to keep the profile and query it yourself, run the demo with --out DIR");
     }
     Ok(Outcome::Whole)
 }
