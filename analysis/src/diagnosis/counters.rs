@@ -51,18 +51,15 @@ impl<'a> Counters<'a> {
 
     pub(super) fn evidence(&self, host: &str) -> Vec<String> {
         let (mut found, others) = (Vec::new(), || self.0.iter().filter(move |(other, _)| **other != host));
-        if let Some([busy, steal, disks]) = self.cpu(host) {
-            let usual = median(others().filter_map(|(other, _)| Some(self.cpu(other)?[0])));
-            let share = |part: f64| percent(100.0 * part, 100.0);
-            found
-                .extend((steal >= 0.05).then(|| format!("The hypervisor took {} of {host}'s CPU time.", share(steal))));
-            found.extend(
-                (disks >= 0.1).then(|| format!("{host}'s CPUs waited for disks {} of the time.", share(disks))),
-            );
-            found.extend((busy >= 0.9).then(|| match others().count() {
-                0 => format!("{host}'s CPUs were {} busy.", share(busy)),
-                _ => format!("{host}'s CPUs were {} busy, and the other hosts' {}.", share(busy), share(usual)),
-            }));
+        if let Some(own) = self.cpu(host) {
+            let usual = [0, 1, 2].map(|part| median(others().filter_map(|(other, _)| Some(self.cpu(other)?[part]))));
+            let lines = [(0.9, "were busy"), (0.05, "were taken by the hypervisor"), (0.1, "waited for disks")];
+            for ((least, what), (own, usual)) in lines.into_iter().zip(own.into_iter().zip(usual)) {
+                // What all hosts share sets none of them apart.
+                if own >= least && own >= usual + 0.05 {
+                    found.push(format!("{host}'s CPUs {what} {} of the time.", percent(100.0 * own, 100.0)));
+                }
+            }
         }
         let swapped = self.growth(host, "swap_in_pages_total") + self.growth(host, "swap_out_pages_total");
         found.extend((swapped >= 256.0).then(|| format!("{host} swapped {swapped:.0} pages during the capture.")));
@@ -117,7 +114,7 @@ mod tests {
         });
         let samples: Vec<Counter> = samples.collect();
         let expected = [
-            "The hypervisor took 20% of bad's CPU time.",
+            "bad's CPUs were taken by the hypervisor 20% of the time.",
             "bad swapped 1000 pages during the capture.",
             "bad's gpu:1 ran at 1000 MHz, and the other hosts' GPUs at 1980.",
             "bad's gpu:1 was throttled by heat 50% of the time.",

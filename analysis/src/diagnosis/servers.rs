@@ -63,7 +63,8 @@ pub(super) fn findings(job: &Job) -> Vec<Finding> {
             time(own),
             percent(own, step_ns)
         );
-        let (verdict, cause) = if load.waited >= load.transfer {
+        // A starved server is also slow to send and receive, so it takes little waiting for its ops to clear the link.
+        let (verdict, cause) = if load.waited >= 0.25 * own {
             (Verdict::Straggler, Cause::Compute)
         } else {
             (Verdict::Network, Cause::Network)
