@@ -2,6 +2,7 @@
 
 mod clock;
 mod fleet;
+mod http;
 mod journal;
 pub mod merge;
 mod repository;
@@ -12,11 +13,11 @@ mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Router, routing::get};
 use fleet::Fleet;
+pub use http::Ui;
 use repository::Repository;
 use session::Registry;
-pub use session::default_max_duration_ms;
+pub use session::{DEFAULT_DURATION_MS, default_max_duration_ms};
 pub use settings::Settings;
 use tokio::net::TcpListener;
 use tonic::transport::{Server, server::TcpIncoming};
@@ -39,6 +40,7 @@ struct Shared {
     fleet: Fleet,
     sessions: Registry,
     watch: Watch,
+    totals: http::metrics::Totals,
     repository: Repository,
     profile_pb_bytes: u64,
     continuous: tokio::sync::Mutex<Option<rpc::Continuous>>,
@@ -72,6 +74,7 @@ impl Aggregator {
             sessions: Registry::default(),
             watch: Watch::new(Duration::from_secs(settings.hang_after_s.get().into())),
             continuous: Default::default(),
+            totals: Default::default(),
             repository: Repository::open(&settings.repository_root)?,
             profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
         };
@@ -87,7 +90,7 @@ impl Aggregator {
             .http2_keepalive_timeout(Some(Duration::from_secs(20)))
             .add_routes(rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?)
             .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
-        let http = axum::serve(self.http, Router::new().route("/healthz", get(async || "ok\n")));
+        let http = axum::serve(self.http, http::of_aggregator(&self.shared, self.grpc_address, self.http_address));
         let stop = async {
             tokio::select! {
                 () = shutdown => {}

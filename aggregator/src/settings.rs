@@ -38,9 +38,9 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The gRPC and HTTP addresses, or every fault.
-    pub(crate) fn validate(&self) -> Result<(SocketAddr, SocketAddr), String> {
-        let resolve = |name: &str, text: &str| match text.to_socket_addrs().ok().and_then(|mut all| all.next()) {
+    /// An address to listen on, from the setting `name`.
+    pub(crate) fn address(&self, name: &str, text: &str) -> Result<SocketAddr, String> {
+        match text.to_socket_addrs().ok().and_then(|mut all| all.next()) {
             None => Err(format!(
                 "{name} is '{text}', which is not an address. Write it as HOST:PORT, such as 127.0.0.1:7420"
             )),
@@ -49,13 +49,20 @@ impl Settings {
                  Listen on loopback, or pass --insecure on a network that you trust"
             )),
             Some(address) => Ok(address),
-        };
-        let grpc = resolve("listen", &self.listen);
+        }
+    }
+
+    /// The gRPC and HTTP addresses, or every fault.
+    pub(crate) fn validate(&self) -> Result<(SocketAddr, SocketAddr), String> {
+        let grpc = self.address("listen", &self.listen);
         let beside = |grpc: &SocketAddr| {
             SocketAddr::new(grpc.ip(), if grpc.port() == 0 { 0 } else { grpc.port().wrapping_add(1) })
         };
-        let http =
-            self.http.as_ref().map(|http| resolve("http", http)).or_else(|| grpc.as_ref().ok().map(beside).map(Ok));
+        let http = self
+            .http
+            .as_ref()
+            .map(|http| self.address("http", http))
+            .or_else(|| grpc.as_ref().ok().map(beside).map(Ok));
         match (grpc, http) {
             (Ok(grpc), Some(Ok(http))) => Ok((grpc, http)),
             (grpc, http) => {

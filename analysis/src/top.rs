@@ -12,10 +12,10 @@ use crate::{QueryError, selection::Selection, table, words};
 const NAME_WIDTH: usize = 60;
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Sums {
-    count: u64,
-    total_ns: i64,
-    self_ns: i64,
+pub(crate) struct Sums {
+    pub(crate) count: u64,
+    pub(crate) total_ns: i64,
+    pub(crate) self_ns: i64,
 }
 
 impl Sums {
@@ -28,12 +28,12 @@ impl Sums {
 
 pub(crate) struct Top<'a> {
     /// Each op's name, whether it ran on a device, its sums, and those of each host in `hosts`.
-    ops: Vec<(&'a str, bool, Sums, Vec<Sums>)>,
+    pub(crate) ops: Vec<(&'a str, bool, Sums, Vec<Sums>)>,
     /// Those that recorded anything, each with its number of workers.
     hosts: Vec<(&'a str, usize)>,
     /// Those whose sums are too low, because they lost something.
     lossy: BTreeSet<&'a str>,
-    self_ns: i64,
+    pub(crate) self_ns: i64,
     left_out: usize,
 }
 
@@ -89,10 +89,15 @@ impl<'a> Top<'a> {
         Ok(Self { ops, hosts, lossy, self_ns, left_out })
     }
 
-    /// The most less the least self time for each worker, among the hosts that lost nothing. It takes two.
-    fn spread_ns(&self, shares: &[Sums]) -> Option<i64> {
+    /// The self time for each worker, on each host that lost nothing.
+    pub(crate) fn per_worker(&self, shares: &[Sums]) -> impl Iterator<Item = (i64, &'a str)> {
         let whole = shares.iter().zip(&self.hosts).filter(|(_, host)| !self.lossy.contains(host.0));
-        let each: Vec<i64> = whole.map(|(share, &(_, workers))| share.self_ns / workers as i64).collect();
+        whole.map(|(share, &(host, workers))| (share.self_ns / workers as i64, host))
+    }
+
+    /// The most less the least self time for each worker, among the hosts that lost nothing. It takes two.
+    pub(crate) fn spread_ns(&self, shares: &[Sums]) -> Option<i64> {
+        let each: Vec<i64> = self.per_worker(shares).map(|(ns, _)| ns).collect();
         Some(each.iter().max()? - each.iter().min()?).filter(|_| each.len() > 1)
     }
 

@@ -49,7 +49,8 @@ fn run(Cli { config, threads, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Stop(args) => block_on(commands::capture::stop(args, &settings)),
         Command::Fetch(args) => block_on(commands::fetch::run(args, &settings)),
         Command::Merge(args) => commands::merge::run(args, &settings),
-        Command::Diagnose(args) => commands::query::run(Tool::Diagnose, args, Vec::new(), &settings),
+        Command::Diagnose(args) => commands::query::diagnose(args, &settings),
+        Command::Ui(args) => block_on(commands::ui::run(args, settings)),
         Command::Steps(args) => commands::query::run(
             Tool::Steps,
             args.query,

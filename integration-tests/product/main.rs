@@ -6,6 +6,7 @@ mod damaged;
 mod diagnosis;
 mod faults;
 mod hook_socket;
+mod http;
 mod kineto;
 mod live;
 mod offline;

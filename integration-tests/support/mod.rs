@@ -1,6 +1,8 @@
 //! Runs the real binary: one command at a time, or an aggregator with its agents.
 #![allow(dead_code)] // Each test program uses its own part.
 
+pub(crate) mod http;
+
 use std::{
     io::{BufRead, BufReader},
     path::{Path, PathBuf},

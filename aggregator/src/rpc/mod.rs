@@ -6,23 +6,29 @@ mod profiler;
 mod reply;
 mod sessions;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fleetprof_proto::{
     DESCRIPTORS, MAX_AGENT_MESSAGE_BYTES,
     tensorflow::{profile_analysis_server::ProfileAnalysisServer, profiler_service_server::ProfilerServiceServer},
-    v1::{SessionState, agents_server::AgentsServer, session_state::Phase, sessions_server::SessionsServer},
+    v1::{
+        self, SessionState, StepsRequest, agents_server::AgentsServer, session_state::Phase,
+        sessions_server::SessionsServer,
+    },
 };
 use tonic::{Status, service::Routes};
 
 pub(crate) use profiler::Continuous;
 
-use crate::Shared;
+use crate::{
+    Shared,
+    session::{Event, is_over},
+};
 
 type Reply<T> = Result<tonic::Response<T>, Status>;
 
 #[derive(Clone)]
-struct Service(Arc<Shared>);
+pub(crate) struct Service(pub(crate) Arc<Shared>);
 
 pub(crate) fn routes(shared: &Arc<Shared>) -> Result<Routes, tonic_reflection::server::Error> {
     let service = Service(shared.clone());
@@ -49,7 +55,36 @@ impl Service {
         tokio::task::spawn_blocking(move || work(&shared)).await.map_err(|error| Status::internal(error.to_string()))?
     }
 
-    async fn state(&self, id: String) -> Result<SessionState, Status> {
+    pub(crate) fn status(&self, steps: &StepsRequest) -> v1::Status {
+        let states = self.0.sessions.all().into_iter().map(|open| open.state.borrow().clone());
+        v1::Status {
+            agents: self.0.fleet.statuses(),
+            open_sessions: states.filter(|state| !is_over(state)).collect(),
+            paces: self.0.watch.paces(steps),
+            alerts: self.0.watch.alerts(),
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) async fn all_states(&self) -> Result<Vec<SessionState>, Status> {
+        // Taken first: a session that ends meanwhile then shows as open, and never as broken off.
+        let open = self.0.sessions.all();
+        let stored = self.blocking(|shared| Ok(shared.repository.states())).await?;
+        let states = stored.into_iter().chain(open.iter().map(|open| open.state.borrow().clone()));
+        let by_id: BTreeMap<String, SessionState> = states.map(|state| (state.session_id.clone(), state)).collect();
+        let mut sessions: Vec<SessionState> = by_id.into_values().collect();
+        sessions.sort_by_key(|session| session.created_ns);
+        Ok(sessions)
+    }
+
+    pub(crate) async fn stop(&self, id: String) -> Result<SessionState, Status> {
+        if let Some(open) = self.0.sessions.get(&id) {
+            let _ = open.events.send(Event::Stop).await;
+        }
+        self.state(id).await
+    }
+
+    pub(crate) async fn state(&self, id: String) -> Result<SessionState, Status> {
         match self.0.sessions.get(&id) {
             Some(open) => Ok(open.state.borrow().clone()),
             None => self.blocking(move |shared| shared.repository.state(&id)).await,
@@ -57,7 +92,7 @@ impl Service {
     }
 
     /// The folder of a session that can be read.
-    async fn stored_folder(&self, id: String) -> Result<std::path::PathBuf, Status> {
+    pub(crate) async fn stored_folder(&self, id: String) -> Result<std::path::PathBuf, Status> {
         let state = self.state(id.clone()).await?;
         match state.phase() {
             Phase::Stored => self.0.repository.find(&id),

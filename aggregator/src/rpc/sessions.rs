@@ -1,6 +1,6 @@
 //! Our own session service.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path};
 
 use fleetprof_common::{
     Error,
@@ -19,7 +19,7 @@ use tokio_stream::wrappers::{BroadcastStream, ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service};
-use crate::session::{self, Event, is_over};
+use crate::session::{self, is_over};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -49,32 +49,15 @@ impl Sessions for Service {
     }
 
     async fn stop_session(&self, request: Request<SessionRef>) -> Reply<SessionState> {
-        let id = request.into_inner().session_id;
-        if let Some(open) = self.0.sessions.get(&id) {
-            let _ = open.events.send(Event::Stop).await;
-        }
-        self.state(id).await.map(Response::new)
+        self.stop(request.into_inner().session_id).await.map(Response::new)
     }
 
     async fn list_sessions(&self, _: Request<ListSessionsRequest>) -> Reply<SessionList> {
-        // Taken first: a session that ends meanwhile then shows as open, and never as broken off.
-        let open = self.0.sessions.all();
-        let stored = self.blocking(|shared| Ok(shared.repository.states())).await?;
-        let states = stored.into_iter().chain(open.iter().map(|open| open.state.borrow().clone()));
-        let by_id: BTreeMap<String, SessionState> = states.map(|state| (state.session_id.clone(), state)).collect();
-        let mut sessions: Vec<SessionState> = by_id.into_values().collect();
-        sessions.sort_by_key(|session| session.created_ns);
-        Ok(Response::new(SessionList { sessions }))
+        Ok(Response::new(SessionList { sessions: self.all_states().await? }))
     }
 
     async fn get_status(&self, _: Request<StatusRequest>) -> Reply<v1::Status> {
-        let states = self.0.sessions.all().into_iter().map(|open| open.state.borrow().clone());
-        Ok(Response::new(v1::Status {
-            agents: self.0.fleet.statuses(),
-            open_sessions: states.filter(|state| !is_over(state)).collect(),
-            paces: self.0.watch.paces(&StepsRequest::default()),
-            alerts: self.0.watch.alerts(),
-        }))
+        Ok(Response::new(self.status(&StepsRequest::default())))
     }
 
     async fn get_steps(&self, request: Request<StepsRequest>) -> Reply<PaceList> {

@@ -23,6 +23,8 @@ use tonic::Status;
 
 use crate::{Shared, journal::Journal};
 
+/// For a capture that names neither a duration nor steps.
+pub const DEFAULT_DURATION_MS: u64 = 2000;
 /// Past this many waiting events, agents' streams are no longer read, and their spools take the strain.
 const EVENT_QUEUE: usize = 256;
 

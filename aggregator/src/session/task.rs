@@ -191,6 +191,7 @@ impl Session {
             Ok(ending) => self.store(ending).await,
             Err(error) => Err(Error::writing(&journal)(error).to_string()),
         };
+        shared.totals.count(stored.as_ref().ok().map(|manifest| &manifest.summary));
         match stored {
             Ok(manifest) => {
                 tracing::info!("session {id} is stored in {}", folder.display());

@@ -46,6 +46,8 @@ pub(crate) struct Diagnosis {
     pub(crate) findings: Vec<Finding>,
     /// Each compared worker's index in the profile, and its mean step by part.
     pub(crate) workers: Vec<(usize, [f64; 5])>,
+    /// Each role's workers, and the sound ones among them, by their place in the job.
+    pub(crate) roles: Vec<(Vec<usize>, Vec<usize>)>,
     /// Each with its time in a worker's step.
     heaviest_ops: Vec<(String, f64)>,
     pub(crate) caveats: Vec<String>,
@@ -93,6 +95,10 @@ fn blind_spot(cohort: &Cohort) -> Option<String> {
 }
 
 impl Diagnosis {
+    pub(crate) fn blames_a_stage(&self) -> bool {
+        self.findings.first().is_some_and(|finding| finding.cause == Cause::Stage)
+    }
+
     pub(crate) fn of(job: &Job) -> Result<Self, QueryError> {
         let cohort = Cohort::choose(job);
         let (all, steps): (Vec<usize>, _) = ((0..cohort.members.len()).collect(), cohort.numbers.len());
@@ -100,6 +106,7 @@ impl Diagnosis {
         let step_ns = if steps > 0 { mean(cohort.durations()) } else { median(every_step) };
         let (mut doubt, mut findings, mut ideal_step_ns) = (obstacle(&cohort), Vec::new(), step_ns);
         let mut caveats = [job.caveats(), cohort.caveats.clone()].concat();
+        let mut peers = cohort.roles.clone();
         if doubt.is_none() {
             let (stragglers, measured) = (Stragglers::find(&cohort), replay(&cohort, Scenario::default()));
             let work = |member, step, work: &_| stragglers.fixed(member, step, work);
@@ -109,6 +116,7 @@ impl Diagnosis {
                 findings.extend(shape::findings(&cohort, &stragglers, mended));
                 findings.extend(network::finding(&cohort, &stragglers, mended));
             }
+            peers.clone_from(&stragglers.peers);
             ideal_step_ns *= (typical::ideal(&cohort) / measured.max(1.0)).min(1.0);
             doubt = blind_spot(&cohort).or_else(|| stragglers.near_miss()).filter(|_| findings.is_empty());
         }
@@ -131,7 +139,9 @@ impl Diagnosis {
             .filter(|(key, _)| key.class == Class::Compute)
             .collect();
         ops.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.op.cmp(&b.0.op)));
+        let places = |members: &Vec<usize>| members.iter().map(|&member| cohort.members[member]).collect();
         Ok(Self {
+            roles: cohort.roles.iter().map(places).zip(peers.iter().map(places)).collect(),
             verdict: findings
                 .first()
                 .map_or(if doubt.is_some() { Verdict::Unknown } else { Verdict::Healthy }, |it| it.verdict),

@@ -1,6 +1,5 @@
 //! A profile, or some hosts of it, as a file for another viewer.
 
-mod lanes;
 mod timeline;
 
 use std::{

@@ -7,7 +7,7 @@ use fleetprof_proto::wire::{put_bytes, put_int, put_nested, put_varint};
 use foldhash::HashSet;
 use serde_json::{Value, json};
 
-use super::lanes::{self, Lane, Slice};
+use crate::lanes::{self, Lane, Slice};
 use crate::{QueryError, selection::Selection};
 
 /// One process of the timeline.

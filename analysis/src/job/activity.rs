@@ -4,6 +4,7 @@ use fleetprof_common::{Profile, Result, collectives::Caller};
 use foldhash::HashMap;
 
 use super::{
+    bands::{Band, coarsen},
     device::DeviceTime,
     fragments::{Class, Fragment, within},
     layers::{self, Window},
@@ -13,6 +14,7 @@ use super::{
 /// A shorter gap beside a running collective is the worker's own, unless the collective's end closes it.
 const LEAST_WAIT_NS: i64 = 500_000;
 const LEAST_CLOSED_WAIT_NS: i64 = 50_000;
+const BANDS_IN_A_STEP: i64 = 1000;
 
 /// A class of time, and for an op its index in [`Job::ops`](super::Job::ops).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,6 +59,7 @@ pub(super) struct LongGap {
     /// The node of the span that ends it.
     pub(super) before: u32,
     work: usize,
+    is_wait: bool,
 }
 
 #[derive(Debug, Default)]
@@ -73,8 +76,8 @@ pub(crate) struct StepActivity {
     /// The length and middle of its longest untraced stretch.
     pub(crate) longest_gap: (i64, i64),
     pub(super) long_gaps: Vec<LongGap>,
-    /// The long gaps that turned out to be waits.
-    pub(super) untraced_wait_ns: i64,
+    /// Their kinds are classes. Empty unless it is to be drawn.
+    pub(crate) bands: Vec<Band>,
     pub(crate) work: Vec<Work>,
     pub(crate) marks: Vec<Mark>,
     /// Where only collectives ran.
@@ -86,6 +89,14 @@ pub(crate) struct StepActivity {
 impl StepActivity {
     pub(crate) fn sum(&self, class: Class) -> i64 {
         self.sums[class as usize]
+    }
+
+    pub(super) fn untraced_wait_ns(&self) -> i64 {
+        self.long_gaps.iter().filter(|gap| gap.is_wait).map(|gap| gap.end - gap.start).sum()
+    }
+
+    pub(super) fn is_untraced_wait(&self, instant: i64) -> bool {
+        self.long_gaps.iter().any(|gap| gap.is_wait && (gap.start..gap.end).contains(&instant))
     }
 }
 
@@ -111,7 +122,9 @@ pub(crate) struct Activity {
     /// The tasks that it used, each with the bytes moved. The first stands for none.
     pub(crate) servers: Vec<(String, i64)>,
     pub(super) moved_servers: bool,
-    pub(super) last_seen_ns: i64,
+    pub(super) last_work_ns: i64,
+    /// The first and last instants of its spans, by its clock.
+    pub(crate) reach: Option<(i64, i64)>,
 }
 
 /// When each call's input was ready: the end of the last kernel launched before it, or its handing over to gloo.
@@ -147,7 +160,7 @@ fn issue_times(reading: &Reading) -> Vec<i64> {
 
 impl Activity {
     /// `ops` gives each node's index among the job's ops.
-    pub(super) fn of(profile: &Profile, index: usize, ops: &[u32]) -> Result<Self> {
+    pub(super) fn of(profile: &Profile, index: usize, ops: &[u32], with_bands: bool) -> Result<Self> {
         let (worker, mut reading) = (&profile.workers[index], Reading::of(profile, index)?);
         let moved_servers = layers::place_servers(&mut reading);
         let timeline = layers::lay(&mut reading, worker);
@@ -198,7 +211,12 @@ impl Activity {
                 summed_op_ns: reading.reaches[window.step_id].summed[usize::from(!reading.devices.is_empty())],
                 ..StepActivity::default()
             };
-            step.fill(&stretches(&timeline, window), &waits, &marks, ops);
+            let stretches = stretches(&timeline, window);
+            step.fill(&stretches, &waits, &marks, ops);
+            if with_bands {
+                let bands = stretches.iter().map(|it| Band { start: it.start, end: it.end, kind: it.class as u8 });
+                step.bands = coarsen(bands, step.duration_ns / BANDS_IN_A_STEP + 1);
+            }
             step
         };
         Ok(Self {
@@ -207,7 +225,13 @@ impl Activity {
             caller: Caller::new(reading.calls.iter().map(|it| it.call).collect(), worker, &profile.info(index).job),
             queueing,
             device: DeviceTime::of(&reading),
-            last_seen_ns: timeline.last().map_or(0, |last| last.end),
+            last_work_ns: timeline.last().map_or(0, |last| last.end),
+            reach: reading
+                .reaches
+                .iter()
+                .filter(|it| it.last > 0)
+                .map(|it| (it.first, it.last))
+                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
             servers: reading.servers,
             moved_servers,
         })
@@ -273,7 +297,13 @@ impl StepActivity {
                         self.work.len() - 1
                     });
                     if class == Class::Gap && to - from > (self.duration_ns / 100).max(4 * LEAST_WAIT_NS) {
-                        self.long_gaps.push(LongGap { start: from, end: to, before: stretch.node, work: place });
+                        self.long_gaps.push(LongGap {
+                            start: from,
+                            end: to,
+                            before: stretch.node,
+                            work: place,
+                            is_wait: false,
+                        });
                     }
                     self.work[place].ns += (to - from) as f64;
                     self.work[place].of_runs += (to - from) as f32 / stretch.span_ns.max(1.0);
@@ -288,9 +318,9 @@ impl StepActivity {
     }
 
     pub(super) fn count_as_waits(&mut self, precedes: impl Fn(u32) -> bool) {
-        for gap in self.long_gaps.iter().filter(|gap| precedes(gap.before)) {
+        for gap in self.long_gaps.iter_mut().filter(|gap| precedes(gap.before)) {
             self.work[gap.work].ns -= (gap.end - gap.start) as f64;
-            self.untraced_wait_ns += gap.end - gap.start;
+            gap.is_wait = true;
         }
         self.set_shares();
     }

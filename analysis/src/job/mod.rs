@@ -1,6 +1,7 @@
 //! The job as a whole: every worker's steps on one clock, joined by their collectives.
 
 mod activity;
+mod bands;
 mod device;
 mod fragments;
 mod layers;
@@ -8,6 +9,7 @@ mod reading;
 mod untraced;
 
 pub(crate) use activity::{Act, Activity, Key, StepActivity, Work};
+pub(crate) use bands::{Band, coarsen};
 use fleetprof_common::{
     NO_MARKERS, Profile,
     collectives::{self, Clock, Flow, Meeting},
@@ -55,6 +57,15 @@ pub(crate) struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub(crate) fn read(profile: &'a Profile, tool: &str) -> Result<Self, QueryError> {
+        Self::read_as(profile, tool, false)
+    }
+
+    /// Also keeps what [`Self::bands`] needs.
+    pub(crate) fn read_for_drawing(profile: &'a Profile) -> Result<Self, QueryError> {
+        Self::read_as(profile, "a page", true)
+    }
+
+    fn read_as(profile: &'a Profile, tool: &str, with_bands: bool) -> Result<Self, QueryError> {
         if !profile.is_folder() {
             return Err(QueryError::needs_folder(tool));
         }
@@ -66,7 +77,7 @@ impl<'a> Job<'a> {
             (worker, names.map(id).collect())
         });
         let nodes: Vec<(usize, Vec<u32>)> = nodes.collect();
-        let workers = nodes.par_iter().map(|(worker, ops)| Activity::of(profile, *worker, ops));
+        let workers = nodes.par_iter().map(|(worker, ops)| Activity::of(profile, *worker, ops, with_bands));
         let workers = workers.collect::<Result<Vec<_>, _>>()?;
 
         let callers: Vec<_> = workers.iter().map(|it| &it.caller).collect();
@@ -101,9 +112,9 @@ impl<'a> Job<'a> {
         (call.start_ns.saturating_sub(offset), call.end_ns.saturating_sub(offset))
     }
 
-    /// The end of a worker's last span, on the common clock.
+    /// The end of a worker's last work, on the common clock.
     pub(crate) fn last_seen_ns(&self, worker: usize) -> i64 {
-        self.workers[worker].last_seen_ns.saturating_sub(self.offset_ns(worker))
+        self.workers[worker].last_work_ns.saturating_sub(self.offset_ns(worker))
     }
 
     fn time_calls(&self) -> Vec<Vec<Timing>> {
@@ -208,7 +219,7 @@ fn split(worker: &Activity, timings: &[Timing]) -> Vec<Parts> {
         let input =
             step.sum(Class::Input) + if lead <= usual_lead.saturating_add(usual_lead / 2) { lead } else { usual_lead };
         let transfer = moving + step.sum(Class::Copy) + step.sum(Class::Fetch);
-        let wait = step.sum(Class::Collective) - moving + step.sum(Class::Server) + step.untraced_wait_ns;
+        let wait = step.sum(Class::Collective) - moving + step.sum(Class::Server) + step.untraced_wait_ns();
         Parts([compute, input, transfer, wait, step.duration_ns - compute - input - transfer - wait])
     });
     parts.collect()

@@ -10,7 +10,8 @@ use std::{
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
-    DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, ViewArgs, respell,
+    DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs, ViewArgs,
+    respell,
 };
 
 /// A profiler for multi-host training jobs.
@@ -54,7 +55,7 @@ pub(crate) enum Command {
     /// Make one profile from trace files, saved profiles and session folders
     Merge(MergeArgs),
     #[command(about = Tool::Diagnose.about())]
-    Diagnose(QueryArgs),
+    Diagnose(DiagnoseArgs),
     #[command(about = Tool::Steps.about())]
     Steps(StepsArgs),
     #[command(about = Tool::Diff.about())]
@@ -75,6 +76,8 @@ pub(crate) enum Command {
     Advise(ViewArgs),
     /// Ask many questions of one profile at the tfprof> prompt, or from a pipe
     Shell(ViewArgs),
+    /// Look at sessions in a browser
+    Ui(UiArgs),
     /// Write a profile, or some hosts of it, for another viewer
     Export(ExportArgs),
 }

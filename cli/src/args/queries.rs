@@ -76,6 +76,30 @@ pub(crate) struct TopArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct DiagnoseArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryArgs,
+    /// Also write the answer as one page that needs nothing else, to attach to a ticket
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct UiArgs {
+    /// Session folders, folders of them, trace files, or with --aggregator session ids [default: the repository root]
+    #[arg(value_name = "PROFILE")]
+    pub(crate) profiles: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    /// Where to listen. Port 0 picks a free one [default: 127.0.0.1:7422, or a free port]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<String>,
+    /// Allow an address beyond loopback, where anyone who reaches it can read the sessions
+    #[arg(long)]
+    pub(crate) insecure: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct StepsArgs {
     #[command(flatten)]
     pub(crate) query: QueryArgs,

@@ -3,27 +3,24 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::bail;
-use fleetprof_aggregator::default_max_duration_ms;
-use fleetprof_analysis::Tool;
+use fleetprof_aggregator::{DEFAULT_DURATION_MS, default_max_duration_ms};
+use fleetprof_analysis::{
+    Tool,
+    status::{phase_name, session_json},
+};
 use fleetprof_common::{Plan, phrase};
 use fleetprof_proto::{
     tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
     v1::{AgentStatus, SessionRef, SessionState, StatusRequest, session_state::Phase, tracer_state::Health},
 };
 
-use super::{
-    query,
-    serve::interruption,
-    status::{events, phase_name, session_json},
-};
+use super::{query, serve::interruption, status::events};
 use crate::{
     args::{CaptureArgs, ListFormat, StopArgs},
     client::Client,
     output::{self, Outcome, Progress},
     settings::Settings,
 };
-
-const DEFAULT_DURATION_MS: u64 = 2000;
 
 fn session_options(args: &CaptureArgs) -> RemoteProfilerSessionManagerOptions {
     let duration_ms = args.duration_ms.unwrap_or(if args.steps.is_some() { 0 } else { DEFAULT_DURATION_MS });

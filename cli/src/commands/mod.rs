@@ -9,4 +9,5 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod shell;
 pub(crate) mod status;
+pub(crate) mod ui;
 mod watch;

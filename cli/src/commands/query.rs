@@ -1,12 +1,12 @@
 //! Queries, on local files or through an aggregator.
 
 use anyhow::bail;
-use fleetprof_analysis::{Answer, Format, Query, Tool};
+use fleetprof_analysis::{Answer, Explorer, Format, Query, Tool};
 use fleetprof_common::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
 
 use crate::{
-    args::{DiffArgs, Parameters, QueryArgs, SourceArgs},
+    args::{DiagnoseArgs, DiffArgs, Parameters, QueryArgs, SourceArgs},
     client::Client,
     output::{self, Outcome, UsageError},
     settings::Settings,
@@ -27,6 +27,20 @@ pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &S
         None => query.answer(&args.source.open(settings)?.profile)?,
     };
     deliver(answer).map(|()| Outcome::Whole)
+}
+
+pub(crate) fn diagnose(
+    DiagnoseArgs { query: args, html }: DiagnoseArgs,
+    settings: &Settings,
+) -> anyhow::Result<Outcome> {
+    let Some(path) = html else { return run(Tool::Diagnose, args, Vec::new(), settings) };
+    let query =
+        parse(Tool::Diagnose.name(), &[args.filter.parameters(), vec![("format".into(), args.format)]].concat())?;
+    let opened = args.source.open(settings)?;
+    let answer = query.answer(&opened.profile)?;
+    let title = args.source.profile.as_deref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+    let page = Explorer::new(opened.profile)?.page(&title, &query)?;
+    deliver(Answer { file: Some((path, page.into())), ..answer }).map(|()| Outcome::Whole)
 }
 
 pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcome> {

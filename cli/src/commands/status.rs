@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use fleetprof_analysis::{monitor, table};
-use fleetprof_common::{TracerReport, phrase};
-use fleetprof_proto::v1::{
-    AgentStatus, ListSessionsRequest, SessionState, Status, StatusRequest, WorkerPace, session_state::Phase,
+use fleetprof_analysis::{
+    monitor,
+    status::{caveats, phase_name, session_json, status_json, tracers},
+    table,
 };
-use serde_json::{Value, json};
+use fleetprof_common::phrase;
+use fleetprof_proto::v1::{AgentStatus, ListSessionsRequest, SessionState, Status, StatusRequest, WorkerPace};
+use serde_json::json;
 
-use super::{alerts, watch};
+use super::watch;
 use crate::{
     args::{ListArgs, ListFormat, StatusArgs},
     client::Client,
@@ -17,26 +19,8 @@ use crate::{
     settings::Settings,
 };
 
-pub(super) fn phase_name(session: &SessionState) -> String {
-    match session.phase() {
-        Phase::Stored => if session.complete { "complete" } else { "partial" }.into(),
-        other => other.as_str_name().to_lowercase(),
-    }
-}
-
 pub(super) fn events(session: &SessionState) -> u64 {
     session.hosts.iter().map(|host| host.events).sum()
-}
-
-pub(super) fn session_json(session: &SessionState) -> Value {
-    let hosts = session
-        .hosts
-        .iter()
-        .map(|host| json!({"name": host.name, "status": host.status, "reason": host.reason, "events": host.events}));
-    json!({
-        "session_id": session.session_id, "state": phase_name(session), "created_ns": session.created_ns, "start_ns": session.start_ns,
-        "path": session.path, "error": session.error, "hosts": hosts.collect::<Vec<_>>(), "caveats": session.caveats,
-    })
 }
 
 fn session_table(sessions: &[SessionState]) -> String {
@@ -77,32 +61,6 @@ pub(crate) async fn sessions(args: ListArgs, settings: &Settings) -> anyhow::Res
         output::caveats(&caveats);
     }
     Ok(Outcome::Whole)
-}
-
-fn tracers(agent: &AgentStatus) -> Vec<TracerReport> {
-    agent.state.iter().flat_map(|state| state.tracers.clone()).map(TracerReport::from).collect()
-}
-
-/// `paces` are by host and worker.
-fn agent_json(agent: &AgentStatus, paces: &BTreeMap<(&str, &str), &WorkerPace>) -> Value {
-    let workers = agent.state.iter().flat_map(|state| &state.workers).map(|worker| {
-        let identity = worker.identity.clone().unwrap_or_default();
-        let pace = paces.get(&(agent.host.as_str(), worker.name.as_str())).filter(|pace| pace.last_step.is_some());
-        json!({
-            "name": worker.name, "rank": identity.rank, "job": identity.job, "task": identity.task,
-            "last_step": pace.map(|it| it.last_step), "last_step_age_ns": pace.map(|it| it.last_step_age_ns),
-            "step_ns": pace.map(|it| it.step_ns), "wait_ns": pace.map(|it| it.wait_ns),
-            "dropped_steps": pace.map_or(0, |it| it.dropped_steps),
-        })
-    });
-    let tracers = tracers(agent)
-        .into_iter()
-        .map(|tracer| json!({"name": tracer.name, "health": tracer.health, "reason": tracer.reason}));
-    json!({
-        "name": agent.host, "connected": agent.connected, "version": agent.version,
-        "clock_offset_ns": agent.clock_offset_ns, "clock_error_ns": agent.clock_error_ns,
-        "workers": workers.collect::<Vec<_>>(), "tracers": tracers.collect::<Vec<_>>(),
-    })
 }
 
 fn agent_tables(agents: &[AgentStatus]) -> String {
@@ -150,40 +108,22 @@ pub(crate) async fn status(args: StatusArgs, settings: &Settings) -> anyhow::Res
         client.sessions().get_status(StatusRequest {}).await.map_err(|status| client.explain(status))?.into_inner();
     output::print(render(&status, &client, args.list.format))?;
     if args.list.format == ListFormat::Text {
-        output::caveats(&caveats(&status, &client));
+        output::caveats(&caveats(&status, &client.address));
     }
     Ok(Outcome::Whole)
 }
 
-pub(super) fn caveats(status: &Status, client: &Client) -> Vec<String> {
-    let none = format!("No agent is connected. Start `fleetprof agent --aggregator {}` on each host.", client.address);
-    let dropped: u64 = status.paces.iter().fold(0, |sum, pace| sum.saturating_add(pace.dropped_steps));
-    let dropped = (dropped > 0).then(|| {
-        format!(
-            "The summaries of {} were dropped while an agent or the aggregator was away.",
-            phrase::count(dropped, "step")
-        )
-    });
-    (!status.agents.iter().any(|agent| agent.connected)).then_some(none).into_iter().chain(dropped).collect()
-}
-
 pub(super) fn render(status: &Status, client: &Client, format: ListFormat) -> String {
-    let (cleared, open): (Vec<_>, Vec<_>) = status.alerts.iter().partition(|alert| alert.cleared_ns.is_some());
     if format == ListFormat::Json {
-        let paces = status.paces.iter().map(|pace| ((pace.host.as_str(), pace.worker.as_str()), pace)).collect();
-        let hosts: Vec<Value> = status.agents.iter().map(|agent| agent_json(agent, &paces)).collect();
-        let sessions: Vec<Value> = status.open_sessions.iter().map(session_json).collect();
-        let [open, cleared] = [open, cleared].map(|some| some.into_iter().map(alerts::json).collect::<Vec<_>>());
-        let caveats = caveats(status, client);
-        let answer = json!({"hosts": hosts, "sessions": sessions, "alerts": open, "cleared_alerts": cleared, "caveats": caveats});
-        return format!("{answer}\n");
+        return format!("{}\n", status_json(status, &client.address));
     }
+    let open = status.alerts.iter().filter(|alert| alert.cleared_ns.is_none());
     let sessions = if status.open_sessions.is_empty() {
         "No session is open.\n".into()
     } else {
         session_table(&status.open_sessions)
     };
-    let alerts = open.into_iter().flat_map(monitor::alert_lines).map(|line| format!("{}\n", phrase::printable(&line)));
+    let alerts = open.flat_map(monitor::alert_lines).map(|line| format!("{}\n", phrase::printable(&line)));
     let parts = [alerts.collect(), pace_table(&status.paces), agent_tables(&status.agents), sessions];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }

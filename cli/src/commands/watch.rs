@@ -33,7 +33,8 @@ async fn refresh(client: &Client, format: ListFormat) -> anyhow::Result<()> {
     loop {
         match client.sessions().get_status(StatusRequest {}).await.map(tonic::Response::into_inner) {
             Ok(now) if redraws || is_lost || shown.as_ref().is_none_or(|shown| is_news(shown, &now)) => {
-                let (mut text, caveats) = (status::render(&now, client, format), status::caveats(&now, client));
+                let (mut text, caveats) =
+                    (status::render(&now, client, format), fleetprof_analysis::status::caveats(&now, &client.address));
                 if redraws {
                     text = screen(
                         caveats.iter().map(|it| format!("caveat: {}\n", printable(it))).collect::<String>() + &text,

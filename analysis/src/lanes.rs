@@ -5,25 +5,25 @@ use fleetprof_common::{Counts, Kind};
 use crate::{QueryError, selection::Selection};
 
 #[derive(Clone, Copy)]
-pub(super) struct Slice {
-    pub(super) start_ns: i64,
-    pub(super) end_ns: i64,
-    pub(super) node: u32,
-    pub(super) kind: Kind,
-    pub(super) on_device: bool,
-    pub(super) link: i64,
-    pub(super) step: Option<i64>,
-    pub(super) shapes: u32,
+pub(crate) struct Slice {
+    pub(crate) start_ns: i64,
+    pub(crate) end_ns: i64,
+    pub(crate) node: u32,
+    pub(crate) kind: Kind,
+    pub(crate) on_device: bool,
+    pub(crate) link: i64,
+    pub(crate) step: Option<i64>,
+    pub(crate) shapes: u32,
 }
 
-pub(super) struct Lane {
-    pub(super) name: String,
+pub(crate) struct Lane {
+    pub(crate) name: String,
     /// By start, and outer before inner.
-    pub(super) slices: Vec<Slice>,
+    pub(crate) slices: Vec<Slice>,
 }
 
 /// Also returns how many spans had no time.
-pub(super) fn of_worker(
+pub(crate) fn of_worker(
     selection: &Selection,
     index: usize,
     only_step: Option<i64>,

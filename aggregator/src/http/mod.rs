@@ -1,0 +1,136 @@
+//! The HTTP server: the pages, the JSON API under them, and the metrics.
+
+mod assets;
+mod guard;
+mod library;
+mod live;
+pub(crate) mod metrics;
+mod stored;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+
+use axum::{
+    Json, Router,
+    http::StatusCode,
+    middleware,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use fleetprof_analysis::QueryError;
+use library::Library;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tonic::{Code, Status};
+
+use crate::{AggregatorError, Shared, listen, rpc::Service};
+
+/// Where the sessions are.
+#[derive(Clone)]
+enum Source {
+    /// With the aggregator's gRPC address.
+    Live(Service, SocketAddr),
+    /// Each one's id and folder.
+    Folders(Arc<[(String, PathBuf)]>),
+}
+
+#[derive(Clone)]
+struct App {
+    source: Source,
+    library: Arc<Library>,
+}
+
+struct Failure(StatusCode, String);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({"error": self.1}))).into_response()
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let code = match status.code() {
+            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::AlreadyExists | Code::FailedPrecondition | Code::ResourceExhausted | Code::Unavailable => {
+                StatusCode::CONFLICT
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(code, status.message().into())
+    }
+}
+
+impl From<QueryError> for Failure {
+    fn from(error: QueryError) -> Self {
+        let code = match error {
+            QueryError::Usage(_) => StatusCode::BAD_REQUEST,
+            QueryError::NotInProfile(_) => StatusCode::NOT_FOUND,
+            QueryError::Profile(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(code, error.to_string())
+    }
+}
+
+/// Runs work that reads the disk or computes, off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+}
+
+fn router(app: App, address: SocketAddr) -> Router {
+    let live = matches!(app.source, Source::Live(..));
+    let info = json!({"version": env!("CARGO_PKG_VERSION"), "live": live, "caveats": []});
+    Router::new()
+        .route("/", get(assets::index))
+        .route("/static/{*path}", get(assets::file))
+        .route("/api/info", get(async || Json(info)))
+        .route("/api/status", get(live::status))
+        .route("/api/sessions", get(stored::sessions).post(live::start))
+        .route("/api/sessions/{id}", get(stored::session))
+        .route("/api/sessions/{id}/stop", post(live::stop))
+        .route("/api/sessions/{id}/query/{tool}", get(stored::query))
+        .route("/api/sessions/{id}/{route}", get(stored::view))
+        .route("/metrics", get(metrics::serve))
+        .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .layer(middleware::from_fn_with_state(address, guard::check))
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(app)
+}
+
+pub(crate) fn of_aggregator(shared: &Arc<Shared>, grpc: SocketAddr, http: SocketAddr) -> Router {
+    router(App { source: Source::Live(Service(shared.clone()), grpc), library: Arc::default() }, http)
+}
+
+/// The pages for stored sessions, with no aggregator behind them.
+pub struct Ui {
+    pub address: SocketAddr,
+    listener: TcpListener,
+    app: App,
+}
+
+impl Ui {
+    /// `sessions` are ids and folders. The last is read before this returns, so that its pages come at once.
+    pub async fn bind(
+        settings: &crate::Settings,
+        http: &str,
+        sessions: Vec<(String, PathBuf)>,
+    ) -> Result<Self, AggregatorError> {
+        let (address, listener) =
+            listen(settings.address("http", http).map_err(AggregatorError::Settings)?, "--http").await?;
+        let app = App { source: Source::Folders(sessions.into()), library: Arc::default() };
+        if let Source::Folders(sessions) = &app.source
+            && let Some((id, _)) = sessions.last()
+            && let Err(Failure(_, error)) = app.explorer(id).await
+        {
+            return Err(AggregatorError::Serve(error.into()));
+        }
+        Ok(Self { address, listener, app })
+    }
+
+    pub async fn serve(self) -> Result<(), AggregatorError> {
+        axum::serve(self.listener, router(self.app, self.address))
+            .await
+            .map_err(|error| AggregatorError::Serve(error.into()))
+    }
+}
