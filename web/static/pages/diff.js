@@ -1,0 +1,53 @@
+// This session against an earlier one.
+
+import { ask, get, isStored } from "../api.js";
+import { h } from "../dom.js";
+import { change, most, time } from "../format.js";
+import { numbers, sortedTable } from "../table.js";
+import { go } from "../view.js";
+import { bar, card, caveats, empty, legend, named, note, select, toolbar, verdict } from "../widgets.js";
+
+/** @param {string} title @param {string} noun @param {Change[]} rows */
+function changes(title, noun, rows) {
+  const scale = most(rows.flatMap((row) => [row.before_ns, row.after_ns]));
+  const tone = (/** @type {Change} */ row) => (!row.significant ? "muted" : row.change_ns > 0 ? "bad" : "good");
+  /** @type {import("../table.js").Column<Change>[]} */
+  const columns = [
+    { title: noun, kind: "name", key: "name", by: (row) => row.name, cell: (row) => named(row.name) },
+    { title: "", kind: "wide", cell: (row) => h("div", { class: "pair" }, bar(row.before_ns, scale, "idle"), bar(row.after_ns, scale)) },
+    numbers("Before", (row) => row.before_ns, time),
+    numbers("After", (row) => row.after_ns, time),
+    { title: "Change", kind: "number", key: "change", by: (row) => row.change_ns,
+      cell: (row) => h(row.significant ? "strong" : "span", { class: tone(row) }, change(row.change_ns)) },
+    numbers("Noise", (row) => row.noise_ns, (ns) => `±${time(ns)}`),
+  ];
+  if (rows.some((row) => row.host)) {
+    columns.push({ title: "Most on", kind: "short", cell: ({ host }) => host?.significant && named(`${host.name} (${change(host.change_ns)})`) });
+  }
+  return rows.length > 0 && card(title, legend([["idle", "before"], ["compute", "after"]]), sortedTable(`by-${noun.toLowerCase()}`, rows, columns));
+}
+
+/** @param {Context} context */
+export async function diffPage(context) {
+  /** @type {Sessions} */
+  const { sessions } = await get("sessions", context.signal);
+  const others = sessions.filter(isStored).map((it) => it.session_id).filter((id) => id !== context.view.get("session"));
+  const before = context.view.get("before");
+  /** @type {[string, string][]} */
+  const options = others.toReversed().map((id) => [id, id]);
+  const head = toolbar("Diff", others.length > 0 && select("Before", [["", "Choose a session"], ...options], before ?? "", (id) => go({ before: id || null })));
+  if (!before) {
+    return [head, h("div", { class: "card" }, others.length > 0 ? empty("Choose the session to compare with", "This one counts as after.") :
+      empty("There is no other session", "Capture again after a change, or give ", h("code", {}, "fleetprof ui"), " two profiles."))];
+  }
+  /** @type {Diff} */
+  const diff = await ask(context, "query/diff", { before });
+  return [
+    head,
+    verdict(diff.verdict, diff.summary, note("Times are means for one worker and step. A change in bold is beyond the noise.")),
+    caveats(diff.caveats, true),
+    h("div", { class: "columns even" },
+      changes("The step", "Part", [...(diff.step ? [diff.step] : []), ...diff.parts]), changes("Own work by host", "Host", diff.hosts)),
+    changes("Ops", "Op", diff.ops),
+  ];
+}

@@ -1,0 +1,63 @@
+// The op table, which the server sorts and searches.
+
+import { ask } from "../api.js";
+import { fill, h, keepingFocus } from "../dom.js";
+import { count, counted, percent, time } from "../format.js";
+import { table } from "../table.js";
+import { currentView, numberIn, pageLink, remember } from "../view.js";
+import { bar, caveats, empty, failure, named, note, toolbar } from "../widgets.js";
+
+const PAGE = 100;
+
+/** @param {HostTime | null} end */
+function hostTime(end) {
+  return end ? h("span", { title: end.host }, time(end.self_ns), h("span", { class: "muted" }, ` ${end.host}`)) : "–";
+}
+
+/** @param {number} whole @returns {import("../table.js").Column<Op>[]} */
+function columnsOf(whole) {
+  return [
+    { title: "Op", kind: "name", key: "name", cell: (op) => named(op.name, pageLink("node", { name: op.name })) },
+    { title: "On", cell: (op) => op.on },
+    { title: "Calls", kind: "number", key: "count", cell: (op) => count(op.count) },
+    { title: "Total", kind: "number", key: "total_ns", cell: (op) => time(op.total_ns) },
+    { title: "Self", kind: "number", key: "self_ns", cell: (op) => time(op.self_ns) },
+    { title: "Share", kind: "number", cell: (op) => percent(op.self_ns, whole) },
+    { title: "", kind: "narrow", cell: (op) => bar(op.self_ns, whole) },
+    { title: "Spread", kind: "number", key: "spread_ns", cell: (op) => time(op.spread_ns) },
+    { title: "Slowest host", kind: "short", cell: (op) => hostTime(op.most) },
+    { title: "Fastest host", kind: "short", cell: (op) => hostTime(op.least) },
+  ];
+}
+
+/** @param {Context} context */
+export async function opsPage(context) {
+  const results = h("div", { class: "stack" });
+  const search = h("input", { id: "search", type: "search", placeholder: "Search ops", "aria-label": "Search ops", value: context.view.get("search") });
+  let latest = 0;
+
+  /** @param {Params} changes */
+  function update(changes) {
+    remember(changes);
+    load().catch((error) => context.signal.aborted || fill(results, failure(error, () => update({}))));
+  }
+
+  async function load() {
+    const [view, turn] = [currentView(), ++latest];
+    const [key, order, limit] = [view.get("sort") ?? "self_ns", view.get("order") ?? "desc", numberIn(view, "limit") ?? PAGE];
+    /** @type {Ops} */
+    const answer = await ask(context, "ops", { sort: key, order, limit, search: view.get("search") });
+    if (turn !== latest) return;
+    const sorting = { id: "ops", key, order, choose: (/** @type {string} */ sort, /** @type {string} */ order) => update({ sort, order }) };
+    keepingFocus(() => fill(results, caveats(answer.caveats), h("section", { class: "card" },
+      answer.ops.length === 0 ? empty(view.get("search") ? "No op matches" : "No ops were traced") : [
+        note(`${counted(answer.matched, "op")}. Self time leaves out the ops inside. Spread is a worker's self time on the slowest host, less that on the fastest.`),
+        table(answer.ops, columnsOf(answer.self_ns), { sorting }),
+        answer.matched > answer.ops.length && h("button", { id: "more", click: () => update({ limit: limit + 4 * PAGE }) }, "Show more"),
+      ])));
+  }
+
+  search.addEventListener("input", () => update({ search: search.value || null, limit: null }));
+  await load();
+  return [toolbar("Ops", search), results];
+}

@@ -1,0 +1,69 @@
+// One step of one worker, beside its peers'.
+
+import { ask } from "../api.js";
+import { h, styled } from "../dom.js";
+import { PARTS, change, most, sum, time } from "../format.js";
+import { numbers, sortedTable, table } from "../table.js";
+import { tip } from "../tooltip.js";
+import { go, numberIn, pageLink } from "../view.js";
+import { badge, bar, card, caveats, empty, legend, named, note, partLines, partsBar, select, toolbar } from "../widgets.js";
+
+/** An op is marked if its excess is this share of the step. */
+const NOTABLE = 0.05;
+
+/** @param {number} id @param {Step[]} steps @param {Step} chosen */
+function stepChart(id, steps, chosen) {
+  const scale = most(steps.map((step) => sum(step.parts))) || 1;
+  const column = (/** @type {Step} */ step) => h("a", {
+    href: pageLink("worker", { id, step: step.step }), tabindex: -1, "aria-label": `Step ${step.step}`, "aria-current": step === chosen && "step",
+    ...tip([`Step ${step.step}: ${time(step.duration_ns)}`, ...partLines(step.parts)]),
+  }, step.parts.map((ns, part) => styled(h("i", { class: PARTS[part] }), { height: `${(100 * ns) / scale}%` })));
+  return styled(h("div", { class: "steps" }, steps.map(column)), { gap: steps.length > 100 ? "0" : "2px" });
+}
+
+/** @param {StepOp[]} ops @param {Step} step */
+function opsCard(ops, step) {
+  const scale = most(ops.flatMap((op) => [op.ns, op.peers_ns]));
+  const excess = (/** @type {StepOp} */ op) => (op.peers_ns === null ? null : op.ns - op.peers_ns);
+  return card(`Ops in step ${step.step}`, legend([["compute", "this worker"], ["idle", "its peers"]]),
+    ops.length === 0 ? empty("No ops were traced in this step") : sortedTable("step-ops", ops, [
+      { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, op.kind === "op" ? pageLink("ops", { search: op.name }) : null) },
+      { title: "Kind", cell: (op) => op.kind },
+      { title: "", kind: "wide", cell: (op) => h("div", { class: "pair" }, bar(op.ns, scale), bar(op.peers_ns ?? 0, scale, "idle")) },
+      numbers("Here", (op) => op.ns, time),
+      numbers("Peers", (op) => op.peers_ns, time),
+      numbers("Excess", excess, change),
+    ], (op) => (excess(op) ?? 0) > NOTABLE * step.duration_ns));
+}
+
+/** @param {Context} context */
+export async function workerPage(context) {
+  const { view, overview } = context;
+  const id = numberIn(view, "id") ?? overview.culprit ?? overview.workers[0]?.id;
+  const worker = overview.workers.find((it) => it.id === id);
+  if (!worker) return h("div", { class: "card" }, empty("That worker is not among the chosen hosts", h("a", { href: pageLink("steps") }, "Choose another")));
+  /** @type {WorkerStep} */
+  const answer = await ask(context, "worker", { id, step: numberIn(view, "step") });
+  const step = answer.steps.find((it) => it.step === answer.step);
+  const workers = select("Worker", overview.workers.map((it) => [`${it.id}`, it.label]), `${id}`, (value) => go({ id: value, step: null }));
+  if (!step) return [toolbar(worker.label, workers), h("div", { class: "card" }, empty("This worker has no steps")), caveats(answer.caveats, true)];
+
+  const sides = [{ name: "This worker", parts: step.parts }, ...(answer.peer_parts ? [{ name: "Its peers", parts: answer.peer_parts }] : [])];
+  const scale = most(sides.map((side) => sum(side.parts)));
+  const margin = Math.round(step.duration_ns / 20);
+  const window = { first: id, from: Math.max(0, step.start_ns - margin), to: step.start_ns + step.duration_ns + margin };
+  return [
+    h("div", { class: "row" }, h("h1", {}, `${worker.label}, step ${step.step}`), worker.blamed && badge("blamed"), h("span", { class: "grow" }), workers,
+      select("Step", answer.steps.map((it) => [`${it.step}`, `${it.step}`]), `${step.step}`, (value) => go({ step: value })),
+      h("a", { class: "button", href: pageLink("timeline", window) }, "See the timeline")),
+    caveats(answer.caveats),
+    h("div", { class: "columns" },
+      card(`This step took ${time(step.duration_ns)}`, legend(), table(sides, [
+        { title: "", cell: (side) => side.name },
+        { title: "", kind: "widest", cell: (side) => partsBar(side.name, side.parts, scale) },
+        ...PARTS.map((name, part) => numbers(name, (/** @type {typeof sides[0]} */ side) => side.parts[part], time)),
+      ])),
+      card("Its steps", note(`${answer.steps[0].step} to ${answer.steps.at(-1)?.step}`), stepChart(id, answer.steps, step))),
+    opsCard(answer.ops, step),
+  ];
+}

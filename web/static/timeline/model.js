@@ -1,0 +1,95 @@
+// What the timeline shows: the window, the workers in order, and where each row lies.
+
+import { clamp } from "../format.js";
+import { numberIn } from "../view.js";
+
+export const [HEAD, ROW, COUNTER] = [30, 17, 24];
+const SHORTEST_NS = 100;
+const FEW_COUNTERS = 3;
+
+/** @typedef {{track: Track, names: string[]}} Loaded */
+/** `top` counts from the block's own. @typedef {{top: number, height: number, label: string, spans?: number[][], counter?: Counter}} Line */
+/** @typedef {{worker: JobWorker, top: number, height: number, lines: Line[], loaded?: Loaded}} Block */
+
+export class Model {
+  /** The last answer for each worker on screen. It stays up while the next one loads. @type {Map<number, Loaded>} */
+  loaded = new Map();
+  /** The rows of each open worker that has been seen, so that scrolling does not move the others. @type {Map<number, Line[]>} */
+  lines = new Map();
+  /** @type {Block[]} */
+  blocks = [];
+  /** The collective under the pointer. @type {number | null} */
+  collective = null;
+  from = 0;
+  to = 1;
+
+  /** @param {Context} context */
+  constructor({ view, overview }) {
+    const { workers, focus } = overview;
+    const first = numberIn(view, "first") ?? overview.culprit;
+    const leaders = [first, first === overview.peer ? overview.culprit : overview.peer].flatMap((id) => workers.filter((it) => it.id === id));
+    this.workers = [...new Set([...leaders, ...workers])];
+    const opened = view.get("open")?.split(",").filter(Boolean).map(Number);
+    this.open = new Set(opened ?? (leaders.length ? leaders : this.workers.slice(0, 1)).map((worker) => worker.id));
+    this.depth = numberIn(view, "depth") ?? 3;
+    this.allCounters = view.get("counters") === "all";
+    this.find = view.get("find") ?? "";
+    this.end = Math.max(overview.end_ns, SHORTEST_NS);
+    const margin = focus ? (focus.end_ns - focus.start_ns) / 20 : 0;
+    this.show(numberIn(view, "from") ?? (focus?.start_ns ?? 0) - margin, numberIn(view, "to") ?? (focus?.end_ns ?? this.end) + margin);
+  }
+
+  /** @param {number} from @param {number} to */
+  show(from, to) {
+    const length = Math.round(clamp(to - from, SHORTEST_NS, this.end));
+    this.from = Math.round(clamp(from, 0, this.end - length));
+    this.to = this.from + length;
+  }
+
+  /** @param {number} factor Above 1 zooms out. @param {number} around A share of the width, which stays in place. */
+  zoom(factor, around = 0.5) {
+    const length = clamp((this.to - this.from) * factor, SHORTEST_NS, this.end);
+    const from = this.from + (this.to - this.from - length) * around;
+    this.show(from, from + length);
+  }
+
+  /** @param {number} share Of the width. */
+  pan(share) {
+    const shift = (this.to - this.from) * share;
+    this.show(this.from + shift, this.to + shift);
+  }
+
+  /** @param {Timeline} answer */
+  accept({ workers, names }) {
+    this.loaded = new Map(workers.map((track) => [track.id, { track, names }]));
+    this.layOut();
+  }
+
+  /** @param {Track} track @returns {Line[]} */
+  linesOf(track) {
+    const rows = (track.rows ?? []).filter((row) => row.depth < this.depth);
+    const counters = (track.counters ?? []).slice(0, this.allCounters ? Infinity : FEW_COUNTERS);
+    return [
+      ...rows.map((row, at) => ({ top: HEAD + at * ROW, height: ROW, label: row.lane === rows[at - 1]?.lane ? "" : row.lane, spans: row.spans })),
+      ...counters.map((counter, at) => ({ top: HEAD + rows.length * ROW + at * COUNTER, height: COUNTER, label: counter.name, counter })),
+    ];
+  }
+
+  layOut() {
+    let top = 0;
+    this.blocks = this.workers.map((worker) => {
+      const loaded = this.loaded.get(worker.id);
+      if (loaded?.track.rows) this.lines.set(worker.id, this.linesOf(loaded.track));
+      const lines = (this.open.has(worker.id) && this.lines.get(worker.id)) || [];
+      const last = lines.at(-1);
+      const block = { worker, top, lines, loaded, height: last ? last.top + last.height + 6 : HEAD };
+      top += block.height;
+      return block;
+    });
+  }
+
+  /** @param {number} top @param {number} height */
+  onScreen(top, height) {
+    return this.blocks.filter((block) => block.top + block.height > top && block.top < top + height);
+  }
+}
