@@ -185,6 +185,6 @@ fn the_ticket_page_holds_the_answer_and_names_as_text() {
         &["Verdict: straggler"],
     );
     let page = fs::read_to_string(scratch.path("a.html")).unwrap();
-    assert_holds(&page, &["Rank 1 on &#60;b&#62;&#39; is slow in &#60;img src=x&#62;&#34;\\u{1b}", "--heat:100%"]);
+    assert_holds(&page, &["Rank 1 on &#60;b&#62;&#39; is slow in &#60;img src=x&#62;&#34;\\u{1b}", "--heat:9"]);
     assert!(!page.contains("<img") && !page.contains("<script") && !page.contains("http:") && !page.contains('\x1b'));
 }

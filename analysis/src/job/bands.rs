@@ -20,7 +20,8 @@ pub(crate) fn coarsen(bands: impl IntoIterator<Item = Band>, grain: i64) -> Vec<
         let Some(mut band) = open.take() else { return };
         band.kind = (0..sums.len()).max_by_key(|&kind| sums[kind]).unwrap_or(0) as u8;
         sums.fill(0);
-        match out.last_mut().filter(|last| last.kind == band.kind && band.start - last.end < grain) {
+        let is_speck = 4 * (band.end - band.start) < grain;
+        match out.last_mut().filter(|last| (last.kind == band.kind || is_speck) && band.start - last.end < grain) {
             Some(last) => last.end = band.end,
             None => out.push(band),
         }
