@@ -21,7 +21,7 @@ type Finding = {
   cause: string; hosts: string[]; ranks: number[]; op: string | null; saving_ns_per_step: number | null;
   summary: string; evidence: string[]; advice: string;
 };
-type Diagnosis = Answer & {
+type Diagnosis = {
   verdict: string; summary: string; advice: string | null; findings: Finding[]; step_ns: number | null;
   heaviest_ops: { name: string; ns_per_step: number }[];
 };

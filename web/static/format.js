@@ -37,6 +37,11 @@ export function counted(value, noun) {
   return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
+/** @param {string} word */
+export function capital(word) {
+  return word[0].toUpperCase() + word.slice(1);
+}
+
 /** @param {number} part @param {number} whole */
 export function percent(part, whole) {
   return whole ? `${((100 * part) / whole).toFixed(part < whole / 10 ? 1 : 0)}%` : NONE;

@@ -54,7 +54,8 @@ export function failure(error, retry) {
 export function caveats(sentences, open = false) {
   const distinct = [...new Set(sentences)];
   return distinct.length > 0 && h("details", { class: "card caveats", open: open && distinct.length <= 4 },
-    h("summary", { class: "clip" }, counted(distinct.length, "caveat")), h("ul", {}, distinct.map((text) => h("li", {}, text))));
+    h("summary", { class: "clip" }, counted(distinct.length, "caveat"), h("span", { class: "muted" }, `: ${distinct[0]}`)),
+    h("ul", {}, distinct.map((text) => h("li", {}, text))));
 }
 
 /** @param {[string, string][]} entries Each a colour's class and its meaning. */

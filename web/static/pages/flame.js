@@ -33,8 +33,8 @@ function graph(zoomed, format) {
     const above = path.length < zoomed.length;
     const leaf = frame.node && !frame.children?.length;
     const click = () => (leaf ? (location.hash = pageLink("node", { name: frame.node })) : go({ zoom: path.slice(1).map((it) => it.name) }));
-    const button = h("button", { id: frame === top && "zoomed", class: above ? "above" : frame.node && "op", "aria-label": `${name}, ${value}`, click, ...tip([name, value]) },
-      width > 0.02 && name, width > 0.15 && ` (${value})`);
+    const button = h("button", { id: frame === top && "zoomed", class: above ? "above" : frame.node ? "op" : "scope", "aria-label": `${name}, ${value}`, click, ...tip([name, value]) },
+      width > 0.02 && name, width * innerWidth > 7 * (name.length + value.length + 4) && ` (${value})`);
     holder.append(styled(button, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${(path.length - 1) * ROW}px` }));
     deepest = Math.max(deepest, path.length);
     if (above) return place(zoomed.slice(0, path.length + 1), 0, 1);
@@ -59,10 +59,10 @@ export async function flamePage(context) {
   const lack = metric === "bytes" ? "The trace records no allocations." : view === "code" ? "The trace has no Python stacks. Capture with Python calls." : "No ops were traced.";
   return [
     toolbar("Flame graph",
-      select("By", [["scope", "scope"], ["code", "code"]], view, (value) => go({ view: value, zoom: null })),
-      select("Of", [["time", "time"], ["bytes", "memory"]], metric, (value) => go({ metric: value }))),
+      select("Group by", [["scope", "scope"], ["code", "code"]], view, (value) => go({ view: value, zoom: null })),
+      select("Show", [["time", "time"], ["bytes", "memory"]], metric, (value) => go({ metric: value }))),
     caveats(answer.caveats),
-    card(`${metric === "bytes" ? "Memory" : "Time"} by ${view}`, legend([["sky", view === "code" ? "Python call" : "scope"], ["wait", "op"]]),
+    card(`${metric === "bytes" ? "Memory" : "Time"} by ${view}`, legend([["scope", view === "code" ? "Python call" : "scope"], ["op", "op"]]),
       !answer.root.value ? empty("Nothing to draw", lack) : [
         graph(path, metric === "bytes" ? bytes : time),
         note("Click a frame to zoom in, and one above it to zoom out. An innermost op opens its page. ",

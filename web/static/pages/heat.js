@@ -1,13 +1,13 @@
 // The heat map of workers by steps.
 
 import { colour, keepDrawn, penFor, write } from "../canvas.js";
-import { fill, h, styled } from "../dom.js";
+import { fill, h, styled, visible } from "../dom.js";
 import { change, clamp, most, time } from "../format.js";
 import { hideTip, showTip } from "../tooltip.js";
 import { pageLink } from "../view.js";
 import { card, empty, note } from "../widgets.js";
 
-const [LEFT, TOP, TALLEST, MOST_ROWS] = [170, 20, 384, 96];
+const [TOP, TALLEST, MOST_ROWS] = [24, 384, 96];
 /** The full colour is at least this share of a step, so that the noise of a healthy job stays pale. */
 const LEAST_SCALE = 0.25;
 /** @type {Record<string, number[]>} */
@@ -33,6 +33,7 @@ export function heatCard({ overview, signal }) {
   const rows = rowsOf(overview, size);
   const height = Math.min(34, Math.floor(TALLEST / rows.length));
   const scale = Math.max(most(heat.excess_ns.map(most)), LEAST_SCALE * (overview.diagnosis.step_ns || most(heat.own_ns.map(most))), 1);
+  const left = clamp(most(rows.map(({ label }) => visible(label.label).length)) * 7 + 16, 60, 230);
   const cursor = {
     row: Math.floor(Math.max(0, workers.findIndex((worker) => worker.id === overview.culprit)) / size),
     column: Math.max(0, heat.columns.findIndex(([, last]) => last >= (overview.focus?.step ?? 0))),
@@ -41,7 +42,7 @@ export function heatCard({ overview, signal }) {
     { height: `${TOP + rows.length * height + 6}px` });
   const hint = h("p", { class: "muted small grow", "aria-live": "polite" },
     "Own time is a step less transfer and wait. Click a cell to see that step.", size > 1 && ` A row shows the worst of ${size} workers.`);
-  const cellWidth = () => (canvas.clientWidth - LEFT) / heat.columns.length;
+  const cellWidth = () => (canvas.clientWidth - left) / heat.columns.length;
 
   /** @param {import("../canvas.js").Pen} pen */
   function drawLabels(pen) {
@@ -49,9 +50,9 @@ export function heatCard({ overview, signal }) {
     const every = Math.ceil((pen.measureText(`${heat.columns.at(-1)?.[0]}`).width + 14) / width);
     pen.fillStyle = colour("muted");
     pen.textAlign = "center";
-    heat.columns.forEach(([step], at) => at % every === 0 && pen.fillText(`${step}`, LEFT + (at + 0.5) * width, 9));
+    heat.columns.forEach(([step], at) => at % every === 0 && pen.fillText(`${step}`, left + (at + 0.5) * width, 9));
     pen.textAlign = "right";
-    pen.fillText("Step", LEFT - 14, 9);
+    pen.fillText("Step", left - 14, 9);
     // Where labels would overlap, those of blamed workers win.
     /** @type {number[]} */
     const taken = [];
@@ -60,10 +61,10 @@ export function heatCard({ overview, signal }) {
       rows.forEach(({ label }, at) => {
         const y = TOP + (at + 0.5) * height;
         if (label.blamed !== blamed) return;
-        if (blamed) pen.fillRect(LEFT - 7, TOP + at * height, 3, height - 1);
+        if (blamed) pen.fillRect(left - 7, TOP + at * height, 3, height - 1);
         if (taken.some((other) => Math.abs(other - y) < (height < 14 && !blamed ? 28 : 14))) return;
         taken.push(y);
-        write(pen, label.label, LEFT - 14, y, LEFT - 16);
+        write(pen, label.label, left - 14, y, left - 16);
       });
     }
   }
@@ -75,8 +76,8 @@ export function heatCard({ overview, signal }) {
     pen.textAlign = "center";
     rows.forEach(({ cells }, row) => cells.forEach((at, column) => {
       if (heat.own_ns[at][column] === null) return;
-      const [x, y, excess] = [Math.round(LEFT + column * width), TOP + row * height, heat.excess_ns[at][column] ?? 0];
-      const wide = Math.max(1, Math.round(LEFT + (column + 1) * width) - x - gapX);
+      const [x, y, excess] = [Math.round(left + column * width), TOP + row * height, heat.excess_ns[at][column] ?? 0];
+      const wide = Math.max(1, Math.round(left + (column + 1) * width) - x - gapX);
       for (const [name, alpha] of /** @type {const} */ ([["fill", 1], ["hot", clamp(excess / scale, 0, 1)]])) {
         pen.fillStyle = colour(name);
         pen.globalAlpha = alpha;
@@ -84,11 +85,11 @@ export function heatCard({ overview, signal }) {
       }
       pen.globalAlpha = 1;
       pen.fillStyle = excess > scale * 0.8 ? "#000" : colour("text");
-      if (width >= 58 && height >= 16 && excess > scale / 5) pen.fillText(change(excess), x + wide / 2, y + height / 2);
+      if (height >= 16 && excess > scale / 5 && pen.measureText(change(excess)).width + 8 < wide) pen.fillText(change(excess), x + wide / 2, y + height / 2);
     }));
     pen.strokeStyle = colour("text");
     pen.lineWidth = 2;
-    if (document.activeElement === canvas) pen.strokeRect(LEFT + cursor.column * width, TOP + cursor.row * height, width - 1, height - 1);
+    if (document.activeElement === canvas) pen.strokeRect(left + cursor.column * width, TOP + cursor.row * height, width - 1, height - 1);
   }
 
   /** @param {typeof cursor} cell */
@@ -102,14 +103,14 @@ export function heatCard({ overview, signal }) {
   /** @param {typeof cursor | null} cell */
   function open(cell) {
     if (!cell) return;
-    const at = rows[cell.row].cells[cell.column];
-    const step = heat.own_ns[at][cell.column] === null ? null : heat.columns[cell.column][0];
-    location.hash = pageLink("worker", { id: workers[at].id, step });
+    const [at, [step, last]] = [rows[cell.row].cells[cell.column], heat.columns[cell.column]];
+    const steps = heat.own_ns[at][cell.column] === null ? {} : { step, last: last > step ? last : null };
+    location.hash = pageLink("worker", { id: workers[at].id, ...steps });
   }
 
   /** @param {MouseEvent} event */
   function cellAt({ offsetX, offsetY }) {
-    const [row, column] = [Math.floor((offsetY - TOP) / height), Math.floor((offsetX - LEFT) / cellWidth())];
+    const [row, column] = [Math.floor((offsetY - TOP) / height), Math.floor((offsetX - left) / cellWidth())];
     return rows[row]?.cells[column] === undefined ? null : { row, column };
   }
 

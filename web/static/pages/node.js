@@ -29,7 +29,7 @@ export async function nodePage(context) {
     caveats(node.caveats),
     h("div", { class: "columns even" },
       card("About", null, h("dl", {}, facts.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]))),
-      card("Self time by host", null, node.hosts.length === 0 ? note("It did not run on these hosts.") : sortedTable("by-host", node.hosts, [
+      card("Self time by host", null, node.count === 0 ? note("The trace has no run of it. It may have been fused into another op, or pruned.") : sortedTable("by-host", node.hosts, [
         { title: "Host", kind: "name", key: "name", by: (it) => it.name, cell: (it) => named(it.name) },
         { title: "", kind: "widest", cell: (it) => bar(it.self_ns, scale) },
         numbers("Self", (it) => it.self_ns, time),

@@ -2,7 +2,7 @@
 
 import { ask } from "../api.js";
 import { fill, h, keepingFocus } from "../dom.js";
-import { count, counted, percent, time } from "../format.js";
+import { count, counted, most, percent, time } from "../format.js";
 import { table } from "../table.js";
 import { currentView, numberIn, pageLink, remember } from "../view.js";
 import { bar, caveats, empty, failure, named, note, toolbar } from "../widgets.js";
@@ -14,8 +14,9 @@ function hostTime(end) {
   return end ? h("span", { title: end.host }, time(end.self_ns), h("span", { class: "muted" }, ` ${end.host}`)) : "–";
 }
 
-/** @param {number} whole @returns {import("../table.js").Column<Op>[]} */
-function columnsOf(whole) {
+/** @param {Ops} answer @returns {import("../table.js").Column<Op>[]} */
+function columnsOf({ ops, self_ns: whole }) {
+  const scale = most(ops.map((op) => op.self_ns));
   return [
     { title: "Op", kind: "name", key: "name", cell: (op) => named(op.name, pageLink("node", { name: op.name })) },
     { title: "On", cell: (op) => op.on },
@@ -23,7 +24,7 @@ function columnsOf(whole) {
     { title: "Total", kind: "number", key: "total_ns", cell: (op) => time(op.total_ns) },
     { title: "Self", kind: "number", key: "self_ns", cell: (op) => time(op.self_ns) },
     { title: "Share", kind: "number", cell: (op) => percent(op.self_ns, whole) },
-    { title: "", kind: "narrow", cell: (op) => bar(op.self_ns, whole) },
+    { title: "", kind: "narrow", cell: (op) => bar(op.self_ns, scale) },
     { title: "Spread", kind: "number", key: "spread_ns", cell: (op) => time(op.spread_ns) },
     { title: "Slowest host", kind: "short", cell: (op) => hostTime(op.most) },
     { title: "Fastest host", kind: "short", cell: (op) => hostTime(op.least) },
@@ -52,7 +53,7 @@ export async function opsPage(context) {
     keepingFocus(() => fill(results, caveats(answer.caveats), h("section", { class: "card" },
       answer.ops.length === 0 ? empty(view.get("search") ? "No op matches" : "No ops were traced") : [
         note(`${counted(answer.matched, "op")}. Self time leaves out the ops inside. Spread is a worker's self time on the slowest host, less that on the fastest.`),
-        table(answer.ops, columnsOf(answer.self_ns), { sorting }),
+        table(answer.ops, columnsOf(answer), { sorting }),
         answer.matched > answer.ops.length && h("button", { id: "more", click: () => update({ limit: limit + 4 * PAGE }) }, "Show more"),
       ])));
   }

@@ -30,16 +30,16 @@ function findingOf(finding, { workers, diagnosis, culprit, focus }) {
 function workersCard({ workers, peer }) {
   const rank = (/** @type {JobWorker} */ worker) => (worker.id === peer ? 0 : worker.blamed ? 1 : 2);
   const stepping = workers.filter((worker) => worker.parts);
-  const chosen = new Set(stepping.toSorted((a, b) => rank(a) - rank(b)).slice(0, SHOWN_WORKERS));
-  return stepping.length > 0 && card("A mean step", legend(), workerBars(stepping.filter((worker) => chosen.has(worker))),
-    stepping.length > chosen.size && note(h("a", { href: pageLink("steps") }, `All ${stepping.length} workers`)));
+  const chosen = stepping.length <= SHOWN_WORKERS ? stepping : stepping.toSorted((a, b) => rank(a) - rank(b)).slice(0, SHOWN_WORKERS);
+  return stepping.length > 0 && card("A mean step", legend(), workerBars(chosen),
+    stepping.length > chosen.length && note(h("a", { href: pageLink("steps") }, `All ${stepping.length} workers`)));
 }
 
 /** @param {Diagnosis["heaviest_ops"]} ops */
 function heaviestCard(ops) {
   const scale = most(ops.map((op) => op.ns_per_step));
   return ops.length > 0 && card("Heaviest ops", note(h("a", { href: pageLink("ops") }, "All ops")), table(ops, [
-    { title: "Op", kind: "name", cell: (op) => named(op.name, pageLink("ops", { search: op.name })) },
+    { title: "Op", kind: "name widest", cell: (op) => named(op.name, pageLink("ops", { search: op.name })) },
     { title: "", kind: "wide", cell: (op) => bar(op.ns_per_step, scale) },
     { title: "A step", kind: "number", cell: (op) => time(op.ns_per_step) },
   ]));
@@ -52,7 +52,7 @@ export function overviewPage(context) {
   const troubled = overview.hosts.filter((host) => host.status !== "complete");
   return [
     verdict(diagnosis.verdict, diagnosis.summary),
-    caveats([...diagnosis.caveats, ...overview.caveats], true),
+    caveats(overview.caveats, true),
     h("div", { class: "columns" },
       h("div", { class: "stack" }, heatCard(context), workersCard(overview)),
       h("div", { class: "stack" },

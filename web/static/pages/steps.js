@@ -1,7 +1,7 @@
 // Each worker's mean step, by part.
 
 import { h } from "../dom.js";
-import { PARTS, most, sum, time } from "../format.js";
+import { PARTS, capital, most, sum, time } from "../format.js";
 import { numbers, sortedTable, table } from "../table.js";
 import { pageLink } from "../view.js";
 import { badge, card, caveats, empty, legend, named, note, partsBar, toolbar } from "../widgets.js";
@@ -29,7 +29,7 @@ export function stepsPage({ overview }) {
     return [toolbar("Steps"), h("div", { class: "card" }, empty("No steps were traced", "The timeline and the op tables do not need them.")), caveats(overview.caveats, true)];
   }
   const parts = PARTS.map((name, part) =>
-    numbers(name[0].toUpperCase() + name.slice(1), (/** @type {JobWorker} */ it) => it.parts?.[part] ?? null, time));
+    numbers(capital(name), (/** @type {JobWorker} */ it) => it.parts?.[part] ?? null, time));
   return [
     toolbar("Steps"),
     caveats(overview.caveats),

@@ -2,10 +2,10 @@
 
 import { ask } from "../api.js";
 import { h, styled } from "../dom.js";
-import { PARTS, change, most, sum, time } from "../format.js";
+import { PARTS, capital, change, most, sum, time } from "../format.js";
 import { numbers, sortedTable, table } from "../table.js";
 import { tip } from "../tooltip.js";
-import { go, numberIn, pageLink } from "../view.js";
+import { go, numberIn, pageLink, remember } from "../view.js";
 import { badge, bar, card, caveats, empty, legend, named, note, partLines, partsBar, select, toolbar } from "../widgets.js";
 
 /** An op is marked if its excess is this share of the step. */
@@ -36,14 +36,25 @@ function opsCard(ops, step) {
     ], (op) => (excess(op) ?? 0) > NOTABLE * step.duration_ns));
 }
 
+/** The view's step, or the one with most own time from there to `last`. @param {Context} context @param {number} id @returns {Promise<WorkerStep>} */
+async function chosenStep(context, id) {
+  const [first, last] = [numberIn(context.view, "step"), numberIn(context.view, "last")];
+  /** @type {WorkerStep} */
+  const answer = await ask(context, "worker", { id, step: first });
+  if (first === null || last === null) return answer;
+  const own = (/** @type {Step} */ { parts: [compute, input, , , idle] }) => compute + input + idle;
+  const [worst] = answer.steps.filter(({ step }) => first <= step && step <= last).sort((a, b) => own(b) - own(a));
+  remember({ step: worst?.step, last: null });
+  return ask(context, "worker", { id, step: worst?.step });
+}
+
 /** @param {Context} context */
 export async function workerPage(context) {
   const { view, overview } = context;
   const id = numberIn(view, "id") ?? overview.culprit ?? overview.workers[0]?.id;
   const worker = overview.workers.find((it) => it.id === id);
   if (!worker) return h("div", { class: "card" }, empty("That worker is not among the chosen hosts", h("a", { href: pageLink("steps") }, "Choose another")));
-  /** @type {WorkerStep} */
-  const answer = await ask(context, "worker", { id, step: numberIn(view, "step") });
+  const answer = await chosenStep(context, id);
   const step = answer.steps.find((it) => it.step === answer.step);
   const workers = select("Worker", overview.workers.map((it) => [`${it.id}`, it.label]), `${id}`, (value) => go({ id: value, step: null }));
   if (!step) return [toolbar(worker.label, workers), h("div", { class: "card" }, empty("This worker has no steps")), caveats(answer.caveats, true)];
@@ -51,17 +62,17 @@ export async function workerPage(context) {
   const sides = [{ name: "This worker", parts: step.parts }, ...(answer.peer_parts ? [{ name: "Its peers", parts: answer.peer_parts }] : [])];
   const scale = most(sides.map((side) => sum(side.parts)));
   const margin = Math.round(step.duration_ns / 20);
-  const window = { first: id, from: Math.max(0, step.start_ns - margin), to: step.start_ns + step.duration_ns + margin };
+  const around = { first: id, from: Math.max(0, step.start_ns - margin), to: step.start_ns + step.duration_ns + margin };
   return [
     h("div", { class: "row" }, h("h1", {}, `${worker.label}, step ${step.step}`), worker.blamed && badge("blamed"), h("span", { class: "grow" }), workers,
       select("Step", answer.steps.map((it) => [`${it.step}`, `${it.step}`]), `${step.step}`, (value) => go({ step: value })),
-      h("a", { class: "button", href: pageLink("timeline", window) }, "See the timeline")),
+      h("a", { class: "button", href: pageLink("timeline", around) }, "See the timeline")),
     caveats(answer.caveats),
-    h("div", { class: "columns" },
+    h("div", { class: "columns level" },
       card(`This step took ${time(step.duration_ns)}`, legend(), table(sides, [
         { title: "", cell: (side) => side.name },
         { title: "", kind: "widest", cell: (side) => partsBar(side.name, side.parts, scale) },
-        ...PARTS.map((name, part) => numbers(name, (/** @type {typeof sides[0]} */ side) => side.parts[part], time)),
+        ...PARTS.map((name, part) => numbers(capital(name), (/** @type {typeof sides[0]} */ side) => side.parts[part], time)),
       ])),
       card("Its steps", note(`${answer.steps[0].step} to ${answer.steps.at(-1)?.step}`), stepChart(id, answer.steps, step))),
     opsCard(answer.ops, step),

@@ -1,11 +1,15 @@
 // What the timeline shows: the window, the workers in order, and where each row lies.
 
-import { clamp } from "../format.js";
+import { clamp, counted, sum } from "../format.js";
 import { numberIn } from "../view.js";
 
 export const [HEAD, ROW, COUNTER] = [30, 17, 24];
 const SHORTEST_NS = 100;
 const FEW_COUNTERS = 3;
+/** Unless all rows are asked for, a worker gets this height, so that two fit on a laptop. */
+const FITTING_HEIGHT = 225;
+/** The outer frames of a Python stack fill every window, and would crowd out the ops. */
+const [PYTHON_CALL, PYTHON_WEIGHT] = [8, 0.05];
 
 /** @typedef {{track: Track, names: string[]}} Loaded */
 /** `top` counts from the block's own. @typedef {{top: number, height: number, label: string, spans?: number[][], counter?: Counter}} Line */
@@ -31,7 +35,7 @@ export class Model {
     this.workers = [...new Set([...leaders, ...workers])];
     const opened = view.get("open")?.split(",").filter(Boolean).map(Number);
     this.open = new Set(opened ?? (leaders.length ? leaders : this.workers.slice(0, 1)).map((worker) => worker.id));
-    this.depth = numberIn(view, "depth") ?? 3;
+    this.allRows = view.get("rows") === "all";
     this.allCounters = view.get("counters") === "all";
     this.find = view.get("find") ?? "";
     this.end = Math.max(overview.end_ns, SHORTEST_NS);
@@ -62,17 +66,29 @@ export class Model {
   /** @param {Timeline} answer */
   accept({ workers, names }) {
     this.loaded = new Map(workers.map((track) => [track.id, { track, names }]));
-    this.layOut();
+  }
+
+  /** The `limit` rows that fill most of the window, in their own order. @param {SpanRow[]} rows @param {number} limit */
+  busiest(rows, limit) {
+    const filled = (/** @type {number[]} */ [start, duration, , kind]) =>
+      Math.max(0, Math.min(this.to, start + duration) - Math.max(this.from, start)) * (kind === PYTHON_CALL ? PYTHON_WEIGHT : 1);
+    const ranked = rows.map((row) => ({ row, ns: sum(row.spans.map(filled)) })).sort((a, b) => b.ns - a.ns);
+    const kept = new Set(ranked.slice(0, limit).map(({ row }) => row));
+    return rows.filter((row) => kept.has(row));
   }
 
   /** @param {Track} track @returns {Line[]} */
-  linesOf(track) {
-    const rows = (track.rows ?? []).filter((row) => row.depth < this.depth);
-    const counters = (track.counters ?? []).slice(0, this.allCounters ? Infinity : FEW_COUNTERS);
-    return [
-      ...rows.map((row, at) => ({ top: HEAD + at * ROW, height: ROW, label: row.lane === rows[at - 1]?.lane ? "" : row.lane, spans: row.spans })),
-      ...counters.map((counter, at) => ({ top: HEAD + rows.length * ROW + at * COUNTER, height: COUNTER, label: counter.name, counter })),
+  linesOf({ rows = [], counters = [] }) {
+    const room = FITTING_HEIGHT - Math.min(counters.length, FEW_COUNTERS) * COUNTER;
+    const shown = this.allRows ? rows : this.busiest(rows, Math.floor(room / ROW));
+    const hidden = rows.length - shown.length;
+    const lines = [
+      ...shown.map((row, at) => ({ height: ROW, label: row.lane === shown[at - 1]?.lane ? "" : row.lane, spans: row.spans })),
+      ...(hidden > 0 ? [{ height: ROW, label: `${counted(hidden, "quieter row")} hidden` }] : []),
+      ...counters.slice(0, this.allCounters ? Infinity : FEW_COUNTERS).map((counter) => ({ height: COUNTER, label: counter.name, counter })),
     ];
+    let bottom = HEAD;
+    return lines.map((line) => ({ ...line, top: (bottom += line.height) - line.height }));
   }
 
   layOut() {

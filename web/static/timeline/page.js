@@ -13,7 +13,6 @@ import { searchBox } from "./search.js";
 
 /** Browsers limit how often the URL may change, and a drag should not flood the server. */
 const SETTLE_MS = 120;
-const ALL_LEVELS = 999;
 
 /** @param {import("./model.js").Block} block @param {boolean} open @param {string} role @param {() => void} toggle */
 function heading({ worker, lines, height }, open, role, toggle) {
@@ -51,7 +50,7 @@ export function timelinePage(context) {
     shape = next;
     keepingFocus(() => fill(gutter, model.blocks.map((block) => {
       const { id, blamed } = block.worker;
-      return heading(block, model.open.has(id), blamed ? " blamed" : id === overview.peer ? " typical" : "", () => {
+      return heading(block, model.open.has(id), blamed ? " blamed" : id === overview.peer && overview.culprit !== null ? " typical" : "", () => {
         if (!model.open.delete(id)) model.open.add(id);
         changed();
       });
@@ -106,20 +105,21 @@ export function timelinePage(context) {
   function reveal({ worker, start_ns, duration_ns }) {
     model.open.add(worker);
     model.show(start_ns - duration_ns, start_ns + 2 * duration_ns);
-    setDepth(ALL_LEVELS);
-    /** @type {HTMLSelectElement} */ (levels.querySelector("select")).value = `${ALL_LEVELS}`;
+    /** @type {HTMLSelectElement} */ (rows.querySelector("select")).value = "all";
+    setRows("all");
     scroller.scrollTop = model.blocks.find((block) => block.worker.id === worker)?.top ?? 0;
   }
 
-  /** @param {number} depth */
-  function setDepth(depth) {
-    remember({ depth: (model.depth = depth) });
+  /** @param {string} choice */
+  function setRows(choice) {
+    model.allRows = choice === "all";
+    remember({ rows: choice });
     changed();
   }
 
   /** @param {string} label @param {string} text @param {() => void} action */
   const button = (label, text, action) => h("button", { "aria-label": label, title: label, click: () => (action(), moved()) }, text);
-  const levels = select("Levels", [["1", "1"], ["3", "3"], ["6", "6"], [`${ALL_LEVELS}`, "all"]], `${model.depth}`, (depth) => setDepth(Number(depth)));
+  const rows = select("Rows", [["busiest", "busiest"], ["all", "all"]], model.allRows ? "all" : "busiest", setRows);
   const counters = select("Counters", [["few", "a few"], ["all", "all"]], model.allCounters ? "all" : "few", (value) => {
     model.allCounters = value === "all";
     remember({ counters: value });
@@ -129,12 +129,12 @@ export function timelinePage(context) {
   listen(canvas, scroller, model, { moved, draw }, signal);
   keepDrawn(scroller, () => (draw(), load()), signal);
   return [
-    h("div", { class: "row" }, h("h1", {}, "Timeline"), searchBox(context, model, { moved, reveal }), h("span", { class: "grow" }, problem), levels, counters,
+    h("div", { class: "row" }, h("h1", {}, "Timeline"), searchBox(context, model, { moved, reveal }), h("span", { class: "grow" }, problem), rows, counters,
       button("Zoom in", "+", () => model.zoom(0.5)), button("Zoom out", "−", () => model.zoom(2)),
       button("Whole capture", "Whole capture", () => model.show(0, model.end))),
+    notes,
     h("section", { class: "card timeline" }, h("div", { class: "ruler" }, extent, ruler), scroller),
     h("div", { class: "row" }, legend(), h("span", { class: "grow" }),
       note("Dashed lines join one collective. Drag to pan, Ctrl and the wheel to zoom, double-click to fit a span.")),
-    notes,
   ];
 }

@@ -125,7 +125,8 @@ export function paintRuler(canvas, model) {
   pen.fillStyle = colour("muted");
   for (let at = Math.ceil(model.from / tick); at * tick <= model.to; at++) {
     pen.fillRect(Math.round(x(at * tick)), 2, 1, 16);
-    pen.fillText(`${((at * tick) / size).toFixed(digits)} ${unit}`, x(at * tick) + 5, 11);
+    const label = `${((at * tick) / size).toFixed(digits)} ${unit}`;
+    if (x(at * tick) + 5 + pen.measureText(label).width < width) pen.fillText(label, x(at * tick) + 5, 11);
   }
   for (const step of model.blocks.find((block) => block.loaded?.track.steps.length)?.loaded?.track.steps ?? []) {
     pen.fillStyle = colour("fill");
