@@ -7,6 +7,14 @@ import { table } from "../table.js";
 import { remember, sessionLink } from "../view.js";
 import { badge, card, named } from "../widgets.js";
 
+/** @type {Record<string, object>} */
+const DETAILS = {
+  ops: {},
+  memory: { host_tracer_level: 3 },
+  "Python calls": { python_tracer_level: 1 },
+  everything: { host_tracer_level: 3, python_tracer_level: 1 },
+};
+
 /** @param {string} label @param {string} name @param {Record<string, string | number | boolean>} attributes */
 function field(label, name, attributes) {
   return h("label", {}, label, h("input", { name, ...attributes }));
@@ -22,7 +30,7 @@ function requestOf(form) {
     hosts: text("hosts").split(",").map((host) => host.trim()).filter(Boolean),
     job: text("job") || undefined,
     session_id: text("session_id") || undefined,
-    python_tracer_level: text("detail") === "python" ? 1 : undefined,
+    ...DETAILS[text("detail")],
   };
 }
 
@@ -51,7 +59,7 @@ export function captureCard(view, signal) {
   const form = h("form", { submit },
     field("Length", "length", { type: "number", min: 1, value: 8, required: true }),
     h("label", {}, "Unit", h("select", { name: "unit" }, h("option", {}, "steps"), h("option", {}, "seconds"))),
-    h("label", {}, "Detail", h("select", { name: "detail" }, h("option", {}, "ops"), h("option", { value: "python" }, "Python calls"))),
+    h("label", {}, "Detail", h("select", { name: "detail" }, Object.keys(DETAILS).map((detail) => h("option", {}, detail)))),
     field("Name", "session_id", { placeholder: "automatic" }),
     h("div", { class: "row break" }),
     field("Hosts, with commas", "hosts", { placeholder: "all" }),

@@ -17,6 +17,7 @@ export async function memoryPage(context) {
   const labels = new Map(context.overview.workers.map((worker) => [worker.id, worker.label]));
   const scale = most(ops.map((op) => op.requested_bytes));
   const peak = (/** @type {Counter} */ counter) => most(counter.points.map(([, value]) => value));
+  const low = (/** @type {Counter} */ counter) => counter.points.reduce((least, [, value]) => Math.min(least, value), peak(counter));
   return [
     toolbar("Memory"),
     caveats(answer.caveats),
@@ -27,11 +28,12 @@ export async function memoryPage(context) {
     ])),
     counters.length > 0 && card("Over the capture", null, sortedTable("counters", counters, [
       { title: "Host", kind: "short", key: "host", by: (it) => it.host, cell: (it) => named(it.host) },
-      { title: "Counter", kind: "name", key: "name", by: (it) => it.name, cell: (it) => named(it.name) },
+      { title: "Counter", kind: "short", key: "name", by: (it) => it.name, cell: (it) => named(it.name) },
       { title: "", cell: (it) => sparkline(it.points, 480, 28, `${it.name} over time`) },
-      { title: "Peak", kind: "number", key: "peak", by: peak, cell: (it) => reading(peak(it), it.unit) },
+      { title: "Least", kind: "number", key: "least", by: low, cell: (it) => reading(low(it), it.unit) },
+      { title: "Most", kind: "number", key: "most", by: peak, cell: (it) => reading(peak(it), it.unit) },
     ])),
-    ops.length === 0 ? h("div", { class: "card" }, empty("No op records an allocation", "Memory by op needs a trace that has it, as TensorFlow's step statistics do.")) :
+    ops.length === 0 ? h("div", { class: "card" }, empty("No op records an allocation", "In the capture form, set Detail to memory.")) :
       card("Ops that request most", null, sortedTable("memory", ops, [
         { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, pageLink("node", { name: op.name })) },
         { title: "", kind: "wide", cell: (op) => bar(op.requested_bytes, scale) },

@@ -1,6 +1,6 @@
 // What the timeline shows: the window, the workers in order, and where each row lies.
 
-import { clamp, counted, sum } from "../format.js";
+import { clamp, counted, most, sum } from "../format.js";
 import { numberIn } from "../view.js";
 
 export const [HEAD, ROW, COUNTER] = [30, 17, 24];
@@ -8,12 +8,19 @@ const SHORTEST_NS = 100;
 const FEW_COUNTERS = 3;
 /** Unless all rows are asked for, a worker gets this height, so that two fit on a laptop. */
 const FITTING_HEIGHT = 225;
-/** The outer frames of a Python stack fill every window, and would crowd out the ops. */
+/** Python calls would crowd out the ops. One that fills the window, as a sleeping thread does, counts for nothing. */
 const [PYTHON_CALL, PYTHON_WEIGHT] = [8, 0.05];
 
 /** @typedef {{track: Track, names: string[]}} Loaded */
 /** `top` counts from the block's own. @typedef {{top: number, height: number, label: string, spans?: number[][], counter?: Counter}} Line */
 /** @typedef {{worker: JobWorker, top: number, height: number, lines: Line[], loaded?: Loaded}} Block */
+
+/** The loads that are highest. @param {Counter[]} counters */
+function fewOf(counters) {
+  const load = (/** @type {Counter} */ { unit, points }) => (unit === "percent" ? most(points.map(([, value]) => value)) : 0);
+  const kept = counters.toSorted((a, b) => load(b) - load(a)).slice(0, FEW_COUNTERS);
+  return counters.filter((counter) => kept.includes(counter));
+}
 
 export class Model {
   /** The last answer for each worker on screen. It stays up while the next one loads. @type {Map<number, Loaded>} */
@@ -70,8 +77,11 @@ export class Model {
 
   /** The `limit` rows that fill most of the window, in their own order. @param {SpanRow[]} rows @param {number} limit */
   busiest(rows, limit) {
-    const filled = (/** @type {number[]} */ [start, duration, , kind]) =>
-      Math.max(0, Math.min(this.to, start + duration) - Math.max(this.from, start)) * (kind === PYTHON_CALL ? PYTHON_WEIGHT : 1);
+    const filled = (/** @type {number[]} */ [start, duration, , kind]) => {
+      const ns = Math.max(0, Math.min(this.to, start + duration) - Math.max(this.from, start));
+      if (kind !== PYTHON_CALL) return ns;
+      return ns === this.to - this.from ? 0 : ns * PYTHON_WEIGHT;
+    };
     const ranked = rows.map((row) => ({ row, ns: sum(row.spans.map(filled)) })).sort((a, b) => b.ns - a.ns);
     const kept = new Set(ranked.slice(0, limit).map(({ row }) => row));
     return rows.filter((row) => kept.has(row));
@@ -85,7 +95,7 @@ export class Model {
     const lines = [
       ...shown.map((row, at) => ({ height: ROW, label: row.lane === shown[at - 1]?.lane ? "" : row.lane, spans: row.spans })),
       ...(hidden > 0 ? [{ height: ROW, label: `${counted(hidden, "quieter row")} hidden` }] : []),
-      ...counters.slice(0, this.allCounters ? Infinity : FEW_COUNTERS).map((counter) => ({ height: COUNTER, label: counter.name, counter })),
+      ...(this.allCounters ? counters : fewOf(counters)).map((counter) => ({ height: COUNTER, label: counter.name, counter })),
     ];
     let bottom = HEAD;
     return lines.map((line) => ({ ...line, top: (bottom += line.height) - line.height }));
