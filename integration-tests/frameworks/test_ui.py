@@ -72,6 +72,14 @@ def test_the_hottest_cell_leads_to_the_culprits_op(tab, profiles, session):
     assert tab.column("#step-ops", 1)[0] == finding["op"]
 
 
+def test_a_column_of_several_steps_opens_the_worst_of_them(tab, profiles):
+    steps = [step for step in ask("steps", profiles["slow"])["steps"] if step["rank"] == 0]
+    worst = max(steps[1:], key=lambda step: step["compute_ns"] + step["input_ns"] + step["idle_ns"])
+    assert worst is not steps[1]
+    tab.open(session="slow", page="worker", id=0, step=steps[1]["step"], last=steps[-1]["step"])
+    expect(tab.page.locator("h1")).to_have_text(re.compile(f"rank 0 .*, step {worst['step']}$"))
+
+
 def test_a_healthy_job_has_no_hot_cell(tab):
     tab.open(session="healthy")
     expect(tab.page.locator("h1")).to_have_text("healthy")
@@ -94,6 +102,21 @@ def test_the_timeline_opens_on_the_culprit_and_asks_only_for_the_screen(tab):
     assert tab.asked("timeline")[-1]["workers"] != first["workers"]
     assert all(len(query["workers"][0].split(",")) < 30 for query in tab.asked("timeline"))
     assert tab.pixels("#tracks")[WAIT] > 10_000
+
+
+def test_the_calls_of_a_collective_are_joined_across_workers(tab):
+    tab.open(session="hostile", page="timeline")
+    canvas = tab.page.locator("#tracks")
+    inked_rows = """canvas => {
+        const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        const rows = new Array(width).fill(0);
+        for (let at = 0; at < data.length; at += 4) rows[(at / 4) % width] += data[at + 3] > 0 && data[at + 2] < 110;
+        return Math.max(...rows.slice(width / 2));
+    }"""
+    dashed = canvas.evaluate(inked_rows)
+    canvas.hover(position={"x": canvas.bounding_box()["width"] * 0.92, "y": 24})
+    expect(tab.page.get_by_role("tooltip")).to_contain_text("Collective")
+    assert canvas.evaluate(inked_rows) > dashed > 60
 
 
 def test_the_timeline_zooms_pans_and_finds_and_its_url_gives_the_same_picture(tab):

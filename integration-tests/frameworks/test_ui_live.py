@@ -54,7 +54,7 @@ def test_from_the_capture_form_to_the_slow_op_in_one_click(fleet, tab):
     page.get_by_role("button", name="Capture").click()
     expect(page.locator("#progress tbody td:first-child")).to_have_text(sorted(hosts))
     expect(page.locator("h1")).to_have_text("straggler", timeout=60_000)
-    assert fleet.manifest(tab.view()["session"])["hosts"][0]["workers"][0]["steps"][9:] != []
+    assert len(fleet.manifest(tab.view()["session"])["hosts"][0]["workers"][0]["steps"]) == 10
 
     page.get_by_role("link", name="See its step").click()
     tab.settle("worker")
@@ -65,6 +65,12 @@ def test_from_the_capture_form_to_the_slow_op_in_one_click(fleet, tab):
     name, _, _, here, peers, _ = first.locator("td").all_inner_texts()
     assert name == "MlpOp"
     assert float(here.removesuffix(" ms")) - float(peers.removesuffix(" ms")) == pytest.approx(150, rel=0.25)
+
+    page.get_by_role("link", name="See the timeline").click()
+    tab.settle("timeline")
+    expect(page.locator(".gutter p", has_text="CPU user")).to_have_count(2)
+    page.locator("#tab-memory").click()
+    expect(page.locator("#counters canvas").first).to_be_visible()
 
 
 def test_an_idle_aggregator_says_what_to_do_and_its_loss_is_noticed(fleet, tab):
@@ -97,7 +103,7 @@ def test_a_capture_is_followed_across_a_reload_and_can_be_stopped(fleet, tab):
     page.get_by_role("button", name="Stop now").click()
     tab.settle("overview")
     assert tab.view()["session"] == "by-time"
-    for name in ("timeline", "steps", "ops", "flame"):
+    for name, says in {"timeline": "No worker", "steps": "No steps", "ops": "No ops", "flame": "Nothing"}.items():
         page.locator(f"#tab-{name}").click()
         tab.settle(name)
-        expect(page.locator(".state h2")).to_contain_text("No")
+        expect(page.locator(".state h2")).to_contain_text(says)
