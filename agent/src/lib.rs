@@ -1,5 +1,6 @@
 //! The per-host daemon: it runs tracers on the aggregator's command, spools their records, and streams them.
 
+mod dial;
 mod outlet;
 mod sessions;
 mod settings;
@@ -9,6 +10,7 @@ mod uplink;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use dial::{Bearer, Connection, Dialer, endpoint};
 use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, ServiceTracer, Tracer};
 use sessions::Sessions;
 pub use settings::Settings;
@@ -16,7 +18,7 @@ use spool::Spool;
 use state_dir::StateDir;
 pub use state_dir::host_of;
 use uplink::Uplink;
-pub use uplink::endpoint;
+
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -33,7 +35,7 @@ pub struct Agent {
 impl Agent {
     /// Claims the state folder and starts listening for training processes.
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
-        let (host, endpoint) = settings.validate().map_err(AgentError::Settings)?;
+        let (host, dialer) = settings.validate().map_err(AgentError::Settings)?;
         let state = StateDir::claim(settings.state_dir.as_deref(), settings.host_name.as_deref())?;
         state.name_host(&host);
         let spool = Spool::open(state.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20))
@@ -48,7 +50,7 @@ impl Agent {
         let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
         tracing::info!("host {host}, state folder {}", state.path.display());
         Ok(Self {
-            uplink: Uplink { endpoint, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool },
+            uplink: Uplink { dialer, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool },
         })
     }
 

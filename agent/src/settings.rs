@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 
-use fleetprof_common::names;
+use fleetprof_common::{Credentials, names};
 use serde::Deserialize;
-use tonic::transport::Endpoint;
+
+use crate::Dialer;
 
 /// config/fleetprof.toml explains each.
 #[derive(Debug, Clone, Deserialize)]
@@ -14,6 +15,8 @@ pub struct Settings {
     pub watch: Option<PathBuf>,
     pub profiler_service: Vec<String>,
     pub spool_mb: u64,
+    #[serde(skip)]
+    pub credentials: Credentials,
 }
 
 impl Default for Settings {
@@ -25,22 +28,30 @@ impl Default for Settings {
             watch: None,
             profiler_service: Vec::new(),
             spool_mb: 1024,
+            credentials: Credentials::default(),
         }
     }
 }
 
 impl Settings {
     /// The host's name and the aggregator's address, or every fault.
-    pub(crate) fn validate(&self) -> Result<(String, Endpoint), String> {
-        let host =
-            self.host_name.clone().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
-        let endpoint = self
+    pub(crate) fn validate(&self) -> Result<(String, Dialer), String> {
+        // In a container, the machine's own name is the pod's.
+        let launchers = ["SLURMD_NODENAME", "NODE_NAME"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+        let host = self
+            .host_name
+            .clone()
+            .or(launchers)
+            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
+        let dialer = self
             .aggregator
             .as_deref()
             .ok_or("no aggregator is set: pass --aggregator HOST:PORT".into())
-            .and_then(crate::endpoint);
+            .and_then(|address| Dialer::new(address, &self.credentials));
         let faults = [
-            endpoint.as_ref().err().cloned(),
+            dialer.as_ref().err().cloned(),
             names::check("host name", &host).err(),
             self.profiler_service
                 .iter()
@@ -52,8 +63,8 @@ impl Settings {
                 .filter(|path| path.is_file())
                 .map(|path| format!("{} is a file: --watch takes a folder", path.display())),
         ];
-        match (faults.into_iter().flatten().collect::<Vec<_>>(), endpoint) {
-            (faults, Ok(endpoint)) if faults.is_empty() => Ok((host, endpoint)),
+        match (faults.into_iter().flatten().collect::<Vec<_>>(), dialer) {
+            (faults, Ok(dialer)) if faults.is_empty() => Ok((host, dialer)),
             (faults, _) => Err(faults.join("\n")),
         }
     }

@@ -5,38 +5,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetprof_common::{names, now_ns, phrase::root_cause};
+use fleetprof_common::{now_ns, phrase::root_cause};
 use fleetprof_proto::v1::{
     FromAgent, Hello, Pong, agents_client::AgentsClient, from_agent::Message as Up, to_agent::Message as Down,
 };
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, transport::Endpoint};
+use tonic::Status;
 
-use crate::{sessions::Sessions, spool::Spool};
+use crate::{Dialer, sessions::Sessions, spool::Spool};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const STATE_POLL: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// How to dial the aggregator at `HOST:PORT`.
-pub fn endpoint(address: &str) -> Result<Endpoint, String> {
-    let bare = address.trim().trim_start_matches("http://").trim_start_matches("grpc://").trim_end_matches('/');
-    let endpoint = names::host_and_port(bare).and_then(|_| Endpoint::from_shared(format!("http://{bare}")).ok());
-    let endpoint = endpoint.ok_or_else(|| {
-        format!("'{address}' is not an aggregator's address. Write it as HOST:PORT, such as 127.0.0.1:7420")
-    })?;
-    Ok(endpoint
-        .connect_timeout(Duration::from_secs(5))
-        .http2_keep_alive_interval(Duration::from_secs(10))
-        .keep_alive_timeout(Duration::from_secs(20))
-        .keep_alive_while_idle(true))
-}
-
 pub(crate) struct Uplink {
-    pub(crate) endpoint: Endpoint,
+    pub(crate) dialer: Dialer,
     pub(crate) host: String,
     pub(crate) agent_id: String,
     pub(crate) spool: Arc<Spool>,
@@ -57,9 +43,9 @@ impl Uplink {
                 (retry, last_trouble) = (FIRST_RETRY, String::new());
             }
             if trouble != last_trouble {
-                let address = self.endpoint.uri().authority().map_or("", |authority| authority.as_str());
+                let address = self.dialer.address();
                 tracing::warn!(
-                    "no connection to the aggregator at {address}: {trouble}. Trying again; check that it runs there"
+                    "no connection to the aggregator at {address}: {trouble}. Trying again; check that it runs there, and the token and TLS settings"
                 );
                 last_trouble = trouble;
             }
@@ -70,7 +56,7 @@ impl Uplink {
     }
 
     async fn converse(&mut self) -> Result<(), Status> {
-        let channel = self.endpoint.connect().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+        let channel = self.dialer.connect().await.map_err(Status::unavailable)?;
         let mut state = self.sessions.host_state();
         let (host, agent_id) = (self.host.clone(), self.agent_id.clone());
         let hello =

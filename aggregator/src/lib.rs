@@ -1,10 +1,12 @@
 //! Runs sessions over a fleet of agents, merges what they send, and serves the results.
 
+mod access;
 mod clock;
 mod fleet;
 mod http;
 mod journal;
 pub mod merge;
+mod port;
 mod repository;
 mod rpc;
 mod session;
@@ -13,14 +15,16 @@ mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use access::Access;
 use fleet::Fleet;
 pub use http::Ui;
+use port::Port;
 use repository::Repository;
+pub use repository::{bucket_url, download};
 use session::Registry;
 pub use session::{DEFAULT_DURATION_MS, default_max_duration_ms};
 pub use settings::Settings;
-use tokio::net::TcpListener;
-use tonic::transport::{Server, server::TcpIncoming};
+
 use watch::Watch;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +35,8 @@ pub enum AggregatorError {
     Listen { address: SocketAddr, flag: &'static str, cause: std::io::Error },
     #[error(transparent)]
     Repository(#[from] fleetprof_common::Error),
+    #[error("{0}")]
+    Bucket(String),
     #[error("the server stopped: {0}")]
     Serve(Box<dyn std::error::Error + Send + Sync>),
 }
@@ -49,58 +55,65 @@ struct Shared {
 pub struct Aggregator {
     pub grpc_address: SocketAddr,
     pub http_address: SocketAddr,
-    grpc: TcpListener,
-    http: TcpListener,
+    /// Where clients that send no token are let in.
+    pub stock_address: Option<SocketAddr>,
+    grpc: Port,
+    http: Port,
+    stock: Option<Port>,
+    access: Access,
     shared: Arc<Shared>,
     auto_capture_interval: Option<Duration>,
-}
-
-async fn listen(address: SocketAddr, flag: &'static str) -> Result<(SocketAddr, TcpListener), AggregatorError> {
-    let listener = TcpListener::bind(address).await;
-    listener.and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|cause| AggregatorError::Listen {
-        address,
-        flag,
-        cause,
-    })
 }
 
 impl Aggregator {
     pub async fn bind(settings: Settings) -> Result<Self, AggregatorError> {
         let (grpc_address, http_address) = settings.validate().map_err(AggregatorError::Settings)?;
-        let (grpc_address, grpc) = listen(grpc_address, "--listen").await?;
-        let (http_address, http) = listen(http_address, "--http").await?;
+        let access = Access::new(&settings.credentials).map_err(AggregatorError::Settings)?;
+        let (grpc, http) = (Port::bind(grpc_address, "--listen").await?, Port::bind(http_address, "--http").await?);
+        let stock = match settings.stock_listen.as_ref().map(|text| settings.address("stock_listen", text)) {
+            Some(address) => Some(Port::bind(address.map_err(AggregatorError::Settings)?, "--stock-listen").await?),
+            None => None,
+        };
+        let (grpc_address, http_address, stock_address) = (grpc.address, http.address, stock.as_ref().map(|it| it.address));
         let shared = Shared {
             fleet: Fleet::default(),
             sessions: Registry::default(),
             watch: Watch::new(Duration::from_secs(settings.hang_after_s.get().into())),
             continuous: Default::default(),
             totals: Default::default(),
-            repository: Repository::open(&settings.repository_root)?,
+            repository: Repository::open(&settings).await?,
             profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
         };
         let auto_capture_interval =
             settings.auto_capture.then(|| Duration::from_secs(settings.auto_capture_interval_s.into()));
-        Ok(Self { grpc_address, http_address, grpc, http, shared: Arc::new(shared), auto_capture_interval })
+        Ok(Self { grpc_address, http_address, stock_address, grpc, http, stock, access, shared: Arc::new(shared), auto_capture_interval })
     }
 
     /// Serves until `shutdown`, then stops the open sessions and stores what they hold.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), AggregatorError> {
-        let grpc = Server::builder()
-            .http2_keepalive_interval(Some(Duration::from_secs(10)))
-            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
-            .add_routes(rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?)
-            .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
-        let http = axum::serve(self.http, http::of_aggregator(&self.shared, self.grpc_address, self.http_address));
+        let routes = rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?;
+        let (access, pages) = (&self.access, http::of_aggregator(&self.shared, self.grpc_address));
+        let grpc = self.grpc.serve_grpc(access.guard(routes.clone()), access.tls.as_ref());
+        let http = http::serve(pages, self.http, access);
+        let stock = async {
+            match self.stock {
+                Some(port) => port.serve_grpc(access::only_for_stock_clients(routes), None).await,
+                None => std::future::pending().await,
+            }
+        };
         let stop = async {
             tokio::select! {
                 () = shutdown => {}
+                () = repository::upkeep(self.shared.clone()) => {}
                 () = watch::patrol(self.shared.clone(), self.auto_capture_interval) => {}
             }
             self.shared.sessions.stop_all().await;
+            repository::upload_the_rest(&self.shared).await;
         };
         tokio::select! {
-            result = grpc => result.map_err(|error| AggregatorError::Serve(error.into())),
-            result = http => result.map_err(|error| AggregatorError::Serve(error.into())),
+            result = grpc => result,
+            result = http => result,
+            result = stock => result,
             () = stop => Ok(()),
         }
     }

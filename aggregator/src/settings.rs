@@ -4,7 +4,7 @@ use std::{
     path::PathBuf,
 };
 
-use fleetprof_common::store::DEFAULT_PROFILE_PB_BYTES;
+use fleetprof_common::{Credentials, store::DEFAULT_PROFILE_PB_BYTES};
 use serde::Deserialize;
 
 /// config/fleetprof.toml explains each.
@@ -15,7 +15,15 @@ pub struct Settings {
     /// None takes the port after `listen`'s.
     pub http: Option<String>,
     pub repository_root: PathBuf,
+    pub work_dir: PathBuf,
+    pub cache_mb: u64,
+    pub s3_instance_credentials: bool,
+    pub retention_days: Option<f64>,
+    pub retention_gb: Option<f64>,
     pub insecure: bool,
+    pub stock_listen: Option<String>,
+    #[serde(skip)]
+    pub credentials: Credentials,
     pub max_profile_mb: u64,
     pub hang_after_s: NonZeroU32,
     pub auto_capture: bool,
@@ -28,7 +36,14 @@ impl Default for Settings {
             listen: "127.0.0.1:7420".into(),
             http: None,
             repository_root: "fleetprof-sessions".into(),
+            work_dir: "fleetprof-work".into(),
+            cache_mb: 10240,
+            s3_instance_credentials: false,
+            retention_days: None,
+            retention_gb: None,
             insecure: false,
+            stock_listen: None,
+            credentials: Credentials::default(),
             max_profile_mb: DEFAULT_PROFILE_PB_BYTES >> 20,
             hang_after_s: const { NonZeroU32::new(8).unwrap() },
             auto_capture: false,
@@ -40,13 +55,16 @@ impl Default for Settings {
 impl Settings {
     /// An address to listen on, from the setting `name`.
     pub(crate) fn address(&self, name: &str, text: &str) -> Result<SocketAddr, String> {
+        let Credentials { token, token_file, tls_client_ca, .. } = &self.credentials;
+        // Whoever sets stock_listen opens that port on purpose.
+        let may_be_open = self.insecure || name == "stock_listen" || token.is_some() || token_file.is_some() || tls_client_ca.is_some();
         match text.to_socket_addrs().ok().and_then(|mut all| all.next()) {
             None => Err(format!(
                 "{name} is '{text}', which is not an address. Write it as HOST:PORT, such as 127.0.0.1:7420"
             )),
-            Some(address) if !address.ip().is_loopback() && !self.insecure => Err(format!(
+            Some(address) if !address.ip().is_loopback() && !may_be_open => Err(format!(
                 "{name} is {text}, where anyone who can reach this machine could start sessions and read profiles. \
-                 Listen on loopback, or pass --insecure on a network that you trust"
+                 Listen on loopback, set a token with --token-file, or pass --insecure on a network that you trust"
             )),
             Some(address) => Ok(address),
         }

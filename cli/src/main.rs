@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod commands;
 mod output;
+mod privacy;
 mod settings;
 mod source;
 
@@ -29,8 +30,12 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { config, threads, command }: Cli) -> anyhow::Result<Outcome> {
-    let settings = settings::Settings::load(config.as_deref())?;
+fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome> {
+    let settings = settings::Settings::load(config.as_deref(), access)?;
+    // A file that a query or an export writes is meant to be passed on, and keeps the usual permissions.
+    if matches!(command, Command::Aggregator(_) | Command::Agent(_) | Command::Run(_) | Command::Demo(_) | Command::Merge(_) | Command::Fetch(_) | Command::Ui(_)) {
+        privacy::set(settings.umask);
+    }
     if let Some(threads) = threads.or(settings.threads) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get().into()).build_global()?;
     }

@@ -3,9 +3,9 @@
 use std::{num::NonZeroU16, path::Path};
 
 use config::{Config, Environment, File, FileFormat, Source};
-use fleetprof_common::{Error, content};
+use fleetprof_common::{Credentials, Error, content};
 
-use crate::output::UsageError;
+use crate::{args::AccessArgs, output::UsageError};
 
 /// What a file may hold. Variables are not checked against it, as the Python package has some of its own.
 const KEYS: &[&str] = &[
@@ -18,7 +18,21 @@ const KEYS: &[&str] = &[
     "listen",
     "http",
     "repository_root",
+    "work_dir",
+    "cache_mb",
+    "s3_instance_credentials",
+    "retention_days",
+    "retention_gb",
     "insecure",
+    "stock_listen",
+    "token",
+    "token_file",
+    "tls_ca",
+    "tls_server_name",
+    "tls_cert",
+    "tls_key",
+    "tls_client_ca",
+    "umask",
     "max_profile_mb",
     "hang_after_s",
     "auto_capture",
@@ -30,15 +44,17 @@ pub(crate) struct Settings {
     pub(crate) agent: fleetprof_agent::Settings,
     pub(crate) aggregator: fleetprof_aggregator::Settings,
     pub(crate) threads: Option<NonZeroU16>,
+    pub(crate) umask: u32,
 }
 
 #[derive(serde::Deserialize)]
 struct General {
     threads: Option<NonZeroU16>,
+    umask: Option<String>,
 }
 
 impl Settings {
-    pub(crate) fn load(file: Option<&Path>) -> Result<Self, UsageError> {
+    pub(crate) fn load(file: Option<&Path>, access: AccessArgs) -> Result<Self, UsageError> {
         let mut builder = Config::builder();
         if let Some(path) = file {
             let bytes = std::fs::read(path).map_err(|error| UsageError(Error::reading(path)(error).to_string()))?;
@@ -69,8 +85,22 @@ impl Settings {
             .add_source(Environment::with_prefix("FLEETPROF").ignore_empty(true))
             .build()
             .map_err(|error| UsageError(fault(error)))?;
+        let credentials =
+            access.over(config.clone().try_deserialize::<Credentials>().map_err(|error| UsageError(fault(error)))?);
         match (config.clone().try_deserialize(), config.clone().try_deserialize(), config.try_deserialize()) {
-            (Ok(agent), Ok(aggregator), Ok(General { threads })) => Ok(Self { agent, aggregator, threads }),
+            (Ok(agent), Ok(aggregator), Ok(General { threads, umask })) => {
+                let umask = umask.as_deref().unwrap_or("077");
+                let umask = (u32::from_str_radix(umask, 8).ok().filter(|mask| *mask <= 0o077)).ok_or_else(|| {
+                    UsageError(format!("umask is '{umask}'. Give it in octal, from \"000\" to \"077\""))
+                })?;
+                let agent = fleetprof_agent::Settings { credentials: credentials.clone(), ..agent };
+                Ok(Self {
+                    agent,
+                    aggregator: fleetprof_aggregator::Settings { credentials, ..aggregator },
+                    threads,
+                    umask,
+                })
+            }
             (agent, aggregator, general) => {
                 let faults = [agent.err(), aggregator.err(), general.err()].into_iter().flatten().map(fault);
                 Err(UsageError(faults.collect::<Vec<_>>().join("\n")))

@@ -2,9 +2,11 @@
 
 pub mod collectives;
 pub mod content;
+mod credentials;
 pub mod device;
 mod error;
 mod feed;
+pub mod limits;
 pub mod merge;
 pub mod names;
 pub mod node;
@@ -12,15 +14,18 @@ pub mod phrase;
 mod plan;
 mod profile;
 mod record;
+mod share;
 mod span;
 pub mod store;
 mod summary;
 
+pub use credentials::Credentials;
 pub use error::{Error, Result};
 pub use feed::{Feed, Sink};
 pub use plan::{Plan, SERVICE_PORTS};
 pub use profile::{Counter, Node, Profile, Step, Worker};
 pub use record::Record;
+pub use share::{HeldShares, Share};
 pub use span::{Counts, Details, INPUT_PIPELINE, Kind, Rounder, Span, Spans};
 pub use summary::{Hang, Health, Host, HostStatus, StalledWorker, Summary, TracerReport, WorkerInfo};
 

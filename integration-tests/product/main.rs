@@ -1,5 +1,6 @@
 //! The product as its users meet it: real processes, files and sockets, and nothing else installed.
 
+mod access;
 mod advisor;
 mod counters;
 mod damaged;

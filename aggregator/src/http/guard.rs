@@ -1,4 +1,4 @@
-//! Keeps pages of other origins from reading or starting anything.
+//! Keeps strangers, and pages of other origins, from reading or starting anything.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -10,6 +10,7 @@ use axum::{
 };
 
 use super::Failure;
+use crate::access::Access;
 
 /// A name that someone else's DNS points at loopback would make their page our origin.
 fn is_own_name(host: &str) -> bool {
@@ -36,10 +37,18 @@ fn refusal(request: &Request, address: SocketAddr) -> Option<&'static str> {
     }
 }
 
-pub(super) async fn check(State(address): State<SocketAddr>, request: Request, next: Next) -> Response {
-    let mut response = match refusal(&request, address) {
-        Some(reason) => Failure(StatusCode::FORBIDDEN, reason.into()).into_response(),
-        None => next.run(request).await,
+pub(super) async fn check(
+    State((address, access)): State<(SocketAddr, Access)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match (refusal(&request, address), access.refusal(request.headers())) {
+        (Some(reason), _) => Failure(StatusCode::FORBIDDEN, reason.into()).into_response(),
+        (None, Some(reason)) => {
+            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="fleetprof""#)];
+            (challenge, Failure(StatusCode::UNAUTHORIZED, reason.into())).into_response()
+        }
+        (None, None) => next.run(request).await,
     };
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),

@@ -19,10 +19,10 @@ use axum::{
 use fleetprof_analysis::QueryError;
 use library::Library;
 use serde_json::json;
-use tokio::net::TcpListener;
+
 use tonic::{Code, Status};
 
-use crate::{AggregatorError, Shared, listen, rpc::Service};
+use crate::{AggregatorError, Shared, access::Access, port::Port, rpc::Service};
 
 /// Where the sessions are.
 #[derive(Clone)]
@@ -78,7 +78,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> +
     done.map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
-fn router(app: App, address: SocketAddr) -> Router {
+fn router(app: App) -> Router {
     let live = matches!(app.source, Source::Live(..));
     let info = json!({"version": env!("CARGO_PKG_VERSION"), "live": live, "caveats": []});
     Router::new()
@@ -93,19 +93,23 @@ fn router(app: App, address: SocketAddr) -> Router {
         .route("/api/sessions/{id}/{route}", get(stored::view))
         .route("/metrics", get(metrics::serve))
         .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
-        .layer(middleware::from_fn_with_state(address, guard::check))
-        .route("/healthz", get(async || "ok\n"))
         .with_state(app)
 }
 
-pub(crate) fn of_aggregator(shared: &Arc<Shared>, grpc: SocketAddr, http: SocketAddr) -> Router {
-    router(App { source: Source::Live(Service(shared.clone()), grpc), library: Arc::default() }, http)
+pub(crate) async fn serve(pages: Router, port: Port, access: &Access) -> Result<(), AggregatorError> {
+    let guarded = pages.layer(middleware::from_fn_with_state((port.address, access.clone()), guard::check));
+    port.serve_http(guarded.route("/healthz", get(async || "ok\n")), access.tls.as_ref()).await
+}
+
+pub(crate) fn of_aggregator(shared: &Arc<Shared>, grpc: SocketAddr) -> Router {
+    router(App { source: Source::Live(Service(shared.clone()), grpc), library: Arc::default() })
 }
 
 /// The pages for stored sessions, with no aggregator behind them.
 pub struct Ui {
     pub address: SocketAddr,
-    listener: TcpListener,
+    port: Port,
+    access: Access,
     app: App,
 }
 
@@ -116,8 +120,8 @@ impl Ui {
         http: &str,
         sessions: Vec<(String, PathBuf)>,
     ) -> Result<Self, AggregatorError> {
-        let (address, listener) =
-            listen(settings.address("http", http).map_err(AggregatorError::Settings)?, "--http").await?;
+        let access = Access::new(&settings.credentials).map_err(AggregatorError::Settings)?;
+        let port = Port::bind(settings.address("http", http).map_err(AggregatorError::Settings)?, "--http").await?;
         let app = App { source: Source::Folders(sessions.into()), library: Arc::default() };
         if let Source::Folders(sessions) = &app.source
             && let Some((id, _)) = sessions.last()
@@ -125,12 +129,10 @@ impl Ui {
         {
             return Err(AggregatorError::Serve(error.into()));
         }
-        Ok(Self { address, listener, app })
+        Ok(Self { address: port.address, port, access, app })
     }
 
     pub async fn serve(self) -> Result<(), AggregatorError> {
-        axum::serve(self.listener, router(self.app, self.address))
-            .await
-            .map_err(|error| AggregatorError::Serve(error.into()))
+        serve(router(self.app), self.port, &self.access).await
     }
 }

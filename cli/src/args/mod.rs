@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod queries;
 
 use std::{
@@ -7,6 +8,7 @@ use std::{
     path::PathBuf,
 };
 
+pub(crate) use access::AccessArgs;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
@@ -28,6 +30,8 @@ pub(crate) struct Cli {
     /// Threads for merging and queries [default: one for each core]
     #[arg(long, global = true, value_name = "N", display_order = 901)]
     pub(crate) threads: Option<NonZeroU16>,
+    #[command(flatten)]
+    pub(crate) access: AccessArgs,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -44,7 +48,7 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
     Status(StatusArgs),
-    /// Run one session, and print where its profile is
+    /// Run one session, and print where its profile is. With --aggregator A,B each takes its share of the hosts
     Capture(CaptureArgs),
     /// List the aggregator's sessions
     Sessions(ListArgs),
@@ -115,12 +119,30 @@ pub(crate) struct AggregatorArgs {
     /// The HTTP address [default: the port after the gRPC one]
     #[arg(long, value_name = "ADDR")]
     pub(crate) http: Option<String>,
-    /// Where sessions are stored [default: fleetprof-sessions]
+    /// Where sessions are stored: a folder, or s3://BUCKET/PREFIX [default: fleetprof-sessions]
     #[arg(long, value_name = "DIR")]
     pub(crate) repository_root: Option<PathBuf>,
-    /// Allow addresses other than loopback, with no authentication
+    /// With a bucket, holds journals, sessions that await upload, and the cache [default: fleetprof-work]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) work_dir: Option<PathBuf>,
+    /// The most that copies of the bucket's sessions take there [default: 10240]
+    #[arg(long, value_name = "MB")]
+    pub(crate) cache_mb: Option<u64>,
+    /// Where no AWS_* variable gives credentials, ask this machine's metadata service
+    #[arg(long)]
+    pub(crate) s3_instance_credentials: bool,
+    /// Remove sessions that were stored longer ago than this [default: never]
+    #[arg(long, value_name = "DAYS")]
+    pub(crate) retention_days: Option<f64>,
+    /// Remove the oldest sessions while all together are larger than this [default: never]
+    #[arg(long, value_name = "GB")]
+    pub(crate) retention_gb: Option<f64>,
+    /// Allow addresses other than loopback with no token
     #[arg(long)]
     pub(crate) insecure: bool,
+    /// A further address, with no token or TLS, on which TensorFlow's and JAX's own clients may capture
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) stock_listen: Option<String>,
     /// Raise an alert when a job has begun no step for this long, and for five of its usual steps [default: 8]
     #[arg(long, value_name = "SECONDS")]
     pub(crate) hang_after_s: Option<NonZeroU32>,

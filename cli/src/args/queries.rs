@@ -12,7 +12,7 @@ pub(crate) type Parameters = Vec<(String, String)>;
 
 #[derive(Args, Default)]
 pub(crate) struct SourceArgs {
-    /// A session folder, a profile.pb, or with --aggregator a session id
+    /// A session folder, a profile.pb, s3://BUCKET/PREFIX/ID, or with --aggregator a session id
     #[arg(conflicts_with_all = ["profile_path", "graph_path", "run_meta_path", "op_log_path"])]
     pub(crate) profile: Option<PathBuf>,
     #[command(flatten)]

@@ -3,17 +3,18 @@
 use std::{path::PathBuf, time::Duration};
 
 use fleetprof_analysis::monitor;
+use fleetprof_common::Credentials;
 use fleetprof_proto::v1::AlertFilter;
 
 use crate::{client::Client, output};
 
 /// Prints the alerts of the jobs on the host whose agent has `state_dir`. It never ends, and says nothing of a lost
 /// aggregator: the job outlives that.
-pub(super) async fn relay(address: String, state_dir: PathBuf) {
+pub(super) async fn relay(address: String, credentials: Credentials, state_dir: PathBuf) {
     loop {
         let _ = async {
             let host = fleetprof_agent::host_of(&state_dir)?;
-            let client = Client::connect(&address).await?;
+            let client = Client::connect(&address, &credentials).await?;
             let mut alerts = client.sessions().watch_alerts(AlertFilter { host }).await?.into_inner();
             while let Some(alert) = alerts.message().await? {
                 monitor::alert_lines(&alert).iter().for_each(|line| output::tell("fleetprof", line));

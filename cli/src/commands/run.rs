@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    io::Read,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -11,7 +12,7 @@ use anyhow::Context;
 use fleetprof_agent::{Agent, AgentError};
 use fleetprof_aggregator::Aggregator;
 use fleetprof_analysis::Tool;
-use fleetprof_common::{Error, Plan};
+use fleetprof_common::{Credentials, Error, Plan};
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{SessionRef, session_state::Phase},
@@ -45,14 +46,17 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
             )
             .into());
         }
-        let state_dir =
-            keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address.clone()), ..settings.agent })?;
-        tokio::spawn(super::alerts::relay(address, state_dir.clone()));
+        let credentials = settings.agent.credentials.clone();
+        let state_dir = keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address.clone()), ..settings.agent })?;
+        tokio::spawn(super::alerts::relay(address, credentials, state_dir.clone()));
         return job(&args, scratch.path(), &state_dir).await.map(Outcome::Status);
     }
 
     let out = args.out.as_deref().map(NewFolder::create).transpose()?;
+    let credentials = one_time_token()?;
     let own = fleetprof_aggregator::Settings {
+        credentials: credentials.clone(),
+        stock_listen: None,
         listen: "127.0.0.1:0".into(),
         http: None,
         repository_root: scratch.path().join("sessions"),
@@ -64,11 +68,12 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
     let state_dir = keep_an_agent(fleetprof_agent::Settings {
         aggregator: Some(address.clone()),
         state_dir: Some(scratch.path().join("agent")),
+        credentials: credentials.clone(),
         ..settings.agent
     })?;
-    let client = Client::connect(&address).await?;
+    let client = Client::connect(&address, &credentials).await?;
     client.wait_for_agents(1).await?;
-    tokio::spawn(super::alerts::relay(address, state_dir.clone()));
+    tokio::spawn(super::alerts::relay(address, credentials, state_dir.clone()));
     let plan =
         Plan { start_step: Some(FIRST_STEP), steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() };
     let options =
@@ -89,6 +94,13 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
         anyhow::Ok(status)
     };
     Ok(Outcome::Status(futures::try_join!(job, futures::FutureExt::map(answer, Ok))?.0))
+}
+
+/// Keeps this machine's other users out of the embedded aggregator.
+fn one_time_token() -> anyhow::Result<Credentials> {
+    let mut bytes = [0; 16];
+    fs::File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut bytes)).context("cannot read /dev/urandom")?;
+    Ok(Credentials { token: Some(format!("{:032x}", u128::from_ne_bytes(bytes))), ..Credentials::default() })
 }
 
 /// Uses this host's agent if it has one, and else is that agent, now or once the other has gone. Returns its folder.
@@ -133,7 +145,7 @@ async fn job(args: &RunArgs, scratch: &Path, state_dir: &Path) -> anyhow::Result
     command.env("FLEETPROF_BINARY", env::current_exe()?);
     // Ctrl-C reaches the job from the terminal, and we outlive it to give the answer.
     let (_interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut child = command.spawn().map_err(|error| {
+    let mut child = crate::privacy::as_inherited(|| command.spawn()).map_err(|error| {
         anyhow::anyhow!("cannot run {}: {error}. Check the command after --", args.command[0].display())
     })?;
     loop {

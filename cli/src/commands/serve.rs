@@ -36,7 +36,14 @@ pub(crate) async fn aggregator(
         listen: args.listen.unwrap_or(given.listen),
         http: args.http.or(given.http),
         repository_root: args.repository_root.unwrap_or(given.repository_root),
+        work_dir: args.work_dir.unwrap_or(given.work_dir),
+        cache_mb: args.cache_mb.unwrap_or(given.cache_mb),
+        s3_instance_credentials: args.s3_instance_credentials || given.s3_instance_credentials,
+        retention_days: args.retention_days.or(given.retention_days),
+        retention_gb: args.retention_gb.or(given.retention_gb),
         insecure: args.insecure || given.insecure,
+        stock_listen: args.stock_listen.or(given.stock_listen),
+        credentials: given.credentials,
         max_profile_mb: args.size.max_profile_mb.unwrap_or(given.max_profile_mb),
         hang_after_s: args.hang_after_s.unwrap_or(given.hang_after_s),
         auto_capture: args.auto_capture || given.auto_capture,
@@ -48,6 +55,7 @@ pub(crate) async fn aggregator(
         other => anyhow::Error::from(other),
     })?;
     output::print(format!("listening grpc={} http={}\n", aggregator.grpc_address, aggregator.http_address))?;
+    aggregator.stock_address.map(|address| output::print(format!("listening stock={address}\n"))).transpose()?;
     aggregator.serve(interruption).await?;
     Ok(Outcome::Whole)
 }
@@ -63,6 +71,7 @@ pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settin
         watch: args.watch.or(given.watch),
         profiler_service: if args.profiler_service.is_empty() { given.profiler_service } else { args.profiler_service },
         spool_mb: args.spool_mb.unwrap_or(given.spool_mb),
+        credentials: given.credentials,
     };
     let interruption = interruption()?;
     let agent = Agent::new(settings).map_err(|error| match error {

@@ -51,7 +51,9 @@ async fn gather(args: &UiArgs, settings: &Settings, scratch: &Path) -> anyhow::R
         }
         let folder = scratch.join(index.to_string());
         fs::create_dir(&folder)?;
-        if is_remote {
+        if let Some(url) = fleetprof_aggregator::bucket_url(path) {
+            fetch::from_bucket(url, &folder, settings).await?;
+        } else if is_remote {
             fetch::copy(&Client::from_args(&args.remote, settings).await?, &path.to_string_lossy(), &folder).await?;
         } else {
             tokio::task::block_in_place(|| {
@@ -83,7 +85,7 @@ pub(crate) async fn run(args: UiArgs, mut settings: Settings) -> anyhow::Result<
     };
     let interruption = interruption()?;
     output::print(format!("listening http={}\n", ui.address))?;
-    output::tell("open", &format!("http://{}/", ui.address));
+    output::tell("open", &format!("http{}://{}/", if settings.aggregator.credentials.tls_cert.is_some() { "s" } else { "" }, ui.address));
     tokio::select! {
         served = ui.serve() => served?,
         () = interruption => {}

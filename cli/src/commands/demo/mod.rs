@@ -49,7 +49,7 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
                 .run(),
         );
     }
-    let client = Client::connect(&address).await?;
+    let client = Client::connect(&address, &Default::default()).await?;
     client.wait_for_agents(HOSTS.len()).await?;
 
     let profiler_options =

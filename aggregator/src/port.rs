@@ -1,0 +1,50 @@
+//! A bound address, and the serving of gRPC or HTTP on it, with TLS or without.
+
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
+
+use futures::StreamExt;
+use tokio::net::TcpListener;
+use tonic::{
+    service::Routes,
+    transport::{Server, server::TcpIncoming},
+};
+
+use crate::{AggregatorError, access::Tls};
+
+pub(crate) struct Port {
+    pub(crate) address: SocketAddr,
+    listener: TcpListener,
+}
+
+impl Port {
+    /// `flag` is the one that sets the address.
+    pub(crate) async fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, AggregatorError> {
+        let bound = TcpListener::bind(address)
+            .await
+            .and_then(|listener| Ok(Self { address: listener.local_addr()?, listener }));
+        bound.map_err(|cause| AggregatorError::Listen { address, flag, cause })
+    }
+
+    pub(crate) async fn serve_grpc(self, routes: Routes, tls: Option<&Tls>) -> Result<(), AggregatorError> {
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(10)))
+            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+            .add_routes(routes);
+        let served = match tls {
+            Some(tls) => {
+                let streams = tls.accept(self.listener, "h2").streams;
+                server.serve_with_incoming(streams.map(|(stream, _)| Ok::<_, Infallible>(stream))).await
+            }
+            None => server.serve_with_incoming(TcpIncoming::from(self.listener).with_nodelay(Some(true))).await,
+        };
+        served.map_err(|error| AggregatorError::Serve(error.into()))
+    }
+
+    pub(crate) async fn serve_http(self, router: axum::Router, tls: Option<&Tls>) -> Result<(), AggregatorError> {
+        let served = match tls {
+            Some(tls) => axum::serve(tls.accept(self.listener, "http/1.1"), router).await,
+            None => axum::serve(self.listener, router).await,
+        };
+        served.map_err(|error| AggregatorError::Serve(error.into()))
+    }
+}

@@ -1,0 +1,59 @@
+//! The token and the TLS files that the daemons and the commands share.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use crate::{Error, content};
+
+/// config/fleetprof.toml explains each.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Credentials {
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
+    pub tls_server_name: Option<String>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub tls_client_ca: Option<PathBuf>,
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Credentials")
+    }
+}
+
+impl Credentials {
+    /// A text file, whatever an editor added to it.
+    pub fn read(path: &Path) -> Result<Vec<u8>, String> {
+        let bytes = fs::read(path).map_err(|error| Error::reading(path)(error).to_string())?;
+        Ok(content::as_utf8(&bytes).to_vec())
+    }
+
+    /// An empty token is an error, since it would let everyone in.
+    pub fn token(&self) -> Result<Option<String>, String> {
+        let (token, source) = match (&self.token_file, &self.token) {
+            (Some(path), _) => (String::from_utf8_lossy(&Self::read(path)?).into_owned(), path.display().to_string()),
+            (None, Some(token)) => (token.clone(), "the token setting".into()),
+            (None, None) => return Ok(None),
+        };
+        match token.trim() {
+            token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(token.into())),
+            _ => Err(format!("{source} must hold one word of ASCII. Make one with `openssl rand -hex 32`")),
+        }
+    }
+
+    /// This process's own certificate chain and key.
+    pub fn identity(&self) -> Result<Option<(&Path, &Path)>, String> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(cert), Some(key)) => Ok(Some((cert, key))),
+            (None, None) => Ok(None),
+            _ => Err("tls_cert and tls_key go together: set both".into()),
+        }
+    }
+}

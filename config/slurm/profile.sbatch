@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs a job with an aggregator of its own on the first node, and diagnoses it once it has warmed up:
+#   sbatch --nodes 4 --ntasks-per-node 8 profile.sbatch python train.py
+# Ranks come from SLURM_PROCID, hosts from SLURMD_NODENAME and the job's name from SLURM_JOB_ID.
+#SBATCH --job-name=profiled
+set -euo pipefail
+
+# The variable reaches every task, and no other user.
+FLEETPROF_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export FLEETPROF_TOKEN
+export FLEETPROF_AGGREGATOR="$SLURMD_NODENAME:$((20000 + SLURM_JOB_ID % 5000 * 2))"
+# On each node's own disk, and apart from those of other jobs there.
+export FLEETPROF_STATE_DIR="/tmp/fleetprof-$UID-$SLURM_JOB_ID"
+
+fleetprof aggregator --listen "0.0.0.0:${FLEETPROF_AGGREGATOR##*:}" --repository-root "profiles-$SLURM_JOB_ID" --auto-capture &
+aggregator=$!
+trap 'kill "$aggregator"; wait "$aggregator"' EXIT
+
+srun fleetprof run -- "$@" &
+job=$!
+
+connected() { fleetprof status --format json 2>/dev/null | grep -o '"connected":true' | wc -l; }
+while kill -0 "$job" 2>/dev/null && [ "$(connected)" -lt "$SLURM_JOB_NUM_NODES" ]; do sleep 1; done
+fleetprof capture --start-step "${START_STEP:-20}" --steps 10 --max-session-duration-ms 0 --session-id warm &
+
+wait "$job"

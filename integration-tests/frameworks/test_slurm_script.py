@@ -1,0 +1,28 @@
+"""config/slurm/profile.sbatch on a real job. Slurm itself is a stand-in that starts one task on each of two nodes."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from conftest import BINARY, ROOT, SHARED, ask
+from test_jobs import BARE, PYTHONS
+
+SRUN = """#!/bin/sh
+for rank in 0 1; do
+  SLURM_PROCID=$rank RANK=$rank SLURMD_NODENAME=node$rank FLEETPROF_STATE_DIR=$PWD/state$rank "$@" &
+done
+wait
+"""
+
+
+def test_the_script_profiles_a_job_and_ends_with_it(tmp_path):
+    (tmp_path / "srun").write_text(SRUN)
+    (tmp_path / "srun").chmod(0o755)
+    (tmp_path / "fleetprof").symlink_to(Path(BINARY).resolve())
+    slurm = {"SLURMD_NODENAME": "localhost", "SLURM_JOB_ID": "77", "SLURM_JOB_NUM_NODES": "2"}
+    torch = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "21450"}
+    env = {**os.environ, **BARE, **slurm, **torch, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    job = [PYTHONS["torch"], SHARED / "jobs/torch_ddp.py", "--steps", "50", "--fault", "slow_loader"]
+    subprocess.run([ROOT / "config/slurm/profile.sbatch", *job], cwd=tmp_path, env=env, check=True, timeout=180)
+    (finding,) = ask("diagnose", tmp_path / "profiles-77/warm")["findings"]
+    assert (finding["hosts"], finding["ranks"], finding["cause"]) == (["node1"], [1], "input")
