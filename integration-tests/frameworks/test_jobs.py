@@ -69,7 +69,7 @@ def test_two_ranks_give_one_profile_twice_and_outlive_the_daemons(fleet, framewo
                 [],
                 {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)},
             )
-        command = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 170, *flags]
+        command = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 220, *flags]
         jobs.append(fleet.launch(host, *command, env=env, stdout=subprocess.PIPE))
     wait_until(lambda: len(fleet.workers()) == 2)
     if framework != "torch":
@@ -85,13 +85,16 @@ def test_two_ranks_give_one_profile_twice_and_outlive_the_daemons(fleet, framewo
         counts = [op["count"] for op in ask("top", session)["ops"] if OPS[framework] in op["name"]]
         assert 2 * count in counts
 
+    if framework != "tensorflow":
+        assert "1 of the job's 2 ranks" in str(fleet.ask("capture", "--steps", 3, "--hosts", "a")["diagnosis"])
+
     fleet.run("capture", "--detach", "--duration-ms", 0)
     wait_until(lambda: fleet.ask("status")["sessions"])
     assert [job.poll() for job in jobs] == [None, None]
     agents[0].kill()
     fleet.aggregator.kill()
     for job in jobs:
-        assert json.loads(next_report(job))["steps"] == 170
+        assert json.loads(next_report(job))["steps"] == 220
         assert job.wait(60) == 0
 
 

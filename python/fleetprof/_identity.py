@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _RANK_VARIABLES = ("RANK", "JAX_PROCESS_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _JOB_VARIABLES = ("FLEETPROF_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
 
 
@@ -33,10 +34,12 @@ def of_framework(told: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str,
 
 def from_environment() -> dict[str, Any]:
     ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
     jobs = (os.environ.get(name, "") for name in _JOB_VARIABLES)
     identity: dict[str, Any] = {
         "pid": os.getpid(),
         "rank": next((int(rank) for rank in ranks if rank.isdecimal()), None),
+        "world_size": next((int(size) for size in sizes if size.isdecimal()), None),
         # torchrun's default id is "none".
         "job": next((job for job in jobs if job not in ("", "none")), ""),
     }

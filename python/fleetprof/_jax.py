@@ -76,6 +76,8 @@ def _patch(hook_for: HookSource, module: ModuleType) -> None:
         # Alone, each process is number 0, and its launcher may know better.
         spans_processes = len(backend.devices()) > len(backend.local_devices())
         identity = {"rank" if spans_processes else "fallback_rank": backend.process_index()}
+        if spans_processes:
+            identity["world_size"] = len({device.process_index for device in backend.devices()})
         hook = hook_for(Claim.JAX_BACKEND, tracer, lambda: identity)
         if hook is not None:
             if spans_processes:
