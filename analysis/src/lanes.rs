@@ -72,6 +72,8 @@ pub(crate) fn of_worker(
                     if slice.on_device { "stream" } else { "thread" },
                     if open.is_empty() { String::new() } else { format!(" +{}", open.len()) },
                 );
+                // TensorFlow's thread ids are hashes of 19 digits.
+                let thread = if (0..1 << 32).contains(&thread) { thread } else { i64::from(thread as u32) };
                 lanes.push(Lane {
                     name: format!("{device} {role} {thread}{}{more}", if is_python { " python" } else { "" }),
                     slices: Vec::new(),
