@@ -1,30 +1,73 @@
-//! The folder of stored sessions. No name from a peer reaches outside it.
+//! The stored sessions: a folder, or a bucket with a working folder before it. No name from a peer reaches outside.
+
+mod bucket;
+mod remote;
+mod retention;
+mod transfer;
+mod upkeep;
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+pub use bucket::bucket_url;
 use fleetprof_common::{
-    Error, names, phrase,
+    Error, lock, names, phrase,
     store::{MANIFEST, Manifest},
 };
 use fleetprof_proto::v1::{HostProgress, SessionState, session_state::Phase};
+use remote::{COPY, Remote};
+use retention::Retention;
 use tonic::Status;
+pub use transfer::download;
+pub(crate) use upkeep::{upkeep, upload_the_rest};
 
-use crate::journal::JOURNAL;
+use crate::{AggregatorError, Settings, journal::JOURNAL};
+
+/// Marks a folder whose manifest is gone, and whose other files are to follow.
+const REMOVING: &str = ".fleetprof-removing";
+/// How long one who watches a session is kept waiting for its upload.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Repository {
+    /// Where sessions are written.
     root: PathBuf,
+    remote: Option<Remote>,
+    retention: Retention,
+}
+
+fn writable(root: &Path) -> Result<PathBuf, Error> {
+    fs::create_dir_all(root)
+        .and_then(|()| tempfile::tempfile_in(root))
+        .and_then(|_| root.canonicalize())
+        .map_err(Error::writing(root))
 }
 
 impl Repository {
-    pub(crate) fn open(root: &Path) -> Result<Self, Error> {
-        let root = fs::create_dir_all(root)
-            .and_then(|()| tempfile::tempfile_in(root))
-            .and_then(|_| root.canonicalize())
-            .map_err(Error::writing(root))?;
-        Ok(Self { root })
+    pub(crate) async fn open(settings: &Settings) -> Result<Self, AggregatorError> {
+        let retention = Retention::new(settings).map_err(AggregatorError::Settings)?;
+        let Some(url) = bucket_url(&settings.repository_root) else {
+            return Ok(Self { root: writable(&settings.repository_root)?, remote: None, retention });
+        };
+        let remote = Remote::open(url, settings).await?;
+        Ok(Self { root: remote.root.clone(), remote: Some(remote), retention })
+    }
+
+    fn in_bucket(&self, id: &str) -> Option<SessionState> {
+        lock(&self.remote.as_ref()?.listed).get(id).map(|listed| listed.state.clone())
+    }
+
+    pub(crate) fn has(&self, id: &str) -> bool {
+        self.in_bucket(id).is_some() || self.find(id).is_ok()
+    }
+
+    /// Has the session taken out of the bucket, should its upload have begun.
+    fn withdraw(&self, id: &str, folder: &Path) {
+        if let (Some(remote), Ok(manifest)) = (&self.remote, fs::read(folder.join(MANIFEST))) {
+            lock(&remote.withdrawn).insert(id.into(), transfer::fingerprint(&manifest));
+        }
     }
 
     /// Makes the folder of a new session, and returns its id and path. Without an id, the time is one.
@@ -36,6 +79,9 @@ impl Repository {
         };
         for id in ids {
             names::check("session id", &id).map_err(Status::invalid_argument)?;
+            if self.in_bucket(&id).is_some() {
+                continue;
+            }
             let folder = self.root.join(&id);
             match fs::create_dir(&folder) {
                 Ok(()) => return Ok((id, folder)),
@@ -50,11 +96,13 @@ impl Repository {
     pub(crate) fn rename(&self, id: &str, new_id: &str) -> Result<PathBuf, Status> {
         let (from, (_, to)) = (self.find(id)?, self.create(new_id)?);
         fs::rename(from, &to).map_err(|error| Status::internal(Error::writing(&to)(error).to_string()))?;
+        self.withdraw(id, &to);
+        let _ = fs::remove_file(to.join(COPY));
         Ok(to)
     }
 
     pub(crate) fn remove(&self, id: &str) {
-        if let Ok(Err(error)) = self.find(id).map(fs::remove_dir_all) {
+        if let Ok(Err(error)) = self.find(id).inspect(|folder| self.withdraw(id, folder)).map(fs::remove_dir_all) {
             tracing::warn!("cannot remove session {id}: {error}");
         }
     }
@@ -64,7 +112,9 @@ impl Repository {
         let sessions =
             folders.filter(|folder| [MANIFEST, JOURNAL].iter().any(|file| folder.path().join(file).is_file()));
         let mut ids: Vec<String> = sessions.filter_map(|folder| folder.file_name().into_string().ok()).collect();
+        ids.extend(self.remote.iter().flat_map(|remote| lock(&remote.listed).keys().cloned().collect::<Vec<_>>()));
         ids.sort();
+        ids.dedup();
         ids
     }
 
@@ -82,11 +132,55 @@ impl Repository {
         Err(Status::not_found(format!("the aggregator has no session '{id}'. {known}")))
     }
 
-    /// What the disk says of a session that is not open.
+    /// The local folder of a stored session, from the bucket if need be.
+    pub(crate) async fn folder(&self, id: &str) -> Result<PathBuf, Status> {
+        match &self.remote {
+            Some(remote) if self.in_bucket(id).is_some() => remote.folder(id).await.map_err(Status::unavailable),
+            _ => self.find(id),
+        }
+    }
+
+    /// Has a stored session say whether it is in the bucket.
+    fn placed(&self, mut state: SessionState) -> SessionState {
+        match &self.remote {
+            Some(remote) if remote.is_copy(&state.session_id) => state.path = remote.bucket.url(&state.session_id),
+            Some(remote) => {
+                let failure = lock(&remote.failures).get(&state.session_id).cloned();
+                state.caveats.push(format!(
+                    "It is not in {} yet, but only on the aggregator's disk: {}.",
+                    remote.bucket.url(""),
+                    failure.map_or("its upload is under way".into(), |error| format!("{error}. It is tried again"))
+                ));
+            }
+            None => {}
+        }
+        state
+    }
+
+    /// The state of a session that was just stored, once its upload has ended or failed.
+    pub(crate) async fn after_upload(&self, state: SessionState) -> SessionState {
+        let (Some(remote), id) = (&self.remote, &state.session_id) else { return state };
+        let tried = async {
+            while !remote.is_copy(id) && !lock(&remote.failures).contains_key(id) && self.root.join(id).exists() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let _ = tokio::time::timeout(UPLOAD_PATIENCE, tried).await;
+        self.placed(state)
+    }
+
+    /// What the disk or the bucket says of a session that is not open.
     pub(crate) fn state(&self, id: &str) -> Result<SessionState, Status> {
+        let is_only_here =
+            || self.remote.as_ref().is_some_and(|it| !it.is_copy(id)) && self.root.join(id).join(MANIFEST).exists();
+        if let Some(state) = self.in_bucket(id).filter(|_| !is_only_here()) {
+            return Ok(state);
+        }
         let folder = self.find(id)?;
         let error = match Manifest::read(&folder) {
-            Ok(manifest) => return Ok(SessionState { session_id: id.into(), ..stored_state(&manifest, &folder) }),
+            Ok(manifest) => {
+                return Ok(self.placed(SessionState { session_id: id.into(), ..stored_state(&manifest, &folder) }));
+            }
             Err(_) if !folder.join(MANIFEST).exists() => "it ended before it was stored. Capture again".into(),
             Err(error) => error.to_string(),
         };

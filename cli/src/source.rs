@@ -1,8 +1,9 @@
-//! Where a query's profile comes from: a path, tfprof's file flags, or an aggregator.
+//! Where a query's profile comes from: a path, a bucket, tfprof's file flags, or an aggregator.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use fleetprof_aggregator::bucket_url;
 use fleetprof_collector::files::{self, Input};
 use fleetprof_common::Profile;
 use tempfile::TempDir;
@@ -21,6 +22,10 @@ pub(crate) struct Opened {
     _scratch: Option<TempDir>,
 }
 
+pub(crate) fn scratch() -> anyhow::Result<TempDir> {
+    tempfile::tempdir().context("cannot make a temporary folder. Check TMPDIR")
+}
+
 impl SourceArgs {
     fn path(&self) -> Option<&Path> {
         self.profile.as_deref().or(self.profile_path.as_deref())
@@ -30,7 +35,7 @@ impl SourceArgs {
     pub(crate) fn session_id(&self, settings: &Settings) -> Option<String> {
         let is_remote =
             |path: &&Path| self.remote.aggregator.is_some() || (settings.agent.aggregator.is_some() && !path.exists());
-        self.path().filter(is_remote).map(|id| id.to_string_lossy().into())
+        self.path().filter(|path| bucket_url(path).is_none()).filter(is_remote).map(|id| id.to_string_lossy().into())
     }
 
     /// The folder of each RunMetadata is its host, and the graph and the op log serve them all.
@@ -50,11 +55,16 @@ impl SourceArgs {
     }
 
     pub(crate) fn open(&self, settings: &Settings) -> anyhow::Result<Opened> {
+        if let Some(url) = self.path().and_then(bucket_url) {
+            let scratch = scratch()?;
+            crate::block_on(fetch::from_bucket(url, scratch.path(), settings))?;
+            return Ok(Opened { profile: Profile::open(scratch.path())?, _scratch: Some(scratch) });
+        }
         let session_id = self.session_id(settings);
         if let (Some(path), None) = (self.path(), &session_id) {
             return Ok(Opened { profile: Profile::open(path)?, _scratch: None });
         }
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder. Check TMPDIR")?;
+        let scratch = scratch()?;
         match (session_id, self.inputs()) {
             (Some(id), _) => crate::block_on(async {
                 fetch::copy(&Client::from_args(&self.remote, settings).await?, &id, scratch.path()).await

@@ -7,11 +7,14 @@ use fleetprof_proto::tensorflow::{
     profile_options::{AdvancedConfigValue, DeviceType, advanced_config_value::Value},
 };
 
+use crate::Share;
+
 const PREFIX: &str = "fleetprof.";
 const STEPS: &str = "fleetprof.steps";
 const START_STEP: &str = "fleetprof.start_step";
 const JOB: &str = "fleetprof.job";
 const HOSTS: &str = "fleetprof.hosts";
+const SHARE: &str = "fleetprof.share";
 /// Only from the aggregator to an agent.
 pub const SERVICE_PORTS: &str = "fleetprof.service_ports";
 
@@ -25,6 +28,8 @@ pub struct Plan {
     pub job: Option<String>,
     /// Agents by name, beside those that `service_addresses` picks.
     pub hosts: Vec<String>,
+    /// Set where other aggregators have the rest of the hosts.
+    pub share: Option<Share>,
     pub host_level: u32,
     pub device_level: u32,
     pub python_level: u32,
@@ -63,6 +68,10 @@ impl Plan {
                 (SERVICE_PORTS, Some(Value::StringValue(ports))) => {
                     plan.service_ports = ports.split(',').filter_map(|port| port.parse().ok()).collect()
                 }
+                (SHARE, Some(Value::StringValue(json))) if Share::from_json(json).is_some() => {
+                    plan.share = Share::from_json(json)
+                }
+                (SHARE, _) => faults.push(format!("{SHARE} must be JSON with a number from 1 to its count")),
                 (STEPS, _) => faults.push(format!("{STEPS} must be an int64_value of at least 1")),
                 (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),
                 (JOB | HOSTS, _) => faults.push(format!("{key} must be a string_value")),
@@ -78,6 +87,7 @@ impl Plan {
             (START_STEP, self.start_step.map(Value::Int64Value)),
             (JOB, self.job.clone().map(Value::StringValue)),
             (HOSTS, (!self.hosts.is_empty()).then(|| Value::StringValue(self.hosts.join(",")))),
+            (SHARE, self.share.as_ref().and_then(|share| serde_json::to_string(share).ok()).map(Value::StringValue)),
         ];
         ProfileOptions {
             version: 1,

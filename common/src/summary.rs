@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetprof_proto::v1::{TracerState, tracer_state};
 use serde::{Deserialize, Serialize};
 
-use crate::phrase;
+use crate::{HeldShares, phrase};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +17,9 @@ pub struct Summary {
     /// Set if the job's steps had stopped when the session ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hang: Option<Hang>,
+    /// For each capture that several aggregators took, which of their shares are here. In order of capture.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<HeldShares>,
 }
 
 /// A job whose steps stopped.
@@ -167,6 +170,6 @@ impl Summary {
             }
         }
         let lines = hosts_by_sentence.into_iter().map(|((_, sentence), names)| phrase::list(names, 5) + &sentence);
-        lines.chain(self.caveats.iter().cloned()).collect()
+        self.shares.iter().filter_map(HeldShares::caveat).chain(lines).chain(self.caveats.iter().cloned()).collect()
     }
 }

@@ -95,7 +95,7 @@ impl Service {
     pub(crate) async fn stored_folder(&self, id: String) -> Result<std::path::PathBuf, Status> {
         let state = self.state(id.clone()).await?;
         match state.phase() {
-            Phase::Stored => self.0.repository.find(&id),
+            Phase::Stored => self.0.repository.folder(&id).await,
             Phase::Failed => Err(Status::failed_precondition(format!("session {id} has no profile: {}", state.error))),
             _ => Err(Status::failed_precondition(format!(
                 "session {id} is still open. Wait for it, or end it with `fleetprof stop {id}`"

@@ -139,7 +139,7 @@ impl ProfilerService for Service {
         let continuous = guard.as_mut().ok_or_else(not_started)?;
         if !id.is_empty() {
             names::check("session id", &id).map_err(Status::invalid_argument)?;
-            if self.0.repository.find(&id).is_ok() {
+            if self.0.repository.has(&id) {
                 return Err(Status::already_exists(format!("there is a session '{id}' already. Choose another id")));
             }
         }

@@ -3,14 +3,14 @@
 use std::{fs::File, io::Read, path::Path};
 
 use fleetprof_common::{
-    Error,
+    Error, now_ns,
     store::{MANIFEST, Manifest, PROFILE_PB},
 };
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{
-        self, Alert, AlertFilter, FileChunk, ListSessionsRequest, PaceList, SessionList, SessionRef, SessionState,
-        StatusRequest, StepsRequest, sessions_server::Sessions,
+        self, Alert, AlertFilter, ClockReading, ClockRequest, FileChunk, ListSessionsRequest, PaceList, SessionList,
+        SessionRef, SessionState, StatusRequest, StepsRequest, session_state::Phase, sessions_server::Sessions,
     },
 };
 use futures::{StreamExt, stream::BoxStream};
@@ -36,7 +36,16 @@ impl Sessions for Service {
     async fn watch_session(&self, request: Request<SessionRef>) -> Reply<Self::WatchSessionStream> {
         let id = request.into_inner().session_id;
         let states = match self.0.sessions.get(&id) {
-            Some(open) => WatchStream::new(open.state).boxed(),
+            Some(open) => {
+                let shared = self.0.clone();
+                let place = move |state: SessionState| {
+                    let shared = shared.clone();
+                    async move {
+                        if state.phase() == Phase::Stored { shared.repository.after_upload(state).await } else { state }
+                    }
+                };
+                WatchStream::new(open.state).then(place).boxed()
+            }
             None => futures::stream::iter([self.state(id).await?]).boxed(),
         };
         let until_over = futures::stream::unfold(Some(states), async |states| {
@@ -58,6 +67,10 @@ impl Sessions for Service {
 
     async fn get_status(&self, _: Request<StatusRequest>) -> Reply<v1::Status> {
         Ok(Response::new(self.status(&StepsRequest::default())))
+    }
+
+    async fn read_clock(&self, _: Request<ClockRequest>) -> Reply<ClockReading> {
+        Ok(Response::new(ClockReading { now_ns: now_ns() }))
     }
 
     async fn get_steps(&self, request: Request<StepsRequest>) -> Reply<PaceList> {

@@ -316,8 +316,9 @@ impl Session {
         };
         let hosts = members.into_iter().map(host).collect();
         let (mut summary, manifest) =
-            (Summary { hosts, caveats, hang: None }, Manifest::new(id, Some(schedule.stored(now_ns(), ended_by))));
+            (Summary { hosts, caveats, ..Summary::default() }, Manifest::new(id, Some(schedule.stored(now_ns(), ended_by))));
         hang::note(progress, &mut summary);
+        schedule.plan.share.iter().for_each(|share| share.mark(&mut summary));
         let (feeds, profile_pb_bytes) = (journal.into_feeds(), shared.profile_pb_bytes);
         let merge = move || {
             Merge { folder: &folder, manifest, summary, feeds, profile_pb_bytes, progress: &Progress::default() }.run()

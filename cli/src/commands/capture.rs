@@ -8,13 +8,13 @@ use fleetprof_analysis::{
     Tool,
     status::{phase_name, session_json},
 };
-use fleetprof_common::{Plan, phrase};
+use fleetprof_common::{Plan, Share, phrase};
 use fleetprof_proto::{
     tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
     v1::{AgentStatus, SessionRef, SessionState, StatusRequest, session_state::Phase, tracer_state::Health},
 };
 
-use super::{query, serve::interruption, status::events};
+use super::{query, serve::interruption, shares, status::events};
 use crate::{
     args::{CaptureArgs, ListFormat, StopArgs},
     client::Client,
@@ -22,14 +22,19 @@ use crate::{
     settings::Settings,
 };
 
-fn session_options(args: &CaptureArgs) -> RemoteProfilerSessionManagerOptions {
+pub(super) fn session_options(
+    args: &CaptureArgs,
+    hosts: &[String],
+    share: Option<Share>,
+) -> RemoteProfilerSessionManagerOptions {
     let duration_ms = args.duration_ms.unwrap_or(if args.steps.is_some() { 0 } else { DEFAULT_DURATION_MS });
     let plan = Plan {
         duration: Some(Duration::from_millis(duration_ms)),
         steps: args.steps,
         start_step: args.start_step,
         job: args.job.clone(),
-        hosts: args.hosts.clone(),
+        hosts: hosts.into(),
+        share,
         host_level: args.host_tracer_level,
         device_level: args.device_tracer_level,
         python_level: args.python_tracer_level,
@@ -58,7 +63,7 @@ fn can_give_steps(agent: &AgentStatus) -> bool {
 }
 
 /// No refusal, since a session may be started ahead of its job.
-async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
+pub(super) async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
     let Ok(status) = client.sessions().get_status(StatusRequest {}).await else { return };
     let agents = status.into_inner().agents.into_iter();
     let empty: Vec<String> = agents
@@ -72,8 +77,11 @@ async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
 }
 
 pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    if let Some(clients) = shares::connect(&args.list.remote, settings).await? {
+        return shares::capture(clients, &args).await;
+    }
     let client = Client::from_args(&args.list.remote, settings).await?;
-    let session = client.start_session(session_options(&args)).await?;
+    let session = client.start_session(session_options(&args, &args.hosts, None)).await?;
     if args.service_address.is_empty() {
         warn_of_empty_hosts(&client, &session).await;
     }
@@ -88,6 +96,9 @@ pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::R
 }
 
 pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    if let Some(clients) = shares::connect(&args.list.remote, settings).await? {
+        return shares::stop(clients, &args).await;
+    }
     let client = Client::from_args(&args.list.remote, settings).await?;
     client
         .sessions()

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
+use fleetprof_aggregator::{bucket_url, download};
 use fleetprof_common::{Error, store::Manifest};
 use fleetprof_proto::v1::SessionRef;
 
@@ -18,12 +19,19 @@ use crate::{
 };
 
 pub(crate) async fn run(args: FetchArgs, settings: &Settings) -> anyhow::Result<Outcome> {
-    let client = Client::from_args(&args.remote, settings).await?;
     let folder = NewFolder::create(&args.out)?;
-    let manifest = copy(&client, &args.session_id, &args.out).await?;
+    let manifest = match bucket_url(args.session_id.as_ref()) {
+        Some(url) => from_bucket(url, &args.out, settings).await?,
+        None => copy(&Client::from_args(&args.remote, settings).await?, &args.session_id, &args.out).await?,
+    };
     folder.keep();
     output::caveats(&manifest.summary.caveats_for(|_| true));
     output::print(format!("{}\n", args.out.display())).map(|()| Outcome::Whole)
+}
+
+pub(crate) async fn from_bucket(url: &str, out: &Path, settings: &Settings) -> anyhow::Result<Manifest> {
+    download(url, settings.aggregator.s3_instance_credentials, out).await.map_err(anyhow::Error::msg)?;
+    Ok(Manifest::read(out)?)
 }
 
 pub(crate) async fn copy(client: &Client, id: &str, out: &Path) -> anyhow::Result<Manifest> {

@@ -7,19 +7,32 @@ use std::{
 };
 
 use anyhow::bail;
-use fleetprof_aggregator::merge::{self, Merge};
+use fleetprof_aggregator::{
+    bucket_url,
+    merge::{self, Merge},
+};
 use fleetprof_collector::files::{self, Collected, Input};
 use fleetprof_common::{Host, HostStatus, phrase, store::Manifest};
 
+use super::fetch;
 use crate::{
     args::MergeArgs,
     output::{self, NewFolder, Outcome, Progress},
     settings::Settings,
+    source,
 };
 
 pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcome> {
-    let inputs: Vec<Input> = args.inputs.iter().map(|argument| Input::parse(argument)).collect();
-    let folder = NewFolder::create(&args.out)?;
+    let mut inputs: Vec<Input> = args.inputs.iter().map(|argument| Input::parse(argument)).collect();
+    let (folder, mut downloads) = (NewFolder::create(&args.out)?, Vec::new());
+    for input in &mut inputs {
+        if let Some(url) = bucket_url(&input.path) {
+            let scratch = source::scratch()?;
+            crate::block_on(fetch::from_bucket(url, scratch.path(), settings))?;
+            input.path = scratch.path().into();
+            downloads.push(scratch);
+        }
+    }
     let profile_pb_bytes =
         args.size.max_profile_mb.unwrap_or(settings.aggregator.max_profile_mb).saturating_mul(1 << 20);
     let (manifest, outcome) = into_folder(&inputs, args.ranks_per_host, &args.out, profile_pb_bytes)?;
@@ -58,7 +71,8 @@ pub(crate) fn into_folder(
     }
     // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.
     let graphs_only = !hung && manifest.summary.hosts.iter().all(|host| host.status == HostStatus::Idle);
-    let is_whole = stray_losses.is_empty() && (graphs_only || manifest.summary.is_complete());
+    let has_all_shares = manifest.summary.shares.iter().all(|shares| shares.caveat().is_none());
+    let is_whole = stray_losses.is_empty() && has_all_shares && (graphs_only || manifest.summary.is_complete());
     Ok((manifest, if is_whole { Outcome::Whole } else { Outcome::Partial }))
 }
 

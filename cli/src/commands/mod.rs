@@ -7,6 +7,7 @@ pub(crate) mod merge;
 pub(crate) mod query;
 pub(crate) mod run;
 pub(crate) mod serve;
+mod shares;
 pub(crate) mod shell;
 pub(crate) mod status;
 pub(crate) mod ui;

@@ -193,6 +193,7 @@ fn add_profile(
     let rename = |own: &str| name.clone().filter(|_| !several).unwrap_or_else(|| own.into());
     collected.feeds.extend(stored::counter_feeds(&profile, rename)?);
     collected.summary.caveats.extend(profile.summary.caveats.iter().cloned());
+    collected.summary.join_shares(&profile.summary);
     stored::join_hang(&mut collected.summary, &profile.summary, rename);
     for host in &profile.summary.hosts {
         let facts = Host { name: rename(&host.name), ..stored::host_facts(host) };

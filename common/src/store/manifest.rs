@@ -108,9 +108,15 @@ impl Manifest {
                  If it holds trace files, run `fleetprof merge FOLDER --out PROFILE` first",
             ));
         }
-        let bytes = fs::read(&path).map_err(Error::reading(&path))?;
+        let bytes = content::read_whole(&path, MAX_MANIFEST_BYTES)?;
+        Self::parse(folder, &bytes)
+    }
+
+    /// `folder` is only for the errors to name.
+    pub fn parse(folder: &Path, bytes: &[u8]) -> Result<Self> {
+        let path = folder.join(MANIFEST);
         let json: serde_json::Value =
-            serde_json::from_slice(&content::as_utf8(&bytes)).map_err(|error| Error::damaged(&path, error))?;
+            serde_json::from_slice(&content::as_utf8(bytes)).map_err(|error| Error::damaged(&path, error))?;
         match json["format_version"].as_u64() {
             None | Some(0) => Err(Error::damaged(&path, "it has no format_version")),
             Some(version) if version > FORMAT_VERSION.into() => Err(Error::unusable(

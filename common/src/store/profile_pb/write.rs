@@ -178,6 +178,7 @@ fn describe_workers(shares: &mut ProfileShares, profile: &Profile, kept: &[i64],
     let is_kept = |number: &i64| kept.binary_search(number).is_ok();
     let mut summary = profile.summary.clone();
     summary.caveats.extend(caveat);
+    summary.shares.retain(|shares| shares.caveat().is_some());
     summary.hosts.iter_mut().for_each(|host| host.tracers.clear());
     for (info, id) in summary.hosts.iter_mut().flat_map(|host| &mut host.workers).zip(0..) {
         info.id = id;

@@ -1,0 +1,112 @@
+//! Which sessions have outlived the limits on age and size.
+
+use std::{fs, io, path::Path, time::UNIX_EPOCH};
+
+use fleetprof_common::store::{MANIFEST, Manifest};
+
+use super::REMOVING;
+use crate::{Settings, journal::JOURNAL};
+
+const DAY_NS: f64 = 86_400e9;
+
+/// A whole session of ours, in a folder or a bucket.
+#[derive(Debug, Clone)]
+pub(super) struct Kept {
+    pub(super) id: String,
+    /// When its manifest was written there, as Unix time.
+    pub(super) stored_ns: i64,
+    pub(super) bytes: u64,
+}
+
+pub(super) struct Retention {
+    days: Option<f64>,
+    gb: Option<f64>,
+}
+
+impl Retention {
+    pub(super) fn new(settings: &Settings) -> Result<Self, String> {
+        let (days, gb) = (settings.retention_days, settings.retention_gb);
+        let fault = |(name, limit): (&str, Option<f64>)| {
+            let limit = limit.filter(|limit| !(limit.is_finite() && *limit > 0.0))?;
+            Some(format!("{name} is {limit}, and must be above 0. Leave it out to keep every session"))
+        };
+        let faults: Vec<_> = [("retention_days", days), ("retention_gb", gb)].into_iter().filter_map(fault).collect();
+        if faults.is_empty() { Ok(Self { days, gb }) } else { Err(faults.join("\n")) }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.days.or(self.gb).is_some()
+    }
+
+    /// Oldest first, each with the reason. Size never takes the newest, which someone may be waiting for.
+    pub(super) fn expired(&self, mut sessions: Vec<Kept>, now_ns: i64) -> Vec<(Kept, String)> {
+        sessions.sort_by(|a, b| (a.stored_ns, &a.id).cmp(&(b.stored_ns, &b.id)));
+        let (mut bytes, count) = (sessions.iter().map(|it| it.bytes as f64).sum::<f64>(), sessions.len());
+        let judge = |(place, session): (usize, Kept)| {
+            let old = self.days.filter(|days| now_ns.saturating_sub(session.stored_ns) as f64 > days * DAY_NS);
+            let full = self.gb.filter(|gb| place + 1 < count && bytes > gb * f64::from(1 << 30));
+            let reason = (old.map(|days| format!("it is older than retention_days = {days}")))
+                .or(full.map(|gb| format!("the sessions are larger than retention_gb = {gb}")))?;
+            bytes -= session.bytes as f64;
+            Some((session, reason))
+        };
+        sessions.into_iter().enumerate().filter_map(judge).collect()
+    }
+}
+
+/// The names of the real folders in `root`. A link leads to something that is not ours to remove.
+pub(super) fn folders(root: &Path) -> Vec<String> {
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| !name.starts_with('.')).collect()
+}
+
+/// When the session in `folder` was stored, unless it is open, awaits recovery or is no session.
+pub(super) fn stored_ns(folder: &Path) -> Option<i64> {
+    let modified = folder.join(MANIFEST).metadata().and_then(|it| it.modified()).ok()?;
+    let is_settled = Manifest::is_in(folder) && !folder.join(JOURNAL).exists();
+    is_settled.then(|| modified.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64))
+}
+
+pub(super) fn measure(root: &Path, id: &str) -> Option<Kept> {
+    let folder = root.join(id);
+    let stored_ns = stored_ns(&folder)?;
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    Some(Kept { id: id.into(), stored_ns, bytes: files.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum() })
+}
+
+/// From here on the folder is no session, and says that it is to go.
+pub(super) fn condemn(folder: &Path) -> io::Result<()> {
+    fs::rename(folder.join(MANIFEST), folder.join(REMOVING))
+}
+
+/// Removes a condemned folder, and its mark last.
+pub(super) fn clear(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        match entry? {
+            entry if entry.file_name() == REMOVING => {}
+            entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path())?,
+            entry => fs::remove_file(entry.path())?,
+        }
+    }
+    fs::remove_dir_all(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expired(days: Option<f64>, gb: Option<f64>) -> String {
+        let kept = |(id, day): (&str, i64)| Kept { id: id.into(), stored_ns: day * DAY_NS as i64, bytes: 1 << 30 };
+        let sessions = [("c", 9), ("a", 1), ("d", 10), ("b", 5)].map(kept).into();
+        Retention { days, gb }.expired(sessions, 11 * DAY_NS as i64).into_iter().map(|it| it.0.id).collect()
+    }
+
+    #[test]
+    fn the_oldest_go_until_both_limits_hold() {
+        assert_eq!(expired(None, None), "");
+        assert_eq!([7.0, 3.0, 0.5].map(|days| expired(Some(days), None)), ["a", "ab", "abcd"]);
+        assert_eq!([4.0, 2.5, 0.1].map(|gb| expired(None, Some(gb))), ["", "ab", "abc"]);
+        assert_eq!(expired(Some(7.0), Some(3.0)), "a");
+    }
+}
