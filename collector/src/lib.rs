@@ -1,5 +1,7 @@
 //! Where trace data comes from: [`files`] offline and [`tracers`] live. Both yield the same step records.
 
+mod dial_list;
+mod fault;
 pub mod files;
 mod kineto;
 mod recorder;
@@ -9,3 +11,8 @@ mod tensorflow;
 mod timeline;
 pub mod tracers;
 mod xspace;
+
+pub use dial_list::{DialList, DialSetting};
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub use tracers::hook::fuzzing::fuzz_hook_frames;

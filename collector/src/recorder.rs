@@ -11,6 +11,13 @@ use prost::Message;
 /// A record holds at most this many spans, and about this many bytes of anything else.
 const RECORD_SPANS: usize = 1 << 14;
 const RECORD_BYTES: usize = 1 << 20;
+/// XLA names an op by its whole text, and C++ templates give kernels names of many kilobytes.
+pub(crate) const MAX_NAME_BYTES: usize = 1 << 20;
+
+/// The fault of input with a name past the limit, as the rest of a sentence.
+pub(crate) fn long_name() -> String {
+    format!("has a name longer than the limit of {} MiB. Shorten it in the job, and trace again", MAX_NAME_BYTES >> 20)
+}
 
 /// One for each worker in each session, so that a new session gets the whole graph again.
 #[derive(Default)]

@@ -2,13 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufReader, Read},
     path::Path,
 };
 
 use fleetprof_proto::wire::read_varint;
 
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    limits::{self, Expansion},
+};
 
 /// Protobuf's own limit on one message.
 const MAX_MESSAGE_BYTES: u64 = 2 << 30;
@@ -48,25 +51,44 @@ impl Format {
 
 /// The file's bytes, with gzip or zstd undone.
 fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let mut file = BufReader::new(File::open(path)?);
-    Ok(match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
-    })
+    limits::decompressed(BufReader::new(File::open(path)?))
+}
+
+fn read_error(path: &Path, error: io::Error) -> Error {
+    match error.kind() {
+        _ if Expansion::caused(&error) => Error::unusable(path, error.to_string()),
+        _ if error.raw_os_error().is_some() => Error::reading(path)(error),
+        io::ErrorKind::OutOfMemory => {
+            Error::unusable(path, "does not fit in memory. Allow more memory, or save fewer steps in one file")
+        }
+        _ => Error::damaged(path, format!("it does not decompress ({error})")),
+    }
+}
+
+/// The bytes of a file that is never compressed, and has at most `most` of them.
+pub fn read_whole(path: &Path, most: u64) -> Result<Vec<u8>> {
+    let size = path.metadata().map_err(Error::reading(path))?.len();
+    if size > most {
+        return Err(Error::damaged(path, format!("it has {size} bytes, and the limit is {} MiB", most >> 20)));
+    }
+    let mut bytes = Vec::new();
+    let room = bytes.try_reserve_exact(size as usize).map_err(io::Error::from);
+    // A device has no size and no end, so only what the size promises is read.
+    let read = room.and_then(|()| File::open(path)?.take(size).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| read_error(path, error))
 }
 
 /// A stream of the file's text as UTF-8.
 pub fn open_text(path: &Path) -> Result<Box<dyn Read + Send>> {
-    let opened = open(path).and_then(|mut stream| {
-        let mut head = Vec::new();
-        stream.by_ref().take(3).read_to_end(&mut head)?;
-        if matches!(head[..], [0xff, 0xfe, _] | [0xfe, 0xff, _]) {
-            stream.by_ref().take(MAX_MESSAGE_BYTES).read_to_end(&mut head)?;
+    let (mut stream, mut head) = (open(path).map_err(Error::reading(path))?, Vec::new());
+    stream.by_ref().take(3).read_to_end(&mut head).map_err(Error::reading(path))?;
+    if matches!(head[..], [0xff, 0xfe, _] | [0xfe, 0xff, _]) {
+        if !read_all(path, &mut head)? {
+            return Err(Error::unusable(path, "is UTF-16 and larger than the limit of 2 GiB. Save it as UTF-8"));
         }
-        Ok(io::Cursor::new(as_utf8(&head).into_owned()).chain(stream))
-    });
-    Ok(Box::new(opened.map_err(Error::reading(path))?))
+        stream = Box::new(io::empty());
+    }
+    Ok(Box::new(io::Cursor::new(as_utf8(&head).into_owned()).chain(stream)))
 }
 
 /// Kineto's header can be long, so its own keys count too.
@@ -80,12 +102,17 @@ fn is_trace_json(head: &[u8]) -> bool {
 fn read_into(path: &Path, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
     bytes.clear();
     let reader = open(path).map_err(Error::reading(path))?;
-    bytes.reserve(path.metadata().map_or(0, |metadata| metadata.len().min(most) as usize + 1));
-    match reader.take(most).read_to_end(bytes) {
-        Ok(_) => Ok(()),
-        Err(error) if error.raw_os_error().is_some() => Err(Error::reading(path)(error)),
-        Err(error) => Err(Error::damaged(path, format!("it does not decompress ({error})"))),
+    let room = bytes.try_reserve(path.metadata().map_or(0, |metadata| metadata.len().min(most) as usize + 1));
+    let read = room.map_err(io::Error::from).and_then(|()| reader.take(most).read_to_end(bytes));
+    read.map(drop).map_err(|error| read_error(path, error))
+}
+
+/// False if there is more than one message may hold.
+fn read_all(path: &Path, bytes: &mut Vec<u8>) -> Result<bool> {
+    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_MESSAGE_BYTES) {
+        return Ok(false);
     }
+    read_into(path, MAX_MESSAGE_BYTES + 1, bytes).map(|()| bytes.len() as u64 <= MAX_MESSAGE_BYTES)
 }
 
 /// The format of the file, or None if it is empty or none of ours.
@@ -103,13 +130,8 @@ pub fn detect(path: &Path) -> Result<Option<Format>> {
 
 /// Fills `bytes` with the wire form of the message in the file, which may hold it as text.
 pub fn read_message(path: &Path, format: Format, bytes: &mut Vec<u8>) -> Result<()> {
-    let too_large = || Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file");
-    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_MESSAGE_BYTES) {
-        return Err(too_large());
-    }
-    read_into(path, MAX_MESSAGE_BYTES + 1, bytes)?;
-    if bytes.len() as u64 > MAX_MESSAGE_BYTES {
-        return Err(too_large());
+    if !read_all(path, bytes)? {
+        return Err(Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file"));
     }
     if text_format(&as_utf8(&bytes[..bytes.len().min(HEAD_BYTES as usize)])).is_some() {
         let wire = fleetprof_proto::text::to_wire(format.message_name(), &as_utf8(bytes));

@@ -8,7 +8,11 @@ use std::{
 
 use fleetprof_proto::v1::{Frame, NodeDefinition, SpanColumns};
 
-use crate::{Error, Host, Result, Spans, Summary, WorkerInfo, device, record, store};
+use crate::{
+    Error, Host, Result, Spans, Summary, WorkerInfo, device,
+    limits::{MAX_DURATION_NS, MAX_INSTANT_NS},
+    record, store,
+};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -77,7 +81,21 @@ pub(crate) enum Events {
 impl Profile {
     /// Opens a session folder or a saved `ProfileProto`, ours or tfprof's.
     pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() { store::open_folder(path) } else { store::open_profile_pb(path) }
+        let mut profile = if path.is_dir() { store::open_folder(path) } else { store::open_profile_pb(path) }?;
+        profile.bound_times();
+        Ok(profile)
+    }
+
+    /// What [`Self::scan`] does for events. Only a forged file is outside the limits here.
+    fn bound_times(&mut self) {
+        let bound = |ns: i64| ns.clamp(0, MAX_INSTANT_NS + MAX_DURATION_NS);
+        for host in &mut self.summary.hosts {
+            host.clock_offset_ns = host.clock_offset_ns.clamp(-MAX_INSTANT_NS, MAX_INSTANT_NS);
+            host.clock_error_ns = host.clock_error_ns.map(bound);
+        }
+        for step in self.workers.iter_mut().flat_map(|worker| &mut worker.steps) {
+            (step.start_ns, step.end_ns) = (bound(step.start_ns), bound(step.end_ns));
+        }
     }
 
     /// Whether it came from a session folder, which holds more than a `profile.pb` does.
@@ -164,7 +182,8 @@ impl Profile {
         self.manifest.as_ref().map_or(Ok(Vec::new()), |manifest| store::read_counters(&self.path, manifest))
     }
 
-    /// Visits one worker's events in batches, in the order of their recording. Every id in them is valid.
+    /// Visits one worker's events in batches, in the order of their recording. Every id in them is valid, and
+    /// every time within the limits.
     ///
     /// Only the named `columns` are sure to be filled, and with None all are. `steps` tells by step id whether a step
     /// is wanted: that saves reading, but events of other steps may still come.
@@ -179,6 +198,7 @@ impl Profile {
         let wanted = |name: &str| columns.is_none_or(|columns| columns.contains(&name));
         let mut checked = |spans: &mut Spans| {
             let valid = spans.rows.iter_mut().all(|span| {
+                span.bound_times();
                 (span.node as usize) < worker.nodes.len()
                     && span.step_id as usize <= worker.steps.len()
                     && span.string_ids().iter().all(|id| (**id as usize) < worker.strings.len())

@@ -10,11 +10,16 @@ use fleetprof_proto::{
 use prost::Message;
 use zstd::bulk::Compressor;
 
-use crate::span::{COLUMNS, Details, Span, Spans};
+use crate::{
+    limits,
+    span::{COLUMNS, Details, Span, Spans},
+};
 
 /// Far above what a recorder sends, and low enough that a forged count cannot exhaust memory.
-const MAX_SPANS: u32 = 1 << 20;
+const MAX_SPANS: u32 = 1 << 16;
 const MAX_BYTES: u64 = 256 << 20;
+/// An empty string or message takes two bytes on the wire, and up to 130 in memory.
+const MAX_PARTS: usize = 1 << 21;
 
 /// A [`StepRecord`] whose spans are unpacked. Offline, records never take their wire form.
 #[derive(Debug, Clone, Default)]
@@ -41,10 +46,22 @@ impl Record {
         COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(&plain).ok()).unwrap_or_default().into()
     }
 
+    /// Tells from its first bytes whether [`Self::decode`] would find a record too large. The error is a noun phrase.
+    pub fn check_size(bytes: &[u8]) -> Result<(), String> {
+        match zstd::zstd_safe::get_frame_content_size(bytes) {
+            Ok(Some(size)) if size > MAX_BYTES || limits::expands_too_far(bytes.len() as u64, size) => {
+                Err(format!("a record of {} bytes that decompresses to {size}, which is past the limit", bytes.len()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn decode(bytes: Bytes) -> Result<Self, WireError> {
-        let size = zstd::zstd_safe::get_frame_content_size(&bytes).ok().flatten().filter(|&size| size <= MAX_BYTES);
-        let plain =
-            size.and_then(|size| zstd::bulk::decompress(&bytes, size as usize).ok()).ok_or(WireError::Malformed)?;
+        let size = zstd::zstd_safe::get_frame_content_size(&bytes).ok().flatten();
+        let size = size.filter(|&size| size <= MAX_BYTES && !limits::expands_too_far(bytes.len() as u64, size));
+        let plain = size.and_then(|size| zstd::bulk::decompress(&bytes, size as usize).ok());
+        let plain = plain.filter(|plain| plain.len() <= 2 * MAX_PARTS || parts(plain, 4) <= MAX_PARTS);
+        let plain = plain.ok_or(WireError::Malformed)?;
         let mut head = StepRecord::decode(Bytes::from(plain)).map_err(|_| WireError::Malformed)?;
         let spans = match head.spans.take().unwrap_or_default() {
             columns if columns.count <= MAX_SPANS => unpack(&columns, |_| true)?,
@@ -56,6 +73,20 @@ impl Record {
         }
         Ok(Self { head, spans })
     }
+}
+
+/// Counts strings and messages down to `depth`, and stops soon after the limit.
+fn parts(message: &[u8], depth: usize) -> usize {
+    let mut count = 0;
+    for field in wire::fields(message).flatten() {
+        if let (_, wire::Value::Bytes(part)) = field {
+            count += 1 + if depth > 1 { parts(part, depth - 1) } else { 0 };
+        }
+        if count > MAX_PARTS {
+            break;
+        }
+    }
+    count
 }
 
 pub(crate) fn pack(spans: &Spans) -> SpanColumns {
@@ -139,6 +170,18 @@ mod tests {
             }
             prop_assert_eq!(Record::decode(record.encode()).unwrap().spans, record.spans);
         }
+    }
+
+    #[test]
+    fn a_bomb_and_a_flood_of_empty_parts_are_refused() {
+        let decodes = |plain: &[u8]| Record::decode(zstd::bulk::compress(plain, 1).unwrap().into()).is_ok();
+        let unknown = |bytes: &[u8]| {
+            let mut plain = Vec::new();
+            wire::put_bytes(&mut plain, 999, bytes);
+            plain
+        };
+        assert!(decodes(&unknown(&vec![0; 15 << 20])) && !decodes(&unknown(&vec![0; 17 << 20])));
+        assert!(!decodes(&unknown(&[0x0a, 0].repeat(MAX_PARTS))));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! One timed event, and a batch of them.
 
+use crate::limits::{MAX_DURATION_NS, MAX_INSTANT_NS};
+
 /// The label of spans on threads that prepare batches beside the training loop.
 pub const INPUT_PIPELINE: &str = "input pipeline";
 
@@ -90,6 +92,19 @@ pub struct Details {
 impl Span {
     pub fn end_ns(&self) -> i64 {
         self.start_ns.saturating_add(self.duration_ns)
+    }
+
+    /// Brings its times within the limits, which all later arithmetic relies on. True if any was outside them.
+    #[inline]
+    pub(crate) fn bound_times(&mut self) -> bool {
+        let is_outside = self.start_ns as u64 > MAX_INSTANT_NS as u64
+            || (self.duration_ns as u64).max(self.self_ns as u64) > MAX_DURATION_NS as u64;
+        if is_outside {
+            self.start_ns = if (0..=MAX_INSTANT_NS).contains(&self.start_ns) { self.start_ns } else { 0 };
+            self.duration_ns = self.duration_ns.clamp(0, MAX_DURATION_NS);
+            self.self_ns = self.self_ns.clamp(0, MAX_DURATION_NS);
+        }
+        is_outside
     }
 
     pub fn string_ids(&mut self) -> [&mut u32; 4] {

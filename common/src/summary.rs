@@ -144,7 +144,7 @@ impl From<TracerState> for TracerReport {
 
 impl Host {
     pub fn events(&self) -> u64 {
-        self.workers.iter().map(|worker| worker.events).sum()
+        self.workers.iter().fold(0, |sum, worker| sum.saturating_add(worker.events))
     }
 }
 

@@ -9,10 +9,15 @@ mod faults;
 mod hook_socket;
 mod http;
 mod kineto;
+mod limits;
 mod live;
 mod offline;
+mod retention;
+mod shares;
+mod parsers;
 mod shell;
 mod simulation;
+mod snapshots;
 mod steps;
 mod stored_format;
 #[path = "../support/mod.rs"]

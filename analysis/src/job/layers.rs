@@ -1,6 +1,6 @@
 //! Lays one worker's spans over each other, so that each instant has one owner, and cuts the result into steps.
 
-use fleetprof_common::Worker;
+use fleetprof_common::{Worker, limits::MAX_INSTANT_NS};
 
 use super::{
     fragments::{Class, Fragment, flatten, over, union},
@@ -33,7 +33,8 @@ pub(super) fn place_servers(reading: &mut Reading) -> bool {
         let shift = if spans[0].2 && reach.last > 0 && is_off { reach.first - first } else { 0 };
         moved |= shift != 0;
         for (span, ..) in spans {
-            (span.start, span.end) = (span.start + shift, span.end.saturating_add(shift));
+            let shift = shift.min(MAX_INSTANT_NS - span.start);
+            (span.start, span.end) = (span.start + shift, span.end + shift);
             (reach.first, reach.last_work) = (reach.first.min(span.start), reach.last_work.max(span.end));
             reach.last = reach.last.max(span.end);
         }

@@ -4,6 +4,7 @@ use fleetprof_common::{
     Counts, INPUT_PIPELINE, Kind, Profile, Result, Span,
     collectives::{Call, is_collective},
     device,
+    limits::MAX_INSTANT_NS,
 };
 use fleetprof_proto::v1::NodeDefinition;
 use foldhash::HashMap;
@@ -141,8 +142,8 @@ impl Reading {
                     fragment.server = servers[device];
                 }
                 let shift = own_offset.saturating_sub(offsets[device]);
-                (fragment.start, fragment.end) =
-                    (fragment.start.saturating_add(shift), fragment.end.saturating_add(shift));
+                let shift = shift.clamp(-fragment.start, MAX_INSTANT_NS - fragment.start);
+                (fragment.start, fragment.end) = (fragment.start + shift, fragment.end + shift);
                 reading.served.push((fragment, span.step_id, servers[device] != 0));
             }
         })?;

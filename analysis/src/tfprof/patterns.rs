@@ -1,6 +1,9 @@
 //! The lists of regular expressions in tfprof's options.
 
-use regex::RegexSet;
+use regex::{RegexBuilder, RegexSet};
+
+/// As much as Linux allows in one argument.
+const MAX_LIST_BYTES: usize = 128 << 10;
 
 /// Regular expressions, of which one must match a whole string.
 #[derive(Debug, Clone, Default)]
@@ -12,6 +15,12 @@ pub(super) struct Patterns {
 
 impl Patterns {
     pub(super) fn parse(option: &str, list: &str) -> Result<Self, String> {
+        if list.len() > MAX_LIST_BYTES {
+            return Err(format!(
+                "{option} is longer than the limit of {} KiB. Use fewer or wider patterns",
+                MAX_LIST_BYTES >> 10
+            ));
+        }
         let patterns = split_list(list);
         let fault = |pattern: &str, error: regex::Error| {
             let cause = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_string();
@@ -22,10 +31,12 @@ impl Patterns {
         if patterns.is_empty() || patterns == [".*"] {
             return Ok(Self { set: None, is_all: !patterns.is_empty() });
         }
-        // Checked alone first: wrapped in a group, ")(" would pass.
-        patterns
-            .iter()
-            .try_for_each(|pattern| regex::Regex::new(pattern).map(drop).map_err(|error| fault(pattern, error)))?;
+        // Checked alone first: wrapped in a group, ")(" would pass. Only the set is compiled, so one size limit covers all.
+        for pattern in &patterns {
+            if let Err(error @ regex::Error::Syntax(_)) = RegexBuilder::new(pattern).size_limit(0).build() {
+                return Err(fault(pattern, error));
+            }
+        }
         let set = RegexSet::new(patterns.iter().map(|pattern| format!("^(?:{pattern})$")))
             .map_err(|error| fault(list, error))?;
         Ok(Self { set: Some(set), is_all: false })

@@ -8,7 +8,11 @@ use fleetprof_common::{
 };
 use fleetprof_proto::v1::StepNumber;
 
-use crate::tensorflow::{Outcome, Reader};
+use crate::{
+    fault::Fault,
+    recorder::long_name,
+    tensorflow::{Outcome, Reader},
+};
 
 /// Files sort into the order in which they are applied: graphs, op logs, then steps, each by number.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,8 +55,11 @@ pub(crate) fn read_file(file: &TraceFile, reader: &mut Reader, buffer: &mut Vec<
         Format::OpLog => reader.add_op_log(buffer, sink).map(|()| Outcome::Added),
         _ => reader.add_run(buffer, step, &name, sink),
     };
-    match outcome.map_err(|error| {
-        Error::damaged(&file.path, format!("this {} is cut short or corrupt ({error})", file.format.short_name()))
+    match outcome.map_err(|fault| match fault {
+        Fault::LongName => Error::unusable(&file.path, long_name()),
+        Fault::Wire(error) => {
+            Error::damaged(&file.path, format!("this {} is cut short or corrupt ({error})", file.format.short_name()))
+        }
     })? {
         Outcome::Added => {}
         Outcome::Repeat => reader.recorder.caveat(format!("{name} repeats the runs of another file; they count once.")),

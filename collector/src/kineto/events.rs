@@ -7,10 +7,10 @@ use foldhash::HashMap;
 
 use super::{
     flops,
-    json::{Cursor, Stop, integer, nanoseconds, unescape},
+    json::{Cursor, Limit, Stop, integer, nanoseconds, unescape},
 };
 use crate::{
-    recorder::Recorder,
+    recorder::{MAX_NAME_BYTES, Recorder},
     timeline::{CPU, Class, Details, Marker, Timeline},
 };
 
@@ -167,6 +167,9 @@ impl Events {
     ) -> Result<bool, Stop> {
         let raw = Raw::parse(cursor)?;
         let Some(category) = raw.category() else { return Ok(true) };
+        if raw.name.len().max(raw.collective.len()).max(raw.group.len()) > MAX_NAME_BYTES {
+            return Err(Stop::Past(Limit::Name));
+        }
         let duration = if raw.dur.is_empty() { Some(0) } else { nanoseconds(raw.dur) };
         let (Some(start), Some(duration @ 0..=1_000_000_000_000_000)) = (nanoseconds(raw.ts), duration) else {
             return Ok(false);

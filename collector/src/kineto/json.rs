@@ -9,7 +9,18 @@ pub(super) enum Stop {
     /// The buffer ends here.
     Incomplete,
     Invalid,
+    Past(Limit),
 }
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Limit {
+    Depth,
+    Name,
+    Size,
+    Rereading,
+}
+
+pub(super) const MAX_DEPTH: usize = 128;
 
 pub(super) struct Cursor<'a> {
     pub(super) bytes: &'a [u8],
@@ -89,6 +100,7 @@ impl<'a> Cursor<'a> {
         loop {
             match self.peek()? {
                 b'"' => self.at -= self.string().map(|_| 1)?,
+                b'{' | b'[' if depth == MAX_DEPTH => return Err(Stop::Past(Limit::Depth)),
                 b'{' | b'[' => depth += 1,
                 b'}' | b']' => depth -= 1,
                 _ => {}

@@ -7,11 +7,11 @@ mod json;
 use std::io::{self, Read};
 
 use events::Events;
-use fleetprof_common::{Sink, phrase};
-use json::{Cursor, Stop};
+use fleetprof_common::{Sink, limits::Expansion, phrase};
+use json::{Cursor, Limit, MAX_DEPTH, Stop};
 
 use crate::{
-    recorder::Recorder,
+    recorder::{MAX_NAME_BYTES, Recorder, long_name},
     timeline::{StepHints, Timeline},
 };
 
@@ -19,6 +19,54 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// One event, or one value outside the events.
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const LEAST_EVENT_BYTES: u64 = 100;
+/// What follows a bad event is read again, so bad events that each run far ahead would take quadratic time.
+const MAX_REREAD_BYTES: u64 = 256 << 20;
+const SHOWN_OFFSETS: usize = 3;
+
+impl Limit {
+    /// The rest of a sentence on the trace.
+    fn fault(self) -> String {
+        let what = match self {
+            Self::Name => return long_name(),
+            Self::Depth => format!("nests values deeper than the limit of {MAX_DEPTH}"),
+            Self::Size => format!("has an event or a value longer than the limit of {} MiB", MAX_VALUE_BYTES >> 20),
+            Self::Rereading => {
+                format!("has bad events that overlap by more than the limit of {} MiB", MAX_REREAD_BYTES >> 20)
+            }
+        };
+        what + ". Copy or export it again"
+    }
+}
+
+/// The events that were left out.
+#[derive(Default)]
+struct Bad {
+    count: u64,
+    offsets: Vec<u64>,
+    /// The first that any of them was past.
+    limit: Option<Limit>,
+}
+
+impl Bad {
+    #[cold]
+    fn add(&mut self, offset: u64) {
+        self.count += 1;
+        self.offsets.extend((self.offsets.len() < SHOWN_OFFSETS).then_some(offset));
+    }
+
+    fn report(&self, source: &str, recorder: &mut Recorder) {
+        if self.count > 0 {
+            let (count, offsets) = (phrase::count(self.count, "event"), phrase::list(&self.offsets, SHOWN_OFFSETS));
+            let more = self.count - self.offsets.len() as u64;
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            let limit = self.limit.map_or(String::new(), |limit| format!(" It {}.", limit.fault()));
+            let sentence = format!(
+                "{source}: left out {count} with bad JSON or an impossible time, at byte {offsets}{more}.{limit}"
+            );
+            recorder.lose(sentence, self.count);
+        }
+    }
+}
 
 /// A trace that has been read but not yet sent.
 #[derive(Default)]
@@ -43,6 +91,8 @@ struct Window<R> {
     /// The stream offset of `bytes[0]`.
     offset: u64,
     error: Option<io::Error>,
+    /// The stream offset that the last failed parse got to.
+    reached: u64,
 }
 
 impl<R: Read> Window<R> {
@@ -53,9 +103,16 @@ impl<R: Read> Window<R> {
             let mut cursor = Cursor { bytes: &self.bytes, at: self.at };
             let (parsed, end) = (parse(&mut cursor), cursor.at);
             match parsed {
-                Err(Stop::Incomplete) if self.bytes.len() - self.at > MAX_VALUE_BYTES => return Err(Stop::Invalid),
+                Err(Stop::Incomplete) if self.bytes.len() - self.at > MAX_VALUE_BYTES => {
+                    self.reached = self.offset + self.bytes.len() as u64;
+                    return Err(Stop::Past(Limit::Size));
+                }
                 Err(Stop::Incomplete) if self.refill() => {}
-                Err(stop) => return Err(stop),
+                Err(stop) => {
+                    let end = if stop == Stop::Incomplete { self.bytes.len() } else { end };
+                    self.reached = self.offset + end as u64;
+                    return Err(stop);
+                }
                 Ok(value) => {
                     self.at = end;
                     return Ok(value);
@@ -68,7 +125,8 @@ impl<R: Read> Window<R> {
         self.offset += self.bytes.drain(..std::mem::take(&mut self.at)).len() as u64;
         let held = self.bytes.len();
         if self.error.is_none() {
-            self.error = (&mut self.source).take(CHUNK_BYTES.max(held) as u64).read_to_end(&mut self.bytes).err();
+            let wanted = held.min(MAX_VALUE_BYTES - held).max(CHUNK_BYTES);
+            self.error = (&mut self.source).take(wanted as u64).read_to_end(&mut self.bytes).err();
         }
         self.bytes.len() > held
     }
@@ -88,8 +146,11 @@ impl<R: Read> Window<R> {
         loop {
             match self.parse(boundary) {
                 Ok(()) => return true,
-                Err(Stop::Invalid) => self.at += 1,
                 Err(Stop::Incomplete) => return false,
+                Err(_) => {
+                    let rest = &self.bytes[self.at + 1..];
+                    self.at += 1 + memchr::memchr(b'}', rest).unwrap_or(rest.len());
+                }
             }
         }
     }
@@ -97,8 +158,9 @@ impl<R: Read> Window<R> {
 
 /// What cannot be read becomes a loss in `recorder`, under the name `source`. `size` is a guess at the stream's length.
 pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Recorder) -> Trace {
-    let mut window = Window { source: stream, bytes: Vec::new(), at: 0, offset: 0, error: None };
-    let (mut trace, mut events, mut bad, mut base_ns) = (Trace::default(), Events::default(), Vec::new(), 0);
+    let mut window = Window { source: stream, bytes: Vec::new(), at: 0, offset: 0, error: None, reached: 0 };
+    let (mut trace, mut events, mut bad, mut base_ns) = (Trace::default(), Events::default(), Bad::default(), 0);
+    let mut reread = 0;
     trace.timeline.reserve((size / LEAST_EVENT_BYTES) as usize);
     let mut read_events = |window: &mut Window<_>, timeline: &mut Timeline| {
         window.parse(|cursor| cursor.expect(b'['))?;
@@ -113,9 +175,20 @@ pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Re
                 let at = window.position();
                 match window.parse(|cursor| events.read(cursor, timeline, recorder)) {
                     Ok(true) => {}
-                    Ok(false) => bad.push(at),
-                    Err(_) if window.resume() => bad.push(at),
-                    Err(_) => return Err(Stop::Incomplete),
+                    Ok(false) => bad.add(at),
+                    Err(stop) => {
+                        let (reached, limit) =
+                            (window.reached, if let Stop::Past(limit) = stop { Some(limit) } else { None });
+                        if !window.resume() {
+                            return Err(limit.map_or(Stop::Incomplete, Stop::Past));
+                        }
+                        bad.add(at);
+                        bad.limit = bad.limit.or(limit);
+                        reread += reached.saturating_sub(window.position());
+                        if reread > MAX_REREAD_BYTES {
+                            return Err(Stop::Past(Limit::Rereading));
+                        }
+                    }
                 }
             }
         }
@@ -135,12 +208,18 @@ pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Re
                     b"traceEvents" => read_events(&mut window, &mut trace.timeline)?,
                     key => match (key, window.parse(|cursor| cursor.value().map(<[u8]>::to_vec))?) {
                         (b"baseTimeNanoseconds", value) => base_ns = json::integer(&value).unwrap_or(0),
-                        (b"host_name", value) => {
+                        (b"host_name", value) if value.len() <= MAX_NAME_BYTES => {
                             trace.host = Some(json::unescape(&value).into()).filter(|_| !value.is_empty())
                         }
                         (b"distributedInfo", value) => {
-                            let info: serde_json::Value = serde_json::from_slice(&value).unwrap_or_default();
-                            (trace.rank, trace.world_size) = (info["rank"].as_i64(), info["world_size"].as_i64());
+                            let _ = Cursor { bytes: &value, at: 0 }.object(|key, cursor| {
+                                match (key, json::integer(cursor.value()?)) {
+                                    (b"rank", rank) => trace.rank = rank,
+                                    (b"world_size", size) => trace.world_size = size,
+                                    _ => {}
+                                }
+                                Ok(())
+                            });
                         }
                         _ => {}
                     },
@@ -149,26 +228,21 @@ pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Re
         }
     };
     if let Err(stop) = read_all() {
-        let cause = match (&window.error, stop) {
-            (Some(error), _) => format!("cannot be read ({error})"),
-            (None, Stop::Incomplete) => "is cut short".into(),
-            (None, Stop::Invalid) => "is not JSON".into(),
+        let at = window.position();
+        let damaged = |cause: &str| {
+            format!("{source} {cause} at byte {at}, and only the events before that are here. Copy or export it again.")
         };
-        recorder.lose(
-            format!(
-                "{source} {cause} at byte {}, and only the events before that are here. Copy or export it again.",
-                window.position()
-            ),
-            0,
-        );
+        let refused = |fault: String| format!("{source} {fault}. Only the events before byte {at} are here.");
+        let sentence = match (&window.error, stop) {
+            (Some(error), _) if Expansion::caused(error) => refused(error.to_string()),
+            (Some(error), _) => damaged(&format!("cannot be read ({error})")),
+            (None, Stop::Incomplete) => damaged("is cut short"),
+            (None, Stop::Invalid) => damaged("is not JSON"),
+            (None, Stop::Past(limit)) => refused(limit.fault()),
+        };
+        recorder.lose(sentence, 0);
     }
-    if !bad.is_empty() {
-        let (count, offsets) = (phrase::count(bad.len(), "event"), phrase::list(&bad, 3));
-        recorder.lose(
-            format!("{source}: left out {count} with bad JSON or an impossible time, at byte {offsets}."),
-            bad.len() as u64,
-        );
-    }
+    bad.report(source, recorder);
     events.add_caveats(recorder);
     trace.timeline.shift(base_ns, recorder);
     trace

@@ -13,7 +13,7 @@ use fleetprof_proto::{
 use foldhash::HashMap;
 use prost::Message;
 
-use crate::recorder::Recorder;
+use crate::{fault::Fault, recorder::Recorder};
 
 /// A constant's value can be the size of a model, and no view reads it.
 const MAX_ATTR_BYTES: usize = 4 << 10;
@@ -38,12 +38,14 @@ pub(crate) enum Outcome {
 }
 
 impl Reader {
-    pub(crate) fn add_graph(&mut self, graph: &[u8], sink: Sink) -> Result<(), WireError> {
+    pub(crate) fn add_graph(&mut self, graph: &[u8], sink: Sink) -> Result<(), Fault> {
         let mut nodes = Vec::new();
         for field in fields(graph) {
             if let (1, Value::Bytes(bytes)) = field? {
                 let node = GraphNode::decode(bytes).ok().filter(|node| !node.name.is_empty() && !node.op.is_empty());
-                nodes.push(node.ok_or(WireError::Malformed)?);
+                let node = node.ok_or(WireError::Malformed)?;
+                Fault::check_names([&node.name, &node.op].into_iter().chain(&node.inputs))?;
+                nodes.push(node);
             }
         }
         for mut node in nodes {
@@ -55,9 +57,11 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn add_op_log(&mut self, log: &[u8], sink: Sink) -> Result<(), WireError> {
+    pub(crate) fn add_op_log(&mut self, log: &[u8], sink: Sink) -> Result<(), Fault> {
         fields(log).try_for_each(|field| field.map(drop))?;
-        self.recorder.add_op_log(OpLogProto::decode(log).map_err(|_| WireError::Malformed)?, sink);
+        let log = OpLogProto::decode(log).map_err(|_| WireError::Malformed)?;
+        Fault::check_names(log.log_entries.iter().map(|entry| &entry.name).chain(log.id_to_string.values()))?;
+        self.recorder.add_op_log(log, sink);
         Ok(())
     }
 
@@ -68,7 +72,7 @@ impl Reader {
         step: Option<StepNumber>,
         source: &str,
         sink: Sink,
-    ) -> Result<Outcome, WireError> {
+    ) -> Result<Outcome, Fault> {
         let Some(parsed) = run_metadata::parse(run, &mut self.names, &mut self.recorder)? else {
             return Ok(Outcome::Untraced);
         };

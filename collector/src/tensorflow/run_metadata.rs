@@ -3,11 +3,11 @@
 use fleetprof_common::{Counts, Kind, Span, Spans, device};
 use fleetprof_proto::wire::{
     Value::{Bytes, Varint},
-    WireError, fields, put_bytes, put_int, put_nested,
+    fields, put_bytes, put_int, put_nested,
 };
 use foldhash::HashMap;
 
-use crate::recorder::Recorder;
+use crate::{fault::Fault, recorder::Recorder};
 
 const MAX_LABEL_BYTES: usize = 1 << 10;
 /// About eleven days. Sums of anything shorter stay far from overflow.
@@ -25,7 +25,7 @@ pub(super) struct Parsed {
 }
 
 /// None if the message has no `step_stats`.
-pub(super) fn parse(run: &[u8], names: &mut Names, recorder: &mut Recorder) -> Result<Option<Parsed>, WireError> {
+pub(super) fn parse(run: &[u8], names: &mut Names, recorder: &mut Recorder) -> Result<Option<Parsed>, Fault> {
     let mut parser =
         Parser { names, recorder, parsed: Parsed::default(), outputs: Vec::new(), allocations: Vec::new() };
     parser.parsed.spans.rows.reserve(run.len() / 200);
@@ -56,9 +56,9 @@ fn holds<const N: usize>(text: &[u8], part: &[u8; N]) -> bool {
 }
 
 impl Parser<'_> {
-    fn device(&mut self, stats: &[u8]) -> Result<(), WireError> {
+    fn device(&mut self, stats: &[u8]) -> Result<(), Fault> {
         let name = fields(stats).find_map(|field| if let Ok((1, Bytes(name))) = field { Some(name) } else { None });
-        let name = String::from_utf8_lossy(name.unwrap_or_default()).to_ascii_lowercase();
+        let name = String::from_utf8_lossy(Fault::check_name(name.unwrap_or_default())?).to_ascii_lowercase();
         let kind = if name.contains("/stream:") { Kind::Kernel } else { Kind::Op };
         let lane = Span {
             device: self.recorder.intern(name.as_bytes()),
@@ -74,14 +74,14 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn record(&mut self, record: &[u8], mut span: Span) -> Result<(), WireError> {
+    fn record(&mut self, record: &[u8], mut span: Span) -> Result<(), Fault> {
         let (mut name, mut label) = (&[][..], &[][..]);
         let (mut start_micros, mut start_nanos, mut micros) = (0, 0, 0);
         self.outputs.clear();
         self.allocations.clear();
         for field in fields(record) {
             match field? {
-                (1, Bytes(bytes)) => name = bytes,
+                (1, Bytes(bytes)) => name = Fault::check_name(bytes)?,
                 (2, Varint(value)) => start_micros = value as i64,
                 (4, Varint(value)) => micros = value as i64,
                 (6, Bytes(allocator)) => self.allocator(allocator, &mut span)?,
@@ -143,7 +143,7 @@ impl Parser<'_> {
         *self.names.0.entry(name.into()).or_insert((self.recorder.intern(node), kind))
     }
 
-    fn allocator(&mut self, allocator: &[u8], span: &mut Span) -> Result<(), WireError> {
+    fn allocator(&mut self, allocator: &[u8], span: &mut Span) -> Result<(), Fault> {
         let (mut on_gpu, mut in_use, before) = (false, 0, self.allocations.len());
         for field in fields(allocator) {
             match field? {
@@ -167,7 +167,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn output(&mut self, output: &[u8], span: &mut Span) -> Result<(), WireError> {
+    fn output(&mut self, output: &[u8], span: &mut Span) -> Result<(), Fault> {
         let (mut slot, mut allocation) = (0, None);
         for field in fields(output) {
             match field? {

@@ -8,6 +8,8 @@ use super::{Details, Event, NONE, Timeline};
 
 /// Clocks round, so a child may end this much after its parent.
 const SLACK_NS: i64 = 1000;
+/// The innermost of these are kept. Python's own limit is 1,000.
+const MAX_FRAMES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Allocated {
@@ -63,7 +65,9 @@ pub(super) fn nest(timeline: &mut Timeline, details: &[Details]) -> HashMap<u32,
             outer.self_ns = (outer.self_ns - event.duration).max(0);
         }
         if family == 0 && call.is_some() && !std::mem::replace(&mut has_stack[event.class as usize], true) {
-            let frames = open[1].iter().filter_map(|&call| frame(&classes[events[call as usize].class as usize].name));
+            let frames = open[1][open[1].len().saturating_sub(MAX_FRAMES)..]
+                .iter()
+                .filter_map(|&call| frame(&classes[events[call as usize].class as usize].name));
             stacks.entry(class.name.clone()).or_insert_with(|| frames.collect());
         }
         open[family].push(index as u32);

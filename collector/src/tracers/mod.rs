@@ -4,7 +4,7 @@ mod capture;
 mod counters;
 mod folder;
 mod gpu;
-mod hook;
+pub(crate) mod hook;
 mod host;
 mod service;
 

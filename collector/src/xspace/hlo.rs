@@ -45,8 +45,8 @@ fn output_shapes(instruction: &Instruction) -> Attribute {
 }
 
 /// Adds each computation of which some instruction ran. A fusion's insides never run by themselves.
-pub(super) fn add_program(program: &[u8], timeline: &mut Timeline) {
-    let Some(module) = HloProto::decode(program).ok().and_then(|program| program.hlo_module) else { return };
+pub(super) fn add_program(program: &[u8], timeline: &mut Timeline) -> Result<(), prost::DecodeError> {
+    let Some(module) = HloProto::decode(program)?.hlo_module else { return Ok(()) };
     let ran: HashMap<String, usize> = timeline.classes.iter().map(|class| class.name.clone()).zip(0..).collect();
     for instructions in module.computations.iter().map(|computation| &computation.instructions) {
         if !instructions.iter().any(|instruction| ran.contains_key(&instruction.name)) {
@@ -79,4 +79,5 @@ pub(super) fn add_program(program: &[u8], timeline: &mut Timeline) {
             });
         }
     }
+    Ok(())
 }

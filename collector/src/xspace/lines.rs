@@ -3,12 +3,13 @@
 use fleetprof_common::{Counts, INPUT_PIPELINE, Kind, collectives::is_collective};
 use fleetprof_proto::wire::{
     Value::{Bytes, Varint},
-    WireError, fields,
+    fields,
 };
 use foldhash::HashMap;
 
 use super::plane::{Metadata, Plane, integer};
 use crate::{
+    fault::Fault,
     recorder::Recorder,
     timeline::{CPU, Class, Details, Marker, Timeline},
 };
@@ -97,7 +98,7 @@ fn classify(role: Role, metadata: &Metadata, stats: &Stats) -> Class {
     class
 }
 
-pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mut Recorder) -> Result<(), WireError> {
+pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mut Recorder) -> Result<(), Fault> {
     let device = plane.name.split(' ').next().unwrap_or_default().to_ascii_lowercase();
     let is_noise = |name: &[u8]| name.starts_with(b"ThreadpoolListener::") || name.starts_with(b"end: ");
     let kinds = plane.metadata.iter().filter(|(_, metadata)| !is_noise(metadata.name)).map(|(&id, metadata)| {
@@ -155,6 +156,7 @@ pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mu
                     end_ns: start_ns.saturating_add(duration),
                 });
             }
+            Fault::check_name(stats.shapes).and(Fault::check_name(stats.hlo_op.unwrap_or_default()))?;
             let key = (id, role, stats.hlo_op.filter(|_| role == Role::Thread), stats.link != 0);
             let class = *classes.entry(key).or_insert_with(|| timeline.class(classify(role, metadata, &stats)));
             let details = Details {

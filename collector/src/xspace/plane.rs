@@ -2,9 +2,11 @@
 
 use fleetprof_proto::wire::{
     Value::{self, Bytes, Varint},
-    WireError, fields, int_entry,
+    fields, int_entry,
 };
 use foldhash::HashMap;
+
+use crate::fault::Fault;
 
 #[derive(Default)]
 pub(super) struct Plane<'a> {
@@ -28,18 +30,18 @@ fn text(bytes: &[u8]) -> &str {
 }
 
 impl<'a> Plane<'a> {
-    pub(super) fn read(bytes: &'a [u8]) -> Result<Self, WireError> {
+    pub(super) fn read(bytes: &'a [u8]) -> Result<Self, Fault> {
         let mut plane = Self::default();
         for field in fields(bytes) {
             match field? {
-                (2, Bytes(name)) => plane.name = text(name),
+                (2, Bytes(name)) => plane.name = text(Fault::check_name(name)?),
                 (3, Bytes(line)) => plane.lines.push(line),
                 (table @ (4 | 5), Bytes(entry)) => {
                     let ((id, entry), mut metadata) = (int_entry(entry)?, Metadata::default());
                     for field in fields(entry) {
                         match field? {
-                            (2, Bytes(name)) => metadata.name = name,
-                            (4, Bytes(name)) => metadata.display_name = name,
+                            (2, Bytes(name)) => metadata.name = Fault::check_name(name)?,
+                            (4, Bytes(name)) => metadata.display_name = Fault::check_name(name)?,
                             (5, Bytes(stat)) => metadata.stats.push(stat),
                             _ => {}
                         }

@@ -8,6 +8,7 @@ use crate::{Worker, WorkerInfo, node, phrase};
 #[derive(Default)]
 pub(super) struct Tally {
     pub(super) on_second_device: u64,
+    pub(super) impossible_times: u64,
     pub(super) nameless_frames: bool,
     pub(super) idle_op_log: bool,
     pub(super) absent_inputs: BTreeSet<String>,
@@ -36,6 +37,13 @@ pub(super) fn add_caveats(info: &mut WorkerInfo, worker: &Worker, ran: &[bool], 
             "The graph names {} that it never defines ({}), so it is incomplete. Add the rest of the GraphDef.",
             phrase::count(tally.absent_inputs.len(), "input"),
             phrase::list(&tally.absent_inputs, 3)
+        ));
+    }
+    if tally.impossible_times > 0 {
+        caveats.push(format!(
+            "{} began outside the limits of 1970 to 2116, or did not last 0 to 11 days. Such a start is left out, and \
+             such a length is cut to the limit. Check the host's clock, and trace again.",
+            phrase::count(tally.impossible_times, "event")
         ));
     }
     if tally.nameless_frames {

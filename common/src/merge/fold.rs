@@ -219,6 +219,7 @@ impl<'a> Fold<'a> {
         let step_id = step.map_or(0, |step| self.step_id(step));
         let mut reaches = self.seen[step_id as usize].reaches;
         for span in &mut spans.rows {
+            self.tally.impossible_times += u64::from(span.bound_times());
             let (name, device) = (span.node as usize, span.device as usize);
             if self.sent[name].node == UNSET {
                 self.sent[name].node = self.node_id(&self.sent[name].text.clone());

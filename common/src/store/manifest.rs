@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result, Summary, content};
 
 pub const MANIFEST: &str = "manifest.json";
+/// A worker takes about 1 KB.
+const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
 /// Rises when a reader of the version before would misread a folder. Added keys, columns and files do not raise it.
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -73,13 +75,11 @@ impl StoredFile {
             return Err(Error::damaged(&folder.join(MANIFEST), format!("it names {}, outside its folder", self.path)));
         }
         let path = folder.join(&self.path);
-        let bytes = fs::read(&path).map_err(Error::reading(&path))?;
-        if bytes.len() as u64 != self.bytes {
-            return Err(Error::damaged(
-                &path,
-                format!("it has {} bytes, and was written with {}", bytes.len(), self.bytes),
-            ));
+        let size = path.metadata().map_err(Error::reading(&path))?.len();
+        if size != self.bytes {
+            return Err(Error::damaged(&path, format!("it has {size} bytes, and was written with {}", self.bytes)));
         }
+        let bytes = content::read_whole(&path, size)?;
         if crc32fast::hash(&bytes) != self.crc32 {
             return Err(Error::damaged(&path, "its checksum differs from the one in manifest.json"));
         }

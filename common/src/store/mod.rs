@@ -3,6 +3,7 @@
 mod events;
 mod folder;
 mod manifest;
+mod pages;
 mod profile_pb;
 mod table;
 mod tables;

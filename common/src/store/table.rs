@@ -126,8 +126,9 @@ pub(super) struct Cursor<'a, T: DataType> {
 
 impl TableReader {
     pub(super) fn open(folder: &Path, file: &StoredFile) -> Result<Self> {
-        let (path, bytes) = (folder.join(&file.path), file.read(folder)?);
-        let reader = SerializedFileReader::new(Bytes::from(bytes)).map_err(|error| Error::damaged(&path, error))?;
+        let (path, bytes) = (folder.join(&file.path), Bytes::from(file.read(folder)?));
+        let reader = SerializedFileReader::new(bytes.clone()).map_err(|error| Error::damaged(&path, error))?;
+        super::pages::check(&bytes, reader.metadata()).map_err(|fault| Error::damaged(&path, fault))?;
         Ok(Self { path, reader })
     }
 

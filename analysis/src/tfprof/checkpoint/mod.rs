@@ -5,12 +5,12 @@ mod tensor;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::Error;
+use fleetprof_common::{Error, content};
 use fleetprof_proto::tensorflow::{BundleEntryProto, BundleHeaderProto, DataType, TensorSliceProto};
 use prost::Message;
 pub(super) use tensor::Tensor;
@@ -25,7 +25,8 @@ pub(super) struct Checkpoint {
 
 /// Takes a prefix as `Saver.save` returns it, one of its files, or a folder whose `checkpoint` file names the latest.
 fn prefix_of(path: &Path) -> String {
-    let state = fs::read_to_string(path.join("checkpoint")).unwrap_or_default();
+    let state = content::read_whole(&path.join("checkpoint"), index::MAX_BYTES as u64).unwrap_or_default();
+    let state = String::from_utf8_lossy(&state);
     if let Some(latest) = state.lines().find_map(|line| line.strip_prefix("model_checkpoint_path:")) {
         // By its name alone, as the folder may have moved since.
         return path
@@ -49,7 +50,8 @@ impl Checkpoint {
                 "is no checkpoint: it has no .index file. Give the prefix that Saver.save returned, or its folder",
             ));
         }
-        let entries = index::read(&fs::read(&index).map_err(Error::reading(&index))?);
+        let entries = index::read(&content::read_whole(&index, index::MAX_BYTES as u64)?);
+        let entries = entries.map_err(|fault| Error::damaged(&index, fault))?;
         let header = entries.as_ref().and_then(|entries| BundleHeaderProto::decode(&entries.get(&[][..])?[..]).ok());
         match (entries, header) {
             (Some(_), Some(header)) if header.endianness != 0 => {
@@ -89,15 +91,17 @@ impl Checkpoint {
             tensor::width(entry.dtype()).ok_or("it is a partitioned variable of a type without a fixed size")?;
         let mut whole = vec![0; within_limit(shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size)))?];
         let misfit = "its parts do not fit together";
+        let mut unfilled = whole.len();
         for slice in &entry.slices {
             let part = self.bytes(&self.entry(&slice_key(name, slice)).ok_or(misfit)?)?;
+            unfilled = unfilled.checked_sub(part.len()).filter(|_| shape.len() < 255).ok_or(misfit)?;
             for (element, bytes) in part.chunks_exact(width).enumerate() {
                 let (mut rest, mut at, mut stride) = (element, 0usize, width);
                 for (extent, &size) in slice.extent.iter().zip(shape).rev() {
                     let length = extent.length.map_or(size, |length| length as usize).max(1);
                     at =
                         at.saturating_add((extent.start as usize).saturating_add(rest % length).saturating_mul(stride));
-                    (rest, stride) = (rest / length, stride * size);
+                    (rest, stride) = (rest / length, stride.saturating_mul(size));
                 }
                 whole.get_mut(at..).and_then(|rest| rest.get_mut(..width)).ok_or(misfit)?.copy_from_slice(bytes);
             }

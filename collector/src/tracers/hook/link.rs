@@ -93,11 +93,7 @@ impl Link {
                 .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
                 .map(drop),
             Event::Kineto { steps } => {
-                let stream: Box<dyn io::Read> = if payload.starts_with(&[0x1f, 0x8b]) {
-                    Box::new(flate2::read::MultiGzDecoder::new(payload))
-                } else {
-                    Box::new(payload)
-                };
+                let stream = fleetprof_common::limits::decompressed(payload).unwrap_or(Box::new(payload));
                 let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
                 trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
                 return;
@@ -187,11 +183,11 @@ impl Link {
     pub(super) fn describe(&self) -> AttachedWorker {
         let hello = lock(&self.hello).clone().unwrap_or_default();
         let name = hello.name();
-        let Hello { rank, job, task, cluster, .. } = hello;
+        let Hello { rank, world_size, job, task, cluster, .. } = hello;
         AttachedWorker {
             name,
             only_serves: device::only_serves(&task),
-            identity: Some(WorkerIdentity { rank, job, task, cluster, ..Default::default() }),
+            identity: Some(WorkerIdentity { rank, world_size, job, task, cluster, ..Default::default() }),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Training processes that have loaded the Python package, over a Unix socket.
 
 mod beats;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod link;
 mod protocol;
 

@@ -18,6 +18,7 @@ const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
 pub(super) struct Hello {
     pub(super) pid: u32,
     pub(super) rank: Option<i64>,
+    pub(super) world_size: Option<i64>,
     pub(super) job: String,
     pub(super) task: String,
     pub(super) cluster: BTreeMap<String, String>,
@@ -109,7 +110,12 @@ pub(super) fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<
     stream.read_exact(lengths.as_flattened_mut())?;
     let [header_bytes, payload_bytes] = lengths.map(u32::from_le_bytes);
     if header_bytes > MAX_HEADER_BYTES || payload_bytes > MAX_PAYLOAD_BYTES {
-        return Err(io::Error::other("it sent a frame over the limit of 1 GiB"));
+        return Err(io::Error::other(format!(
+            "it declared a header of {header_bytes} bytes and a payload of {payload_bytes}, and the limits are \
+             {} MiB and {} GiB; capture fewer steps",
+            MAX_HEADER_BYTES >> 20,
+            MAX_PAYLOAD_BYTES >> 30
+        )));
     }
     let mut take = |length: u32, into: &mut Vec<u8>| {
         into.clear();

@@ -21,6 +21,11 @@ use super::{
 };
 use crate::{Counts, Host, HostStatus, Summary, WorkerInfo, device, merge, node, phrase};
 
+/// Every host lists every node, so memory grows with their product and not with the file.
+const MAX_HOST_NODES: usize = 1 << 24;
+/// Output slots below a node's last that have no shape, in the whole file. Each still takes room.
+const MAX_ABSENT_SLOTS: usize = 1 << 18;
+
 /// Each key or device of a node, with the steps that use it.
 type Uses<'a> = BTreeMap<&'a str, (Counts, Vec<i64>)>;
 
@@ -57,6 +62,10 @@ pub(super) fn shares(
     let owner = |key| split_key(key).unwrap_or((default_host, key));
     let mut hosts: Vec<&str> = keys.iter().map(|key| owner(key).0).collect::<BTreeSet<_>>().into_iter().collect();
     hosts.extend(hosts.is_empty().then_some(default_host));
+    if hosts.len() * nodes.len() > MAX_HOST_NODES {
+        let (hosts, nodes) = (hosts.len(), nodes.len());
+        return Err(Damage(format!("it has {hosts} hosts times {nodes} nodes, and the limit is {MAX_HOST_NODES}")));
+    }
     hosts.sort_by_key(|host| format!("{host}/"));
     let worker_of: HashMap<&str, u32> = hosts.iter().copied().zip(0..).collect();
 
@@ -139,13 +148,14 @@ struct Definer<'a> {
     frames: Vec<Frame>,
     frame_ids: HashMap<Frame, u32>,
     absent_inputs: BTreeSet<i64>,
+    absent_slots: usize,
     nameless_frames: bool,
 }
 
 impl<'a> Definer<'a> {
     fn new(tail: &'a ProfileProto) -> Self {
-        let (names, frame_ids) = Default::default();
-        Self { tail, names, frames: Vec::new(), frame_ids, absent_inputs: BTreeSet::new(), nameless_frames: false }
+        let (names, frames, frame_ids, absent_inputs) = Default::default();
+        Self { tail, names, frames, frame_ids, absent_inputs, absent_slots: 0, nameless_frames: false }
     }
 
     fn define(&mut self, raw: &RawNode, head: &ProfileNode) -> Result<NodeDefinition, Damage> {
@@ -165,6 +175,10 @@ impl<'a> Definer<'a> {
         definition.attrs = raw.attrs.iter().map(|&attr| Attribute::decode(attr)).collect::<Result<_, _>>()?;
         // The saved shapes are what tfprof shows, whatever the attributes say.
         let slots = head.output_shapes.keys().next_back().map_or(0, |&last| last.clamp(-1, 1 << 16) + 1);
+        self.absent_slots += (slots as usize).saturating_sub(head.output_shapes.len());
+        if self.absent_slots > MAX_ABSENT_SLOTS {
+            return Err(Damage(format!("its nodes skip more than the limit of {MAX_ABSENT_SLOTS} output slots")));
+        }
         let outputs: Vec<_> =
             (0..slots).map(|slot| head.output_shapes.get(&slot).cloned().unwrap_or_default().int64_values).collect();
         if node::shape(&definition) != head.shape {

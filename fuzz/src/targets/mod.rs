@@ -1,0 +1,58 @@
+//! What to do with any bytes, for each group of parsers. No input may panic, hang or exhaust memory.
+//! libFuzzer drives these, and so do the property tests in integration-tests/product/parsers.rs.
+
+mod examples;
+mod mutation;
+pub(crate) mod options;
+mod profiles;
+
+use fleetprof_common::content::Format;
+use fleetprof_proto::{text, wire};
+pub(crate) use mutation::{Random, mutate};
+
+/// Splits one input into several files or records.
+pub(crate) const SEPARATOR: &[u8] = b"\n--8<--\n";
+
+pub(crate) struct Target {
+    pub(crate) name: &'static str,
+    /// True if the input was good enough to be read to the end.
+    pub(crate) run: fn(&[u8]) -> bool,
+    pub(crate) examples: fn() -> Vec<Vec<u8>>,
+    /// The reference captures that make seeds for it.
+    #[allow(dead_code)] // The property tests need no captures.
+    pub(crate) formats: &'static [Format],
+}
+
+pub(crate) const TARGETS: [Target; 8] = [
+    Target { name: "kineto", run: profiles::traces, examples: examples::kineto, formats: &[Format::Kineto] },
+    Target { name: "xspace", run: profiles::traces, examples: examples::xspace, formats: &[Format::XSpace] },
+    Target {
+        name: "tensorflow",
+        run: profiles::traces,
+        examples: examples::tensorflow,
+        formats: &[Format::Graph, Format::OpLog, Format::RunMetadata],
+    },
+    Target { name: "profile", run: profiles::saved, examples: examples::profile, formats: &[Format::Profile] },
+    Target { name: "records", run: profiles::records, examples: examples::records, formats: &[] },
+    Target { name: "options", run: options::run, examples: options::examples, formats: &[] },
+    Target { name: "session", run: profiles::session, examples: examples::session, formats: &[] },
+    Target { name: "framing", run: framing, examples: examples::framing, formats: &[] },
+];
+
+fn parts(mut input: &[u8]) -> Vec<&[u8]> {
+    let mut parts = Vec::new();
+    let finder = memchr::memmem::Finder::new(SEPARATOR);
+    while let Some(at) = finder.find(input).filter(|_| parts.len() < 16) {
+        parts.push(&input[..at]);
+        input = &input[at + SEPARATOR.len()..];
+    }
+    parts.push(input);
+    parts
+}
+
+fn framing(input: &[u8]) -> bool {
+    let is_wire = |bytes| wire::fields(bytes).all(|field| field.is_ok());
+    let encoded = [Format::Graph, Format::OpLog, Format::RunMetadata].map(|it| text::to_wire(it.message_name(), input));
+    assert!(encoded.iter().flatten().all(|bytes| is_wire(bytes)), "text became bytes that are not protobuf");
+    is_wire(input) || encoded.iter().any(Result::is_ok)
+}

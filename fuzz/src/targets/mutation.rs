@@ -1,0 +1,92 @@
+//! Changes to an input that mostly keep it well-formed, so that they reach the code behind the parser.
+
+use fleetprof_proto::wire::{Value, fields, put_bytes, put_varint};
+
+use super::{SEPARATOR, parts};
+
+/// SplitMix64.
+pub(crate) struct Random(pub(crate) u64);
+
+impl Random {
+    pub(crate) fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) as usize % bound.max(1)
+    }
+
+    /// A number near `old`, or near a bound of some type or limit in some unit.
+    fn number(&mut self, old: i64) -> i64 {
+        let bounds = [0, old, i64::MAX, i64::MIN, 1 << 62, 10i64.pow(15), 10i64.pow(18), 1 << self.below(63)];
+        let bound = bounds[self.below(bounds.len())] / [1, 1, 1000][self.below(3)];
+        bound.wrapping_add([0, 0, 1, -1, -1000, -1_000_000_000][self.below(6)])
+    }
+}
+
+/// Drops, repeats or changes one field, at any depth. None if the bytes are no message.
+fn change_field(message: &[u8], random: &mut Random) -> Option<Vec<u8>> {
+    let mut all = fields(message).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty())?;
+    let (at, inner) = (random.below(all.len()), &mut Vec::new());
+    match (random.below(12), all[at].1) {
+        (0, _) => drop(all.remove(at)),
+        (1, _) => all.push(all[at]),
+        (_, Value::Varint(old)) => all[at].1 = Value::Varint(random.number(old as i64) as u64),
+        (_, Value::Bytes(bytes)) => {
+            *inner = change(bytes, random);
+            all[at].1 = Value::Bytes(inner);
+        }
+        _ => all[at].1 = Value::Fixed64(random.number(0) as u64),
+    }
+    let mut out = Vec::new();
+    for (number, value) in all {
+        let key = u64::from(number) << 3;
+        match value {
+            Value::Bytes(bytes) => put_bytes(&mut out, number, bytes),
+            Value::Varint(value) => [key, value].into_iter().for_each(|part| put_varint(&mut out, part)),
+            Value::Fixed64(value) => (put_varint(&mut out, key | 1), out.extend(value.to_le_bytes())).0,
+            Value::Fixed32(value) => (put_varint(&mut out, key | 5), out.extend(value.to_le_bytes())).0,
+        }
+    }
+    Some(out)
+}
+
+/// Replaces one number in text.
+fn change_digits(text: &[u8], random: &mut Random) -> Option<Vec<u8>> {
+    let from = random.below(text.len());
+    let start =
+        (from..text.len()).find(|&at| text[at].is_ascii_digit() && (at == 0 || !text[at - 1].is_ascii_digit()))?;
+    let end = start + text[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let old = str::from_utf8(&text[start..end]).ok()?.parse().unwrap_or(0);
+    Some([&text[..start], random.number(old).to_string().as_bytes(), &text[end..]].concat())
+}
+
+fn change_bytes(bytes: &[u8], random: &mut Random) -> Vec<u8> {
+    let (mut out, at) = (bytes.to_vec(), random.below(bytes.len()));
+    match random.below(4) {
+        _ if bytes.is_empty() => out.push(random.below(256) as u8),
+        0 => out.truncate(at),
+        1 => out[at] = random.below(256) as u8,
+        _ => {
+            let end = at + bytes[at..].iter().take_while(|&&byte| byte >= 0x80).count();
+            out.truncate(at);
+            put_varint(&mut out, random.number(0) as u64);
+            out.extend(bytes.iter().skip(if random.below(2) == 0 { end + 1 } else { out.len() }));
+        }
+    }
+    out
+}
+
+fn change(bytes: &[u8], random: &mut Random) -> Vec<u8> {
+    let kept = (random.below(16) > 0).then(|| change_field(bytes, random));
+    let kept = kept.and_then(|kept| kept.or_else(|| change_digits(str::from_utf8(bytes).ok()?.as_bytes(), random)));
+    kept.unwrap_or_else(|| change_bytes(bytes, random))
+}
+
+pub(crate) fn mutate(input: &[u8], random: &mut Random) -> Vec<u8> {
+    let mut parts: Vec<Vec<u8>> = parts(input).into_iter().map(Vec::from).collect();
+    for _ in 0..=random.below(3) {
+        let at = random.below(parts.len());
+        parts[at] = change(&parts[at], random);
+    }
+    parts.join(SEPARATOR)
+}
