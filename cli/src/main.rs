@@ -11,7 +11,6 @@ mod source;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
 use fleetprof_analysis::Tool;
 use output::{Outcome, UsageError};
 
@@ -19,7 +18,7 @@ use output::{Outcome, UsageError};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match run(Cli::parse_from(args::respell(std::env::args_os()))) {
+    match run(args::parse()) {
         Ok(Outcome::Whole) => ExitCode::SUCCESS,
         Ok(Outcome::Status(status)) => ExitCode::from(status),
         Ok(Outcome::Partial) => ExitCode::from(3),
@@ -70,6 +69,11 @@ fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome>
         Command::Code(args) => view(Tool::Code, args),
         Command::Advise(args) => view(Tool::Advise, args),
         Command::Shell(args) => commands::shell::run(args, &settings),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::command(), "fleetprof", &mut script);
+            output::print(script).map(|()| Outcome::Whole)
+        }
         Command::Export(args) => commands::export::run(args, &settings),
     }
 }

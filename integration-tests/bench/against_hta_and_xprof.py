@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import SHARED, Cost, judge, median, shared_script, timed, warm
+from measure import SHARED, TABLE, Cost, floor, judge, median, shared_script, timed, warm
 
 RUNS = 5
 
@@ -34,6 +34,7 @@ def main() -> int:
             cost = median([ours(traces, out) for _ in range(RUNS)])
             report = shared_script(f"{name}_baseline.py", traces, python=python)
             peer = Cost(report.get("total_s") or report["seconds"], report["peak_rss_mb"])
+            TABLE.append((name, peer, cost, floor(traces)))
             for who, spent in ((name, peer), ("ours", cost)):
                 print(f"     {who}: {spent.seconds:.2f} s, {spent.peak_mb:.0f} MB", flush=True)
             results.append((f"{name}'s time over ours", peer.seconds / cost.seconds, float(target)))

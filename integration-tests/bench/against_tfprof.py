@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import BINARY, Cost, ask, judge, median, shared_script, timed, warm
+from measure import BINARY, TABLE, Cost, ask, floor, judge, median, shared_script, timed, warm
 
 RUNS = 5
 VIEWS = ["scope", "graph", "op", "code", "advise"]
@@ -99,6 +99,7 @@ def main() -> int:
             warm(capture)
             peer = shared_script("tfprof_baseline.py", capture)
             costs["tfprof"] = Cost(peer["seconds"]["total"], peer["peak_rss_mb"])
+            TABLE.append(("tfprof", costs["tfprof"], ours, floor(capture / "hosts")))
             results.append(("tfprof's time over ours", costs["tfprof"].seconds / ours.seconds, 50))
             results.append(("tfprof's memory over ours", costs["tfprof"].peak_mb / ours.peak_mb, 10))
             reopened = costs["tfprof, to reopen and answer op"] = Cost(

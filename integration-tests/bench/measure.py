@@ -25,13 +25,17 @@ class Cost:
         return Cost(self.seconds + later.seconds, max(self.peak_mb, later.peak_mb))
 
 
-def timed(*args: object) -> Cost:
-    """Wall time and peak resident memory of one fleetprof command, start-up included."""
+# Each peer's name and cost, ours, and the floor's.
+TABLE: list[tuple[str, Cost, Cost, Cost]] = []
+
+
+def timed(*args: object, program: object = BINARY) -> Cost:
+    """Wall time and peak resident memory of one command, start-up included."""
     began = time.perf_counter()
-    process = subprocess.Popen([BINARY, *map(str, args)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([str(program), *map(str, args)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"fleetprof {' '.join(map(str, args))} failed")
+        sys.exit(f"{program} {' '.join(map(str, args))} failed")
     return Cost(time.perf_counter() - began, usage.ru_maxrss / 1024)
 
 
@@ -63,6 +67,13 @@ def warm(folder: Path) -> None:
                     pass
     # In another process, because a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, "-c", "b'1' * (1 << 30)"], check=True)
+
+
+def floor(folder: Path) -> Cost:
+    """Only reading the files, and decompressing those that are compressed."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    warm(folder)
+    return median([timed("-dcf", *files, program="gzip") for _ in range(5)])
 
 
 def judge(results: list[tuple[str, float, float]]) -> int:

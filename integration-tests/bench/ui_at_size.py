@@ -54,7 +54,9 @@ def main() -> int:
         merge = timed("merge", traces, "--out", profile)
         events = sum(worker["events"] for host in ask("hosts", profile)["hosts"] for worker in host["workers"])
         diagnose = timed("diagnose", profile)
-        print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s, {diagnose.peak_mb:.0f} MB")
+        print(
+            f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s, {diagnose.peak_mb:.0f} MB"
+        )
 
         began = time.perf_counter()
         with subprocess.Popen([BINARY, "ui", profile, "--http", "127.0.0.1:0"], stdout=subprocess.PIPE) as server:
@@ -88,7 +90,14 @@ def measure(base: str) -> bool:
 
     everything = "timeline?width=4000&open=" + ",".join(map(str, range(WORKERS)))
     judged = {"first page": [first], "timeline, 101 windows": [get(everything), *(get(window()) for _ in range(100))]}
-    others = [f"worker?id={overview['culprit']}", "ops", "flame", "node?name=kernel_7", "memory", "search?text=kernel_7"]
+    others = [
+        f"worker?id={overview['culprit']}",
+        "ops",
+        "flame",
+        "node?name=kernel_7",
+        "memory",
+        "search?text=kernel_7",
+    ]
     for name, replies in {**judged, **{route: [get(route)] for route in others}}.items():
         seconds, size = max(reply[0] for reply in replies), max(len(reply[1]) for reply in replies)
         print(f"{name:28} at most {seconds:.3f} s and {size / 1e6:.2f} MB")

@@ -1,37 +1,20 @@
 //! The JSON API, the metrics and `diagnose --html`.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    process::Stdio,
-};
+use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::{
     simulation::{Simulation, slow},
     support::{
-        Cluster, Daemon, assert_holds, command,
+        Cluster, Ui, assert_holds,
         http::{get, post, request},
         text, wait_until,
     },
     traces::Scratch,
 };
 
-struct Ui {
-    address: String,
-    _server: Daemon,
-}
-
 impl Ui {
-    fn of(scratch: &Scratch, names: &[&str]) -> Self {
-        let mut start = command(&["ui", "--http", "127.0.0.1:0"]);
-        start.args(names.iter().map(|name| scratch.path(name))).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut server = Daemon(start.spawn().unwrap());
-        let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { address: line.strip_prefix("listening http=").unwrap().into(), _server: server }
-    }
-
     #[track_caller]
     fn ask(&self, route: &str) -> Value {
         get(&self.address, &format!("/api/sessions/out/{route}")).json(200)
@@ -49,7 +32,7 @@ fn int(value: &Value) -> i64 {
 #[test]
 fn the_first_page_leads_to_the_culprits_slow_op() {
     let scratch = Simulation { skews: vec![0.0, 2e6], ..slow(2, "backward", 30e3) }.merged();
-    let ui = Ui::of(&scratch, &["out"]);
+    let ui = Ui::of(&[&scratch.path("out")]);
     let overview = ui.ask("overview");
     assert_eq!(overview["diagnosis"]["summary"], scratch.ask("diagnose", &[])["summary"]);
     assert!(overview["culprit"] == 2 && overview["peer"] != 2 && list(&overview["heat"]["columns"]).len() == 10);
@@ -75,7 +58,7 @@ fn the_first_page_leads_to_the_culprits_slow_op() {
 #[test]
 fn the_timeline_is_on_one_clock_links_collectives_and_sums_what_is_too_small() {
     let scratch = Simulation { skews: vec![0.0, 2e6], ..slow(2, "backward", 30e3) }.merged();
-    let ui = Ui::of(&scratch, &["out"]);
+    let ui = Ui::of(&[&scratch.path("out")]);
     let focus = ui.ask("overview")["focus"].clone();
     let near =
         ui.ask(&format!("timeline?from={}&to={}&workers=2,0&open=2", int(&focus["start_ns"]) + 1000, focus["end_ns"]));
@@ -105,7 +88,7 @@ fn the_timeline_is_on_one_clock_links_collectives_and_sums_what_is_too_small() {
 fn graphs_flames_and_memory_agree_with_the_views() {
     let scratch = Scratch::with_two_hosts();
     scratch.merge().exits(0);
-    let ui = Ui::of(&scratch, &["out", "in"]);
+    let ui = Ui::of(&[&scratch.path("out"), &scratch.path("in")]);
     let node = ui.ask("node?name=dense%2FMatMul");
     assert_eq!(
         [&node["op"], &node["inputs"][0]["name"], &node["consumers"][0]["name"]],
@@ -125,7 +108,7 @@ fn graphs_flames_and_memory_agree_with_the_views() {
 #[test]
 fn bad_requests_get_a_sentence_and_a_status() {
     let scratch = Simulation::default().merged();
-    let ui = Ui::of(&scratch, &["out"]);
+    let ui = Ui::of(&[&scratch.path("out")]);
     for (path, status, words) in [
         ("/api/sessions/nope/overview", 404, "no session 'nope'"),
         ("/api/sessions/out/overview?host=x", 404, "Its hosts are h0, h1"),

@@ -9,12 +9,12 @@ use crate::{
     traces::*,
 };
 
-fn fixture(name: &str) -> PathBuf {
+pub(crate) fn fixture(name: &str) -> PathBuf {
     PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../integration-tests/fixtures")).join(name)
 }
 
 /// Keys may be added to an answer, and caveats reworded.
-fn assert_keeps(now: &serde_json::Value, then: &serde_json::Value, path: &str) {
+pub(crate) fn assert_keeps(now: &serde_json::Value, then: &serde_json::Value, path: &str) {
     match (now, then) {
         (_, serde_json::Value::Object(fields)) => {
             fields.iter().for_each(|(key, then)| assert_keeps(&now[key], then, &format!("{path}.{key}")))

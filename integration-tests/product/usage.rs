@@ -102,3 +102,14 @@ fn the_sample_settings_are_valid_with_every_line_uncommented() {
 fn an_open_address_needs_insecure() {
     Scratch::new().run(&["aggregator", "--listen", "0.0.0.0:0"]).exits(2).says(&["--insecure"]);
 }
+
+#[test]
+fn bash_completes_commands_and_flags_and_the_version_is_told() {
+    let scratch = Scratch::new();
+    write(&scratch.path("script"), scratch.run(&["completions", "bash"]).exits(0).stdout);
+    let complete = r#"source ./script; COMP_WORDS=(fleetprof diagnose --ht); COMP_CWORD=2; _fleetprof fleetprof --ht diagnose; echo "$COMPREPLY""#;
+    let bash =
+        std::process::Command::new("bash").args(["-c", complete]).current_dir(scratch.path("")).output().unwrap();
+    assert_eq!(bash.stdout, b"--html\n");
+    assert_eq!(scratch.run(&["--version"]).exits(0).text(), concat!("fleetprof ", env!("CARGO_PKG_VERSION"), "\n"));
+}

@@ -116,6 +116,21 @@ impl Drop for Daemon {
     }
 }
 
+/// `fleetprof ui` on a free port.
+pub(crate) struct Ui {
+    pub(crate) address: String,
+    _server: Daemon,
+}
+
+impl Ui {
+    pub(crate) fn of(profiles: &[&Path]) -> Self {
+        let mut start = command(&["ui", "--http", "127.0.0.1:0"]);
+        let mut server = Daemon(start.args(profiles).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { address: line.strip_prefix("listening http=").unwrap().into(), _server: server }
+    }
+}
+
 pub(crate) struct Cluster {
     pub(crate) aggregator: Daemon,
     pub(crate) address: String,

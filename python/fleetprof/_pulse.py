@@ -97,7 +97,10 @@ pulse = Pulse()
 def bracketed(original: Callable[..., Any], computes: bool) -> Callable[..., Any]:
     """Count the training thread's time in `original` as a wait. If it `computes` too, its CPU time is taken off."""
 
-    @functools.wraps(original)
+    # A native method may have None for a name.
+    named = [name for name in functools.WRAPPER_ASSIGNMENTS if getattr(original, name, None) is not None]
+
+    @functools.wraps(original, assigned=named)
     def call(*args: Any, **kwargs: Any) -> Any:
         if get_ident() != pulse.thread or not pulse.enter(computes):
             return original(*args, **kwargs)

@@ -51,7 +51,7 @@ impl<'a> Counters<'a> {
 
     pub(super) fn evidence(&self, host: &str) -> Vec<String> {
         let (mut found, others) = (Vec::new(), || self.0.iter().filter(move |(other, _)| **other != host));
-        if let Some(own) = self.cpu(host) {
+        if let Some(own) = self.cpu(host).filter(|_| others().count() > 0) {
             let usual = [0, 1, 2].map(|part| median(others().filter_map(|(other, _)| Some(self.cpu(other)?[part]))));
             let lines = [(0.9, "were busy"), (0.05, "were taken by the hypervisor"), (0.1, "waited for disks")];
             for ((least, what), (own, usual)) in lines.into_iter().zip(own.into_iter().zip(usual)) {

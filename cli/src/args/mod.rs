@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod examples;
 mod queries;
 
 use std::{
@@ -9,11 +10,10 @@ use std::{
 };
 
 pub(crate) use access::AccessArgs;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
     DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs, ViewArgs,
-    respell,
 };
 
 /// A profiler for multi-host training jobs.
@@ -44,11 +44,11 @@ pub(crate) enum Command {
     Aggregator(AggregatorArgs),
     /// Trace this host for an aggregator
     Agent(AgentArgs),
-    /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the profile
+    /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the diagnosis
     Run(RunArgs),
     /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
     Status(StatusArgs),
-    /// Run one session, and print where its profile is. With --aggregator A,B each takes its share of the hosts
+    /// Run one session, and print its diagnosis and folder. With --aggregator A,B each takes its share of the hosts
     Capture(CaptureArgs),
     /// List the aggregator's sessions
     Sessions(ListArgs),
@@ -84,6 +84,18 @@ pub(crate) enum Command {
     Ui(UiArgs),
     /// Write a profile, or some hosts of it, for another viewer
     Export(ExportArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub(crate) fn command() -> clap::Command {
+    examples::added_to(Cli::command())
+}
+
+/// Exits on bad usage, and after help.
+pub(crate) fn parse() -> Cli {
+    let matches = command().get_matches_from(queries::respell(std::env::args_os()));
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 #[derive(Args, Clone, Default)]
@@ -152,6 +164,18 @@ pub(crate) struct AggregatorArgs {
     /// The least time between two such captures of one job [default: 600]
     #[arg(long, value_name = "SECONDS")]
     pub(crate) auto_capture_interval_s: Option<u32>,
+    /// Refuse agents past this many [default: 16384]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_hosts: Option<std::num::NonZeroUsize>,
+    /// Refuse a host's workers past this many [default: 2048]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_workers_per_host: Option<std::num::NonZeroUsize>,
+    /// Refuse captures while this many are open [default: 256]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_open_sessions: Option<std::num::NonZeroUsize>,
+    /// The only hosts, IPs and ranges whose profiler servers it dials [default: loopback, or any if it listens only there]
+    #[arg(long, value_name = "A,B")]
+    pub(crate) dial_allow: Option<String>,
     #[command(flatten)]
     pub(crate) size: ProfileSize,
 }
@@ -182,6 +206,9 @@ pub(crate) struct AgentArgs {
     /// The most that may wait on disk for the aggregator [default: 1024]
     #[arg(long, value_name = "MB")]
     pub(crate) spool_mb: Option<u64>,
+    /// Dial the ports that a session names only if this list holds localhost [default: loopback]
+    #[arg(long, value_name = "A,B")]
+    pub(crate) dial_allow: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
