@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import duckdb
-from conftest import ask
+from conftest import SHARED, Cluster, ask, run
 from tables import ODD_NAMES, merged_sessions, top
 
 
@@ -62,3 +63,29 @@ def test_a_folder_that_is_no_whole_session_is_refused(tmp_path):
     done = job(tmp_path, "half", "--out", "out", "--master", "local[1]")
     assert done.returncode == 1 and "Name whole session folders" in done.stderr, done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_shares_sum_to_the_whole_and_a_missing_one_is_told(cluster, tmp_path):
+    other = Cluster(tmp_path / "other")
+    cluster.processes.append(other.aggregator)
+    other.processes = cluster.processes
+    for host, home in (("node-a", cluster), ("node-b", other)):
+        (tmp_path / f"in/{host}").mkdir(parents=True)
+        shutil.copy(SHARED / f"corpus/xspace/tf_healthy/{host}.xplane.pb", tmp_path / f"in/{host}")
+        home.agent(host, "--watch", tmp_path / f"in/{host}")
+    captured = run("capture", "--aggregator", f"{cluster.address},{other.address}", "--session-id", "s")
+    folders = captured.stdout.decode().splitlines()
+    run("merge", *folders, "--out", tmp_path / "joined")
+    script = """
+import json, sys
+from fleetprof.spark import tables
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.master("local[1]").config("spark.sql.shuffle.partitions", 1).getOrCreate()
+both = tables(spark, sys.argv[1:])
+sums = both.ops.groupBy("session").sum("self_ns").collect()
+print(json.dumps([tables(spark, sys.argv[1:2]).caveats, both.caveats, sums]))
+"""
+    env = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"}
+    told = subprocess.check_output([sys.executable, "-c", script, *folders], env=env, cwd=tmp_path, timeout=900)
+    total = sum(self_ns for _, _, self_ns in top(tmp_path / "joined").values())
+    assert json.loads(told) == [["Only 1 of the 2 shares of session s are among the inputs."], [], [["s", total]]]

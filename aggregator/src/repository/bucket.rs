@@ -11,6 +11,8 @@ use object_store::{
 };
 
 const SCHEME: &str = "s3://";
+/// As for a manifest on disk.
+const MAX_READ_BYTES: u64 = 256 << 20;
 
 /// The path as an `s3://` URL, if it is one.
 pub fn bucket_url(path: &std::path::Path) -> Option<&str> {
@@ -56,6 +58,12 @@ impl Bucket {
                 _ => return Err(format!("AWS_ENDPOINT_URL is '{endpoint}'. Write it as https://HOST:PORT")),
             }
         }
+        // By default a whole request has 30 s, which a large download outlasts. Only silence should end one.
+        for (key, limit) in [(ClientConfigKey::Timeout, "12h"), (ClientConfigKey::ReadTimeout, "30s")] {
+            if std::env::var_os(format!("AWS_{}", key.as_ref().to_uppercase())).is_none() {
+                builder = builder.with_config(Key::Client(key), limit);
+            }
+        }
         // It fails only where a provider is installed already.
         #[allow(deprecated, reason = "the other provider, aws-lc, would be a second TLS stack beside tonic's")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -98,7 +106,8 @@ impl Bucket {
         let read = async {
             let object = self.store.get(&key).await?;
             let time_ns = object.meta.last_modified.timestamp_nanos_opt().unwrap_or_default();
-            Ok((object.bytes().await?, time_ns))
+            // What is too large to be ours reads as empty, and so as no session.
+            Ok((if object.meta.size > MAX_READ_BYTES { Bytes::new() } else { object.bytes().await? }, time_ns))
         };
         match read.await {
             Ok(object) => Ok(Some(object)),

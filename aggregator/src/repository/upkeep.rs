@@ -122,7 +122,10 @@ fn log_removal(session: &Kept, place: impl std::fmt::Display, reason: &str) {
 async fn sweep_bucket(shared: &Shared, remote: &Remote) -> Result<(), String> {
     let (condemned, retention) = (remote.refresh().await?, &shared.repository.retention);
     for id in condemned.iter().filter(|_| retention.is_on()) {
-        remove(remote, id).await?;
+        match remove(remote, id).await {
+            Ok(()) => tracing::info!("removed what was left of {}", remote.bucket.url(id)),
+            Err(error) => tracing::warn!("{error}"),
+        }
     }
     let sessions = lock(&remote.listed).values().map(|listed| listed.kept.clone()).collect();
     for (session, reason) in retention.expired(sessions, now_ns()) {
@@ -130,8 +133,11 @@ async fn sweep_bucket(shared: &Shared, remote: &Remote) -> Result<(), String> {
         let is_same = remote.list(&session.id).await?
             && lock(&remote.listed).get(&session.id).is_some_and(|now| now.kept.stored_ns == session.stored_ns);
         if is_same {
-            remove(remote, &session.id).await?;
-            log_removal(&session, remote.bucket.url(""), &reason);
+            // One that is locked in the bucket must not keep the rest there.
+            match remove(remote, &session.id).await {
+                Ok(()) => log_removal(&session, remote.bucket.url(""), &reason),
+                Err(error) => tracing::warn!("{error}"),
+            }
         }
     }
     Ok(())

@@ -54,7 +54,7 @@ impl Part {
         agents.retain(|agent| agent.connected);
         let (mut error_ns, mut offset_ns) = (i64::MAX, 0);
         for _ in 0..PINGS {
-            let (sent_ns, sent) = (now_ns(), Instant::now());
+            let (sent, sent_ns) = (Instant::now(), now_ns());
             let read_ns = client.sessions().read_clock(ClockRequest {}).await.map_err(explain)?.into_inner().now_ns;
             let half_ns = sent.elapsed().as_nanos() as i64 / 2;
             (error_ns, offset_ns) = (error_ns, offset_ns).min((half_ns, read_ns.saturating_sub(sent_ns + half_ns)));
