@@ -16,6 +16,9 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 
 fuzz_target!(
     init: {
+        // The default hook aborts at once, even where the product catches a panic of the parquet crate.
+        // A panic that reaches the target still aborts.
+        std::panic::set_hook(Box::new(|panic| eprintln!("{panic}")));
         // Coverage is only repeatable on one thread.
         rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
         if let (Some(captures), Some(corpus)) = (env::var_os("FUZZ_CAPTURES"), env::var_os("FUZZ_CORPUS")) {
@@ -32,7 +35,7 @@ fuzz_target!(
 
 // Most changes of a byte break a length, and the reader stops there. So every other change keeps the structure.
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
-    if seed % 2 == 0 {
+    if seed.is_multiple_of(2) {
         return fuzzer_mutate(data, size, most);
     }
     let changed = targets::mutate(&data[..size], &mut Random(seed.into()));

@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -21,7 +22,7 @@ use parquet::{
     schema::parser::parse_message_type,
 };
 
-use super::StoredFile;
+use super::{StoredFile, chunk::Chunk};
 use crate::{Error, Result};
 
 /// The values of one column. No column holds nulls.
@@ -31,7 +32,8 @@ pub(super) enum Cells {
     Text(Vec<ByteArray>),
     /// Bytes that repeat, and so get a dictionary.
     SharedBlob(Vec<ByteArray>),
-    Blob(Vec<ByteArray>),
+    /// Bytes that come as a [`Chunk`].
+    Blob,
 }
 
 /// Builds a file in memory, one row group at a time.
@@ -66,7 +68,7 @@ impl TableWriter {
                 Cells::Real(_) => ("double", "", properties),
                 Cells::Text(_) => ("binary", "(STRING)", properties.set_column_dictionary_enabled(name.into(), true)),
                 Cells::SharedBlob(_) => ("binary", "", properties.set_column_dictionary_enabled(name.into(), true)),
-                Cells::Blob(_) => ("binary", "", properties),
+                Cells::Blob => ("binary", "", properties),
             };
             schema += &format!("required {kind} {name} {annotation};");
         }
@@ -85,11 +87,27 @@ impl TableWriter {
                 match cells {
                     Cells::Int(cells) => column.typed::<Int64Type>().write_batch(cells, None, None),
                     Cells::Real(cells) => column.typed::<DoubleType>().write_batch(cells, None, None),
-                    Cells::Text(cells) | Cells::SharedBlob(cells) | Cells::Blob(cells) => {
+                    Cells::Text(cells) | Cells::SharedBlob(cells) => {
                         column.typed::<ByteArrayType>().write_batch(cells, None, None)
                     }
+                    Cells::Blob => Ok(0),
                 }?;
                 column.close()?;
+            }
+            Ok(group.close()?.num_rows() as u64)
+        };
+        self.rows += write().map_err(write_error(&self.path))?;
+        Ok(())
+    }
+
+    /// Writes a row group whose columns are encoded already.
+    pub(super) fn write_chunks(&mut self, chunks: impl IntoIterator<Item = Chunk>, rows: usize) -> Result<()> {
+        let columns = self.writer.schema_descr().columns().to_vec();
+        let write = || {
+            let mut group = self.writer.next_row_group()?;
+            for (chunk, column) in chunks.into_iter().zip(columns) {
+                let (bytes, closed) = chunk.close(column, rows)?;
+                group.append_column(&bytes, closed)?;
             }
             Ok(group.close()?.num_rows() as u64)
         };
@@ -124,10 +142,16 @@ pub(super) struct Cursor<'a, T: DataType> {
     reader: Option<ColumnReaderImpl<T>>,
 }
 
+/// The parquet crate panics on some malformed values. Only a file whose checksum was forged gets that far.
+fn decoding<T>(path: &Path, decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+    let decoded = catch_unwind(AssertUnwindSafe(decode)).map_err(|_| Error::damaged(path, "its values are garbled"))?;
+    decoded.map_err(|error| Error::damaged(path, error))
+}
+
 impl TableReader {
     pub(super) fn open(folder: &Path, file: &StoredFile) -> Result<Self> {
         let (path, bytes) = (folder.join(&file.path), Bytes::from(file.read(folder)?));
-        let reader = SerializedFileReader::new(bytes.clone()).map_err(|error| Error::damaged(&path, error))?;
+        let reader = decoding(&path, || SerializedFileReader::new(bytes.clone()))?;
         super::pages::check(&bytes, reader.metadata()).map_err(|fault| Error::damaged(&path, fault))?;
         Ok(Self { path, reader })
     }
@@ -151,8 +175,8 @@ impl TableReader {
 
     pub(super) fn cursor<T: DataType>(&self, group: usize, name: &str) -> Result<Cursor<'_, T>> {
         let open = |index| {
-            let reader = self.reader.get_row_group(group).and_then(|group| group.get_column_reader(index));
-            T::get_column_reader(reader.map_err(|error| Error::damaged(&self.path, error))?)
+            let reader = decoding(&self.path, || self.reader.get_row_group(group)?.get_column_reader(index))?;
+            T::get_column_reader(reader)
                 .ok_or_else(|| Error::damaged(&self.path, format!("its column {name} has the wrong type")))
         };
         Ok(Cursor { path: &self.path, reader: self.column_index(name).map(open).transpose()? })
@@ -186,7 +210,7 @@ impl<T: DataType> Cursor<'_, T> {
         match &mut self.reader {
             None => cells.resize(end, T::T::default()),
             Some(reader) => {
-                reader.read_records(rows, None, None, cells).map_err(|error| Error::damaged(self.path, error))?;
+                decoding(self.path, || reader.read_records(rows, None, None, cells))?;
             }
         }
         if cells.len() == end { Ok(()) } else { Err(Error::damaged(self.path, "a column has too few values")) }

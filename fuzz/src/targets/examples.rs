@@ -3,9 +3,13 @@
 use std::fs;
 
 use fleetprof_collector::files::{self, Input};
-use fleetprof_common::store::{MANIFEST, PROFILE_PB};
+use fleetprof_common::{
+    Record,
+    store::{MANIFEST, PROFILE_PB},
+};
 use fleetprof_proto::{
     text,
+    v1::{Delivery, WorkerRecord, delivery::Content},
     wire::{Value, fields, put_bytes, put_int, put_nested},
 };
 use serde_json::json;
@@ -172,7 +176,7 @@ pub(super) fn session() -> Vec<Vec<u8>> {
     jobs().map(session_of).into()
 }
 
-/// Protobuf as text and as bytes, and the frames of a hook.
+/// Protobuf as text and as bytes, the frames of a hook, and those of a journal.
 pub(super) fn framing() -> Vec<Vec<u8>> {
     let frame = |header: serde_json::Value, payload: &[u8]| {
         let header = header.to_string();
@@ -187,5 +191,11 @@ pub(super) fn framing() -> Vec<Vec<u8>> {
         frame(json!({"type": "kineto", "session": "s", "steps": [marker]}), parts(&kineto[0])[0]),
     ];
     let messages = tensorflow.iter().flat_map(|job| parts(job).into_iter().take(3)).map(Vec::from);
-    messages.chain([frames.concat()]).chain(frames).collect()
+    let record = WorkerRecord { worker: "w".into(), record: Record::default().encode(), ..Default::default() };
+    let delivery = Delivery { session: "s".into(), content: Some(Content::Record(record)), ..Default::default() };
+    let mut journal = Vec::new();
+    super::frame::put_delivery(&mut journal, "host", &delivery);
+    let body = journal[8..].to_vec();
+    super::frame::put_note(&mut journal, b"{}");
+    messages.chain([frames.concat(), journal, body]).chain(frames).collect()
 }

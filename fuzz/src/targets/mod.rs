@@ -2,9 +2,14 @@
 //! libFuzzer drives these, and so do the property tests in integration-tests/product/parsers.rs.
 
 mod examples;
+#[path = "../../../aggregator/src/journal/frame.rs"]
+#[allow(dead_code)]
+mod frame;
 mod mutation;
 pub(crate) mod options;
 mod profiles;
+
+use std::io::Write;
 
 use fleetprof_common::content::Format;
 use fleetprof_proto::{text, wire};
@@ -50,9 +55,22 @@ fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     parts
 }
 
+/// Reads the input as a journal, after one frame with a right checksum that has the input as its body.
+/// A file of an agent's spool holds the same `Delivery` as such a frame.
+fn journal(input: &[u8]) -> bool {
+    let (mut file, mut offset, mut entries) = (tempfile::tempfile().unwrap(), 0, 0);
+    let header = [input.len() as u32, crc32fast::hash(input)].map(u32::to_le_bytes);
+    file.write_all(&[header.as_flattened(), input, input].concat()).unwrap();
+    while let Ok((entry, next)) = frame::read(&file, offset) {
+        assert!(next > offset);
+        (offset, entries) = (next, entries + usize::from(entry.is_some()));
+    }
+    entries > 0
+}
+
 fn framing(input: &[u8]) -> bool {
     let is_wire = |bytes| wire::fields(bytes).all(|field| field.is_ok());
     let encoded = [Format::Graph, Format::OpLog, Format::RunMetadata].map(|it| text::to_wire(it.message_name(), input));
     assert!(encoded.iter().flatten().all(|bytes| is_wire(bytes)), "text became bytes that are not protobuf");
-    is_wire(input) || encoded.iter().any(Result::is_ok)
+    journal(input) || is_wire(input) || encoded.iter().any(Result::is_ok)
 }

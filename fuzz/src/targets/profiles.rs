@@ -41,7 +41,7 @@ pub(super) fn merge_files(from: &Path, to: &Path) {
 /// `steps`, `diagnose`, and one more tool that the input's length picks. True if all of them answered.
 fn ask(profile: &Profile, input: &[u8]) -> bool {
     let others = ["top", "scope", "op", "graph", "code", "advise", "hosts"];
-    let format = [("format", if input.len() / others.len() % 2 == 0 { "json" } else { "text" })];
+    let format = [("format", if (input.len() / others.len()).is_multiple_of(2) { "json" } else { "text" })];
     let ours = ["steps", "diagnose"].into_iter().filter(|_| profile.is_folder());
     let tools = ours.chain([others[input.len() % others.len()]]);
     tools.filter(|tool| Query::parse(tool, format).unwrap().answer(profile).is_err()).count() == 0
