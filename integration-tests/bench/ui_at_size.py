@@ -55,7 +55,7 @@ def main() -> int:
         events = sum(worker["events"] for host in ask("hosts", profile)["hosts"] for worker in host["workers"])
         diagnose = timed("diagnose", profile)
         print(
-            f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s, {diagnose.peak_mb:.0f} MB"
+        print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s")
         )
 
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""One task of a TensorFlow cluster with two parameter servers: two_servers.py JOB INDEX. It trains until it is ended."""
+"""One task of a TensorFlow cluster with two parameter servers: two_servers.py JOB INDEX. It never ends."""
 
 import sys
 
