@@ -8,7 +8,7 @@ use fleetprof_proto::{
     wire::{self, WireError},
 };
 use prost::Message;
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     limits,
@@ -57,9 +57,13 @@ impl Record {
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self, WireError> {
+        thread_local! {
+            static DECOMPRESSOR: RefCell<Option<Decompressor<'static>>> = RefCell::new(Decompressor::new().ok());
+        }
         let size = zstd::zstd_safe::get_frame_content_size(&bytes).ok().flatten();
         let size = size.filter(|&size| size <= MAX_BYTES && !limits::expands_too_far(bytes.len() as u64, size));
-        let plain = size.and_then(|size| zstd::bulk::decompress(&bytes, size as usize).ok());
+        let plain = size
+            .and_then(|size| DECOMPRESSOR.with_borrow_mut(|it| it.as_mut()?.decompress(&bytes, size as usize).ok()));
         let plain = plain.filter(|plain| plain.len() <= 2 * MAX_PARTS || parts(plain, 4) <= MAX_PARTS);
         let plain = plain.ok_or(WireError::Malformed)?;
         let mut head = StepRecord::decode(Bytes::from(plain)).map_err(|_| WireError::Malformed)?;
@@ -68,7 +72,8 @@ impl Record {
             _ => return Err(WireError::Malformed),
         };
         // These bytes are copied into profile.pb unread, so they must be whole fields.
-        for part in spans.rows.iter().flat_map(|span| [spans.outputs(span), spans.allocations(span)]) {
+        let detailed = spans.rows.iter().take_while(|_| !spans.details.is_empty());
+        for part in detailed.flat_map(|span| [spans.outputs(span), spans.allocations(span)]) {
             wire::fields(part).try_for_each(|field| field.map(drop))?;
         }
         Ok(Self { head, spans })
@@ -121,24 +126,42 @@ pub(crate) fn pack(spans: &Spans) -> SpanColumns {
     packed
 }
 
+fn read_column(mut bytes: &[u8], count: usize) -> Result<Vec<i64>, WireError> {
+    const MORE: u64 = 0x8080_8080_8080_8080;
+    let (mut cells, mut cell, mut at) = (vec![0; count], 0i64, 0);
+    let mut next = |zigzag: u64| {
+        cell = cell.wrapping_add((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+        cell
+    };
+    while at < count {
+        // Times have varints of mixed lengths, on which a loop over bytes mispredicts at every other value.
+        match bytes.first_chunk().map(|&word| u64::from_le_bytes(word)) {
+            Some(word) if word & MORE == 0 && at + 8 <= count => {
+                cells[at..at + 8].iter_mut().zip(word.to_le_bytes()).for_each(|(cell, byte)| *cell = next(byte.into()));
+                (bytes, at) = (&bytes[8..], at + 8);
+            }
+            Some(word) if !word & MORE & 0xffff_ffff != 0 => {
+                let ends = !word & MORE;
+                let own = word & (ends ^ (ends - 1));
+                cells[at] = next(own & 0x7f | own >> 1 & 0x3f80 | own >> 2 & 0x1f_c000 | own >> 3 & 0xfe0_0000);
+                (bytes, at) = (&bytes[ends.trailing_zeros() as usize / 8 + 1..], at + 1);
+            }
+            _ => (cells[at], at) = (next(wire::read_varint(&mut bytes)?), at + 1),
+        }
+    }
+    Ok(cells)
+}
+
 /// Fields whose column is not `wanted` stay 0.
 pub(crate) fn unpack(packed: &SpanColumns, wanted: impl Fn(&str) -> bool) -> Result<Spans, WireError> {
     let count = packed.count as usize;
-    let cells_of = |name: &str| {
-        let Some(mut bytes) = packed.columns.get(name).map(|bytes| &bytes[..]) else { return Ok(Vec::new()) };
-        let (mut cells, mut cell) = (Vec::with_capacity(count), 0i64);
-        for _ in 0..count {
-            let zigzag = wire::read_varint(&mut bytes)?;
-            cell = cell.wrapping_add((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-            cells.push(cell);
-        }
-        Ok(cells)
-    };
+    let cells_of = |name: &str| packed.columns.get(name).map_or(Ok(Vec::new()), |bytes| read_column(bytes, count));
     let mut spans = Spans { rows: vec![Span::default(); count], details: Vec::new() };
     for column in COLUMNS.iter().filter(|column| wanted(column.name)) {
         (column.set)(&mut spans.rows, &cells_of(column.name)?);
     }
-    if wanted("outputs") || wanted("allocations") {
+    let details = ["outputs", "allocations"];
+    if details.iter().any(|name| wanted(name)) && details.iter().any(|name| packed.columns.contains_key(*name)) {
         let (outputs, allocations, mut at) = (cells_of("outputs")?, cells_of("allocations")?, 0);
         for (index, span) in spans.rows.iter_mut().enumerate() {
             let [outputs, allocations] =
@@ -158,6 +181,15 @@ mod tests {
     use super::*;
 
     proptest! {
+        #[test]
+        fn varints_of_every_length_survive_the_wire(runs in prop::collection::vec((any::<i64>(), 0..64u32, 1..12usize), 0..40)) {
+            let mut record = Record::default();
+            for (start_ns, count) in runs.into_iter().map(|(value, shift, count)| (value >> shift, count)) {
+                record.spans.rows.extend(vec![Span { start_ns, ..Span::default() }; count]);
+            }
+            prop_assert_eq!(Record::decode(record.encode()).unwrap().spans, record.spans);
+        }
+
         #[test]
         fn any_spans_survive_the_wire(rows in prop::collection::vec((prop::collection::vec(any::<i64>(), COLUMNS.len()), 0..100i64), 0..20)) {
             let mut record = Record::default();

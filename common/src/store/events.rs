@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
+use parquet::data_type::{ByteArrayType, Int64Type};
 
 use super::{
     StoredFile,
+    chunk::{BLOCK, Blobs, Chunk, Deltas},
     table::{Cells, TableReader, TableWriter, bytes_of},
 };
 use crate::{Result, Span, Spans, span::COLUMNS};
 
 /// These bound the memory that a writer or a reader holds, however long the session.
 const GROUP_ROWS: usize = 1 << 15;
+const GROUP_BLOB_BYTES: usize = 16 << 20;
 const FILE_ROWS: u64 = 1 << 19;
 /// Rows and columns change places this many at a time, which fits the processor's cache.
 const BATCH_ROWS: usize = 1 << 10;
@@ -21,59 +22,67 @@ const BATCH_ROWS: usize = 1 << 10;
 pub struct EventWriter {
     folder: PathBuf,
     worker: u32,
-    /// `COLUMNS`, then the worker, the outputs and the allocations.
-    columns: Vec<(&'static str, Cells)>,
+    /// The open row group: `COLUMNS` and the worker, then the outputs and the allocations.
+    ints: Vec<Deltas>,
+    blobs: [Blobs; 2],
     rows: usize,
+    step_ids: Option<(i64, i64)>,
     table: Option<TableWriter>,
     files: Vec<StoredFile>,
 }
 
+fn int_names() -> impl Iterator<Item = &'static str> {
+    COLUMNS.iter().map(|column| column.name).chain(["worker"])
+}
+
 impl EventWriter {
     pub fn new(folder: &Path, worker: u32) -> Self {
-        let ints =
-            COLUMNS.iter().map(|column| column.name).chain(["worker"]).map(|name| (name, Cells::Int(Vec::new())));
-        let columns = ints.chain(["outputs", "allocations"].map(|name| (name, Cells::Blob(Vec::new())))).collect();
-        Self { folder: folder.into(), worker, columns, rows: 0, table: None, files: Vec::new() }
+        let (ints, blobs) = (int_names().map(|_| Deltas::default()).collect(), Default::default());
+        Self { folder: folder.into(), worker, ints, blobs, rows: 0, step_ids: None, table: None, files: Vec::new() }
     }
 
     pub fn write(&mut self, spans: Spans) -> Result<()> {
-        let details = Bytes::from(spans.details);
-        let part = |at: usize, length: u32| ByteArray::from(details.slice(at..at + length as usize));
-        for rows in spans.rows.chunks(BATCH_ROWS) {
-            let places = || rows.iter().map(|span| span.details);
-            for (index, (name, cells)) in self.columns.iter_mut().enumerate() {
-                match (COLUMNS.get(index), cells, *name) {
-                    (Some(column), Cells::Int(cells), _) => (column.get)(rows, cells),
-                    (None, Cells::Int(cells), _) => cells.resize(cells.len() + rows.len(), self.worker.into()),
-                    (_, Cells::Blob(cells), "outputs") => {
-                        cells.extend(places().map(|place| part(place.at, place.outputs)))
-                    }
-                    (_, Cells::Blob(cells), _) => {
-                        cells.extend(places().map(|place| part(place.at + place.outputs as usize, place.allocations)))
-                    }
-                    _ => {}
-                }
+        for rows in spans.rows.chunks(BLOCK / 2) {
+            for (index, ints) in self.ints.iter_mut().enumerate() {
+                ints.extend(|cells| match COLUMNS.get(index) {
+                    Some(column) => (column.get)(rows, cells),
+                    None => cells.resize(cells.len() + rows.len(), self.worker.into()),
+                });
             }
+            if spans.details.is_empty() {
+                self.blobs.iter_mut().for_each(|blobs| blobs.push_empty(rows.len()));
+            } else {
+                rows.iter().for_each(|span| self.blobs[0].push(spans.outputs(span)));
+                rows.iter().for_each(|span| self.blobs[1].push(spans.allocations(span)));
+            }
+            let steps = rows.iter().map(|span| (span.step_id.into(), span.step_id.into())).chain(self.step_ids);
+            self.step_ids = steps.reduce(|all, step| (all.0.min(step.0), all.1.max(step.1)));
             self.rows += rows.len();
-            if self.rows >= GROUP_ROWS {
+            if self.rows >= GROUP_ROWS || self.blobs.iter().any(|blobs| blobs.bytes() >= GROUP_BLOB_BYTES) {
                 self.flush(false)?;
             }
         }
         Ok(())
     }
 
+    fn open_table(&self) -> Result<TableWriter> {
+        let ints = int_names().map(|name| (name, Cells::Int(Vec::new())));
+        let columns: Vec<_> = ints.chain(["outputs", "allocations"].map(|name| (name, Cells::Blob))).collect();
+        TableWriter::new(
+            self.folder.join(format!("worker-{:05}-{:04}.parquet", self.worker, self.files.len())),
+            &columns,
+        )
+    }
+
     fn flush(&mut self, last: bool) -> Result<()> {
-        if std::mem::take(&mut self.rows) > 0 {
-            let path = self.folder.join(format!("worker-{:05}-{:04}.parquet", self.worker, self.files.len()));
-            let table = self.table.take().map_or_else(|| TableWriter::new(path, &self.columns), Ok)?;
-            self.table.insert(table).write_group(&self.columns)?;
-            for (_, cells) in &mut self.columns {
-                match cells {
-                    Cells::Int(cells) => cells.clear(),
-                    Cells::Blob(cells) => cells.clear(),
-                    _ => {}
-                }
-            }
+        if let rows @ 1.. = std::mem::take(&mut self.rows) {
+            let table = self.table.take().map_or_else(|| self.open_table(), Ok)?;
+            let ints = int_names().zip(&mut self.ints).map(|(name, ints)| {
+                let mut chunk: Chunk = ints.take(rows);
+                chunk.bounds = self.step_ids.take_if(|_| name == "step_id");
+                chunk
+            });
+            self.table.insert(table).write_chunks(ints.chain(self.blobs.iter_mut().map(Blobs::take)), rows)?;
         }
         if let Some(table) = self.table.take_if(|table| last || table.rows >= FILE_ROWS) {
             self.files.push(StoredFile { worker: Some(self.worker), ..table.finish()? });
@@ -101,6 +110,12 @@ pub(crate) fn scan(
             && steps.get(first as usize..=last as usize).is_some_and(|steps| !steps.contains(&true))
         {
             continue;
+        }
+        if let Some(steps) = steps {
+            // Often only a session's first steps are wanted.
+            cells.clear();
+            table.cursor::<Int64Type>(group, "step_id")?.read(rows, &mut cells)?;
+            rows = cells.iter().rposition(|&id| steps.get(id as usize) != Some(&false)).map_or(0, |last| last + 1);
         }
         let columns = COLUMNS.iter().filter(|column| wanted(column.name));
         let mut ints = columns

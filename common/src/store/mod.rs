@@ -1,5 +1,6 @@
 //! The session folder. docs/format.md describes it for other readers.
 
+mod chunk;
 mod events;
 mod folder;
 mod manifest;
