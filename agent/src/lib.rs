@@ -36,6 +36,7 @@ impl Agent {
     /// Claims the state folder and starts listening for training processes.
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
         let (host, dialer) = settings.validate().map_err(AgentError::Settings)?;
+        let dial = settings.dial_allow.as_ref().map(|list| list.parse()).transpose().map_err(AgentError::Settings)?;
         let state = StateDir::claim(settings.state_dir.as_deref(), settings.host_name.as_deref())?;
         state.name_host(&host);
         let spool = Spool::open(state.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20))
@@ -50,7 +51,7 @@ impl Agent {
         let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
         tracing::info!("host {host}, state folder {}", state.path.display());
         Ok(Self {
-            uplink: Uplink { dialer, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state), spool },
+            uplink: Uplink { dialer, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state, dial), spool },
         })
     }
 
@@ -62,5 +63,14 @@ impl Agent {
     /// Never returns: it dials the aggregator again whenever the connection ends.
     pub async fn run(self) {
         self.uplink.run().await
+    }
+
+    /// Runs until `shutdown`, then ends its part in the open session and hands over what it can.
+    pub async fn run_until(self, shutdown: impl Future<Output = ()>) {
+        let departure = self.uplink.sessions.departure();
+        tokio::select! {
+            () = self.run() => {}
+            () = async { shutdown.await; departure.await } => {}
+        }
     }
 }

@@ -101,7 +101,7 @@ impl Outlet for SpoolOutlet {
                     .push_record(name, worker, Record { head, ..Record::default() }.encode(), 0, Need::Essential)
                     .is_err();
             }
-            if spans > 0 || name.is_empty() || worker.cut_off {
+            if dropped > 0 || name.is_empty() || worker.cut_off {
                 worker.trouble = Some(trouble);
             }
         }

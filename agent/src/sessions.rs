@@ -2,27 +2,38 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
 
-use fleetprof_collector::tracers::{Capture, Report, Tracer, Unavailable};
+use fleetprof_collector::{
+    DialList,
+    tracers::{Capture, Report, Tracer, Unavailable},
+};
 use fleetprof_common::{Plan, lock, now_ns};
 use fleetprof_proto::v1::{Finished, Heartbeat, HostState, StartTracing, TracerState, tracer_state::Health};
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::{outlet::SpoolOutlet, spool::Spool, state_dir::StateDir};
 
 /// How long tracers get to hand over after a stop. It is less than the aggregator's drain.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a departing agent waits for acknowledgements. The rest stays in the spool for the next.
+const LAST_CALL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Sessions {
     tracers: Vec<Arc<dyn Tracer>>,
     spool: Arc<Spool>,
     state: StateDir,
+    dial: DialList,
     current: Option<Running>,
+    /// Set at shutdown. Each running session holds a receiver until it has finished.
+    leaving: watch::Sender<bool>,
 }
 
 struct Running {
@@ -42,8 +53,24 @@ fn tracer_state(name: &str, trouble: Option<Unavailable>) -> TracerState {
 }
 
 impl Sessions {
-    pub(crate) fn new(tracers: Vec<Arc<dyn Tracer>>, spool: Arc<Spool>, state: StateDir) -> Self {
-        Self { tracers, spool, state, current: None }
+    pub(crate) fn new(
+        tracers: Vec<Arc<dyn Tracer>>,
+        spool: Arc<Spool>,
+        state: StateDir,
+        dial: Option<DialList>,
+    ) -> Self {
+        let dial = dial.unwrap_or_else(DialList::loopback);
+        Self { tracers, spool, state, dial, current: None, leaving: watch::Sender::new(false) }
+    }
+
+    /// Does nothing until it is awaited.
+    pub(crate) fn departure(&self) -> impl Future<Output = ()> + use<> {
+        let (leaving, spool) = (self.leaving.clone(), self.spool.clone());
+        async move {
+            leaving.send_replace(true);
+            leaving.closed().await;
+            let _ = tokio::time::timeout(LAST_CALL, spool.emptied()).await;
+        }
     }
 
     pub(crate) fn state_dir(&self) -> &std::path::Path {
@@ -90,6 +117,7 @@ impl Sessions {
         };
         let wait = Duration::from_nanos(options.start_timestamp_ns.saturating_sub(now_ns() as u64));
         let capture = Capture::new(token.clone(), plan, options, Instant::now() + wait, outlet.clone());
+        let capture = capture.dialling_only(self.dial.clone());
         let unfinished = Arc::new(Mutex::new(self.tracers.iter().map(|tracer| tracer.name()).collect::<BTreeSet<_>>()));
         let results = self.tracers.iter().map(|tracer| trace_on_thread(tracer.clone(), capture.clone())).collect();
         let running = Running { token, capture, stopped: Arc::default(), unfinished };
@@ -99,6 +127,7 @@ impl Sessions {
             running.stopped.clone(),
             running.unfinished.clone(),
             outlet,
+            self.leaving.subscribe(),
         ));
         self.current = Some(running);
     }
@@ -136,9 +165,16 @@ async fn supervise(
     stopped: Arc<Notify>,
     unfinished: Arc<Mutex<BTreeSet<&'static str>>>,
     outlet: Arc<SpoolOutlet>,
+    mut leaving: watch::Receiver<bool>,
 ) {
+    let left_early = AtomicBool::new(false);
     let patience = async {
-        stopped.notified().await;
+        tokio::select! {
+            biased;
+            () = stopped.notified() => {}
+            _ = leaving.wait_for(|leaving| *leaving) => left_early.store(true, Relaxed),
+        }
+        capture.end();
         tokio::time::sleep(STOP_PATIENCE).await;
         // Told that nobody waits, a tracer still gets a moment to say which worker held it up.
         capture.abandon();
@@ -160,6 +196,7 @@ async fn supervise(
             .tracers
             .push(tracer_state(name, Some(Unavailable::Failed("it did not finish when told to stop".into()))));
     }
+    finished.losses.extend(left_early.load(Relaxed).then(|| "Its agent was shut down in mid-session.".into()));
     finished.tracers.sort_by(|a, b| a.name.cmp(&b.name));
     finished.idle_reasons.sort();
     outlet.finish(finished);

@@ -15,6 +15,7 @@ pub struct Settings {
     pub watch: Option<PathBuf>,
     pub profiler_service: Vec<String>,
     pub spool_mb: u64,
+    pub dial_allow: Option<fleetprof_collector::DialSetting>,
     #[serde(skip)]
     pub credentials: Credentials,
 }
@@ -28,6 +29,7 @@ impl Default for Settings {
             watch: None,
             profiler_service: Vec::new(),
             spool_mb: 1024,
+            dial_allow: None,
             credentials: Credentials::default(),
         }
     }

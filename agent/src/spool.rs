@@ -116,6 +116,12 @@ impl Spool {
         }
     }
 
+    pub(crate) async fn emptied(&self) {
+        while !lock(&self.queue).entries.is_empty() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    }
+
     pub(crate) fn acknowledge(&self, serial: u64) {
         let mut queue = lock(&self.queue);
         let waiting = queue.entries.split_off(&serial.saturating_add(1));

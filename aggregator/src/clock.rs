@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 /// Pings come once a second. Older samples would let drift in.
 const SAMPLES: usize = 32;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Offset {
     /// The host's clock less ours.
     pub(crate) ns: i64,

@@ -8,11 +8,14 @@ use std::{
 use dashmap::{DashMap, Entry};
 use fleetprof_proto::v1::{AgentStatus, Hello, HostState, to_agent::Message as Command};
 use tokio::sync::mpsc;
+use tonic::Status;
 
 use crate::clock::Clock;
 
 /// An agent that has gone is listed, and named in sessions' caveats, for this long.
 const REMEMBERED: Duration = Duration::from_secs(600);
+/// In a session, its name is kept for it this long, so that a second agent under that name cannot slip in.
+const RESERVED: Duration = Duration::from_secs(5);
 
 pub(crate) struct Agent {
     pub(crate) id: String,
@@ -31,6 +34,10 @@ impl Agent {
     pub(crate) fn is_connected(&self) -> bool {
         self.commands.is_some()
     }
+
+    fn holds_its_name(&self) -> bool {
+        self.is_connected() || (self.session.is_some() && self.last_heard.elapsed() < RESERVED)
+    }
 }
 
 /// By host name. No guard is held across an await.
@@ -45,16 +52,24 @@ impl Fleet {
         address: Option<IpAddr>,
         clock: Clock,
         commands: mpsc::Sender<Command>,
-    ) -> Result<Option<String>, String> {
-        self.forget_old();
+        max_hosts: usize,
+    ) -> Result<Option<String>, Status> {
+        if self.0.len() >= max_hosts && !self.0.contains_key(&hello.host) {
+            self.0.retain(|_, agent| agent.is_connected() || agent.session.is_some());
+            if self.0.len() >= max_hosts {
+                return Err(Status::resource_exhausted(format!(
+                    "it has its limit of {max_hosts} hosts. Raise max_hosts, or give some hosts to another aggregator"
+                )));
+            }
+        }
         let entry = self.0.entry(hello.host.clone());
         let mut session = None;
         if let Entry::Occupied(known) = &entry {
-            if known.get().is_connected() && known.get().id != hello.agent_id {
-                return Err(format!(
+            if known.get().holds_its_name() && known.get().id != hello.agent_id {
+                return Err(Status::already_exists(format!(
                     "another agent is connected as '{}'; give this one its own --host-name",
                     hello.host
-                ));
+                )));
             }
             session = known.get().session.clone();
         }
@@ -71,6 +86,14 @@ impl Fleet {
             session: session.clone(),
         });
         Ok(session)
+    }
+
+    /// Lists an agent that an earlier aggregator knew, and that has yet to dial this one.
+    pub(crate) fn expect(&self, host: &str, id: &str) {
+        let (version, address, commands, clock, state, session) = Default::default();
+        let agent =
+            Agent { id: id.into(), version, address, commands, clock, state, last_heard: Instant::now(), session };
+        self.0.insert(host.into(), agent);
     }
 
     /// Does nothing if a newer connection has taken the place of the one that `commands` belongs to.

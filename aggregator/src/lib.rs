@@ -5,6 +5,7 @@ mod clock;
 mod fleet;
 mod http;
 mod journal;
+mod limits;
 pub mod merge;
 mod port;
 mod repository;
@@ -43,6 +44,7 @@ pub enum AggregatorError {
 
 /// What the services share.
 struct Shared {
+    limits: limits::Limits,
     fleet: Fleet,
     sessions: Registry,
     watch: Watch,
@@ -75,7 +77,9 @@ impl Aggregator {
             None => None,
         };
         let (grpc_address, http_address, stock_address) = (grpc.address, http.address, stock.as_ref().map(|it| it.address));
+        let is_exposed = [grpc_address, http_address].iter().chain(&stock_address).any(|it| !it.ip().is_loopback());
         let shared = Shared {
+            limits: limits::Limits::new(&settings, is_exposed).map_err(AggregatorError::Settings)?,
             fleet: Fleet::default(),
             sessions: Registry::default(),
             watch: Watch::new(Duration::from_secs(settings.hang_after_s.get().into())),
@@ -87,6 +91,12 @@ impl Aggregator {
         let auto_capture_interval =
             settings.auto_capture.then(|| Duration::from_secs(settings.auto_capture_interval_s.into()));
         Ok(Self { grpc_address, http_address, stock_address, grpc, http, stock, access, shared: Arc::new(shared), auto_capture_interval })
+    }
+
+    /// Takes up the sessions that an earlier aggregator left in the repository. Call it before [`Self::serve`].
+    pub async fn recover(&self) {
+        let shared = self.shared.clone();
+        let _ = tokio::task::spawn_blocking(move || session::recover(&shared)).await;
     }
 
     /// Serves until `shutdown`, then stops the open sessions and stores what they hold.

@@ -29,6 +29,8 @@ impl Port {
         let server = Server::builder()
             .http2_keepalive_interval(Some(Duration::from_secs(10)))
             .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+            // What each agent may send ahead while its stream is not read.
+            .initial_stream_window_size(256 << 10)
             .add_routes(routes);
         let served = match tls {
             Some(tls) => {

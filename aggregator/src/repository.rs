@@ -55,6 +55,10 @@ impl Repository {
         Ok(Self { root: remote.root.clone(), remote: Some(remote), retention })
     }
 
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
     fn in_bucket(&self, id: &str) -> Option<SessionState> {
         lock(&self.remote.as_ref()?.listed).get(id).map(|listed| listed.state.clone())
     }

@@ -1,6 +1,6 @@
 use std::{
     net::{SocketAddr, ToSocketAddrs},
-    num::NonZeroU32,
+    num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
 };
 
@@ -25,6 +25,10 @@ pub struct Settings {
     #[serde(skip)]
     pub credentials: Credentials,
     pub max_profile_mb: u64,
+    pub max_hosts: NonZeroUsize,
+    pub max_workers_per_host: NonZeroUsize,
+    pub max_open_sessions: NonZeroUsize,
+    pub dial_allow: Option<fleetprof_collector::DialSetting>,
     pub hang_after_s: NonZeroU32,
     pub auto_capture: bool,
     pub auto_capture_interval_s: u32,
@@ -45,6 +49,10 @@ impl Default for Settings {
             stock_listen: None,
             credentials: Credentials::default(),
             max_profile_mb: DEFAULT_PROFILE_PB_BYTES >> 20,
+            max_hosts: const { NonZeroUsize::new(16384).unwrap() },
+            max_workers_per_host: const { NonZeroUsize::new(2048).unwrap() },
+            max_open_sessions: const { NonZeroUsize::new(256).unwrap() },
+            dial_allow: None,
             hang_after_s: const { NonZeroU32::new(8).unwrap() },
             auto_capture: false,
             auto_capture_interval_s: 600,

@@ -7,35 +7,93 @@ use fleetprof_proto::tensorflow::{
     ProfileOptions, ProfileRequest, TerminateRequest, profiler_service_client::ProfilerServiceClient,
 };
 use futures::FutureExt;
-use tonic::transport::Endpoint;
+use tonic::transport::{Channel, Endpoint};
 
-use crate::{recorder::Recorder, timeline::StepHints, xspace};
+use crate::{DialList, recorder::Recorder, timeline::StepHints, xspace};
 
 /// A server cannot count steps, so it is asked for longer and longer windows until one holds enough.
 const FIRST_WINDOW: Duration = Duration::from_secs(2);
 /// A server takes a duration of 0 to mean no trace at all.
 const UNTIL_STOPPED: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// Traces from now, as the server's own wait for a start time cannot be cancelled. Returns no records if nothing ran.
-/// The error is a sentence.
-pub async fn trace(
-    address: &str,
+pub struct Call<'a> {
+    pub address: &'a str,
+    pub allowed: &'a DialList,
+    /// False for a session's address that may only have been meant to pick its host.
+    pub must_answer: bool,
+}
+
+/// What the servers of one host gave.
+#[derive(Default)]
+pub struct Traced<'a> {
+    /// Each with its worker, which is named by its address.
+    pub records: Vec<(&'a str, Record)>,
+    /// Set if no server traced an op. Beside one that did, an idle server is a loss.
+    pub idle_reason: Option<String>,
+}
+
+pub async fn trace_all<'a, F: Future<Output = ()>>(
+    calls: Vec<Call<'a>>,
     options: &ProfileOptions,
-    stop: impl Future<Output = ()>,
-) -> Result<Vec<Record>, String> {
-    let plan = Plan::from_options(options).map_err(|faults| faults.join("; "))?;
+    stop: impl Fn() -> F,
+) -> Traced<'a> {
+    let results: Vec<_> = calls.iter().map(|call| trace_within(call.address, call.allowed, options, stop())).collect();
+    let (results, mut traced, mut reasons) = (futures::future::join_all(results).await, Traced::default(), Vec::new());
+    let has_ops = |records: &Vec<Record>| records.iter().any(|record| !record.spans.rows.is_empty());
+    let any_traced = results.iter().flatten().any(has_ops);
+    for (Call { address, must_answer, .. }, result) in calls.into_iter().zip(results) {
+        match result {
+            Ok(records) if has_ops(&records) => traced.records.extend(records.into_iter().map(|it| (address, it))),
+            Ok(_) => reasons.push(format!(
+                "The profiler service at {address} traced no op. Its process is idle, or stuck in a collective."
+            )),
+            Err(why) if must_answer => traced.records.push((address, Record::of_loss(why))),
+            Err(why) => reasons.push(why),
+        }
+    }
+    if any_traced {
+        traced.records.extend(reasons.into_iter().map(|why| ("", Record::of_loss(why))));
+    } else {
+        traced.idle_reason = Some(reasons.join(" "));
+    }
+    traced
+}
+
+async fn connect(address: &str, allowed: &DialList) -> Result<Channel, String> {
     let unreachable = |cause: String| {
         format!(
             "The profiler service at {address} cannot be reached: {cause}. Check that the job has started its server there."
         )
     };
-    let endpoint =
-        Endpoint::from_shared(format!("http://{address}")).map_err(|error| unreachable(error.to_string()))?;
-    let channel = endpoint
-        .connect_timeout(Duration::from_secs(5))
-        .connect()
-        .await
-        .map_err(|error| unreachable(root_cause(&error)))?;
+    let mut error = format!("{address} was not dialled, as dial_allow does not hold it. Add it there to trace it.");
+    for socket in allowed.resolve(address).await.map_err(unreachable)? {
+        let endpoint = Endpoint::from_shared(format!("http://{socket}")).map_err(|it| unreachable(it.to_string()))?;
+        match endpoint.connect_timeout(Duration::from_secs(5)).connect().await {
+            Ok(channel) => return Ok(channel),
+            Err(cause) => error = unreachable(root_cause(&cause)),
+        }
+    }
+    Err(error)
+}
+
+/// Traces from now, as the server's own wait for a start time cannot be cancelled. Returns no records if nothing ran.
+/// The error is a sentence. It dials any address, so a peer's must go through [`trace_all`].
+pub async fn trace(
+    address: &str,
+    options: &ProfileOptions,
+    stop: impl Future<Output = ()>,
+) -> Result<Vec<Record>, String> {
+    trace_within(address, &DialList::default(), options, stop).await
+}
+
+async fn trace_within(
+    address: &str,
+    allowed: &DialList,
+    options: &ProfileOptions,
+    stop: impl Future<Output = ()>,
+) -> Result<Vec<Record>, String> {
+    let plan = Plan::from_options(options).map_err(|faults| faults.join("; "))?;
+    let channel = connect(address, allowed).await?;
     let client = ProfilerServiceClient::new(channel).max_decoding_message_size(i32::MAX as usize);
     let (mut stop, mut stopped) = (std::pin::pin!(stop.fuse()), false);
     let mut window = plan.duration.unwrap_or(if plan.steps.is_some() { FIRST_WINDOW } else { UNTIL_STOPPED });

@@ -15,11 +15,14 @@ mod offline;
 mod retention;
 mod shares;
 mod parsers;
+mod peer_limits;
+mod recovery;
 mod shell;
 mod simulation;
 mod snapshots;
 mod steps;
 mod stored_format;
+mod storm;
 #[path = "../support/mod.rs"]
 mod support;
 mod traces;

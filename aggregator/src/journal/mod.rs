@@ -1,124 +1,160 @@
-//! A session's deliveries on disk. Nothing is acknowledged before it is here, and the merge reads from here.
-//!
-//! A frame is a little-endian u32 length and CRC-32, then a message whose field 1 is the host and 2 the `Delivery`.
+//! A session on disk until its folder is whole. Nothing is acknowledged before it is here, the merge reads from here,
+//! and so does the next aggregator if this one dies.
+
+mod feeds;
+mod frame;
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{self, Write},
+    fs::{File, TryLockError},
+    io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use bytes::Bytes;
-use fleetprof_common::{Feed, Record, phrase};
-use fleetprof_proto::{
-    v1::{Delivery, StepRecord, delivery::Content},
-    wire::{self, Value},
-};
-use prost::Message;
-use tokio::task::JoinHandle;
+use fleetprof_proto::v1::{Delivery, WorkerRecord, delivery::Content};
+pub(crate) use frame::Entry;
+use tokio::{sync::oneshot, task::JoinHandle};
 
 pub(crate) const JOURNAL: &str = "journal";
-const HEADER_BYTES: usize = 8;
 
-/// A frame's offset and length, header included.
-type Place = (u64, usize);
+/// Told once its delivery is synced. To drop it says that the delivery is not kept.
+pub(crate) type Receipt = oneshot::Sender<()>;
+
+#[derive(Clone, Copy)]
+struct Place {
+    offset: u64,
+    /// Of the record alone, to tell a repeat from another record under its number.
+    crc: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Novelty {
+    New,
+    Repeat,
+    Conflict,
+}
 
 pub(crate) struct Journal {
     pub(crate) path: PathBuf,
+    /// Locked, so that no other aggregator takes the session over.
     file: Arc<File>,
-    length: u64,
+    written: u64,
     unwritten: Vec<u8>,
-    /// By host and worker, then by sequence number.
-    records: BTreeMap<(String, String), BTreeMap<u64, Place>>,
+    /// By host, worker and sequence number.
+    records: BTreeMap<String, BTreeMap<String, BTreeMap<u64, Place>>>,
 }
 
 impl Journal {
-    pub(crate) fn create(folder: &Path) -> io::Result<Self> {
-        let path = folder.join(JOURNAL);
+    fn of(path: PathBuf, file: File) -> Self {
+        Self { path, file: Arc::new(file), written: 0, unwritten: Vec::new(), records: BTreeMap::new() }
+    }
+
+    pub(crate) fn create(folder: &Path, first_note: &[u8]) -> io::Result<Self> {
+        let (path, mut first) = (folder.join(JOURNAL), Vec::new());
         let file = File::options().read(true).write(true).create_new(true).open(&path)?;
-        Ok(Self { path, file: Arc::new(file), length: 0, unwritten: Vec::new(), records: BTreeMap::new() })
+        // Some network file systems have no locks.
+        let _ = file.lock();
+        frame::put_note(&mut first, first_note);
+        file.write_all_at(&first, 0)?;
+        Ok(Self { written: first.len() as u64, ..Self::of(path, file) })
     }
 
-    /// Queues the delivery for the next [`Self::write`]. False if it is a record that is here already.
-    pub(crate) fn add(&mut self, host: &str, delivery: &Delivery) -> bool {
-        let mut places = None;
-        if let Some(Content::Record(record)) = &delivery.content {
-            let known = self.records.entry((host.into(), record.worker.clone())).or_default();
-            if known.contains_key(&record.sequence) {
-                return false;
-            }
-            places = Some((known, record.sequence));
-        }
-        let (start, out) = (self.unwritten.len(), &mut self.unwritten);
-        out.extend([0; HEADER_BYTES]);
-        wire::put_bytes(out, 1, host.as_bytes());
-        wire::put_header(out, 2, delivery.encoded_len());
-        let _ = delivery.encode(out);
-        let (header, body) = out[start..].split_at_mut(HEADER_BYTES);
-        header.copy_from_slice([body.len() as u32, crc32fast::hash(body)].map(u32::to_le_bytes).as_flattened());
-        if let Some((places, sequence)) = places {
-            places.insert(sequence, (self.length + start as u64, out.len() - start));
-        }
-        true
+    /// None if a living aggregator has it. [`Self::replay`] must follow.
+    pub(crate) fn reopen(folder: &Path) -> io::Result<Option<Self>> {
+        let path = folder.join(JOURNAL);
+        let file = File::options().read(true).write(true).open(&path)?;
+        Ok((!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then(|| Self::of(path, file)))
     }
 
-    /// Writes all that is queued, off the async threads.
-    pub(crate) async fn write(&mut self) -> io::Result<()> {
-        let (file, bytes) = (self.file.clone(), std::mem::take(&mut self.unwritten));
-        self.length += bytes.len() as u64;
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        tokio::task::spawn_blocking(move || (&*file).write_all(&bytes)).await?
-    }
-
-    /// Syncs what has been written, and only then drops `receipts`. Writing can go on meanwhile.
-    pub(crate) fn sync<R: Send + 'static>(&self, receipts: R) -> JoinHandle<io::Result<()>> {
-        let file = self.file.clone();
-        tokio::task::spawn_blocking(move || file.sync_data().map(|()| drop(receipts)))
-    }
-
-    /// Each worker's records in sequence, whatever their order of arrival.
-    pub(crate) fn into_feeds(self) -> Vec<Feed> {
-        let feeds = self.records.into_iter().map(|((host, worker), places)| {
-            let (file, name) = (self.file.clone(), worker.clone());
-            let read = move |sink: fleetprof_common::Sink| {
-                let expected = places.keys().next_back().map_or(0, |last| last.saturating_add(1));
-                let missing = expected
-                    - places.into_values().filter_map(|place| read_record(&file, place)).map(&mut *sink).count() as u64;
-                if missing > 0 {
-                    let whose = if name.is_empty() { "its counters".into() } else { format!("worker {name}") };
-                    let losses = vec![format!(
-                        "{} of {whose} could not be read from a spool or the journal.",
-                        phrase::count(missing, "record")
-                    )];
-                    sink(Record { head: StepRecord { losses, ..StepRecord::default() }, ..Record::default() });
+    /// The next intact entry. At the end it cuts off the frame that a crash left half written.
+    pub(crate) fn replay(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            let offset = self.written;
+            let (entry, next) = match frame::read(&self.file, offset) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return self.file.set_len(offset).map(|()| None);
                 }
+                frame => frame?,
             };
-            Feed { host, worker, read: Box::new(read) }
-        });
-        feeds.collect()
-    }
-}
-
-fn read_record(file: &File, (offset, length): Place) -> Option<Record> {
-    let mut frame = vec![0; length];
-    file.read_exact_at(&mut frame, offset).ok()?;
-    let frame = Bytes::from(frame);
-    let (header, body) = frame.split_at(HEADER_BYTES);
-    (header[4..] == crc32fast::hash(body).to_le_bytes()).then_some(())?;
-    let Ok((2, Value::Bytes(delivery))) = wire::fields(body).last()? else { return None };
-    match Delivery::decode(frame.slice_ref(delivery)).ok()?.content? {
-        Content::Record(sent) => {
-            let mut record = Record::decode(sent.record).ok()?;
-            // An agent speaks for its own host alone.
-            record.head.identity.iter_mut().for_each(|identity| identity.host.clear());
-            Some(record)
+            self.written = next;
+            if let Some(Entry::Delivery(host, Delivery { content: Some(Content::Record(record)), .. })) = &entry {
+                self.index(host, record, offset);
+            }
+            if entry.is_some() {
+                return Ok(entry);
+            }
         }
-        _ => None,
+    }
+
+    fn index(&mut self, host: &str, record: &WorkerRecord, offset: u64) {
+        let places = self.records.entry(host.into()).or_default().entry(record.worker.clone()).or_default();
+        places.entry(record.sequence).or_insert(Place { offset, crc: crc32fast::hash(&record.record) });
+    }
+
+    pub(crate) fn novelty(&self, host: &str, delivery: &Delivery) -> Novelty {
+        let Some(Content::Record(record)) = &delivery.content else { return Novelty::New };
+        match self.records.get(host).and_then(|workers| workers.get(&record.worker)?.get(&record.sequence)) {
+            None => Novelty::New,
+            Some(place) if place.crc == crc32fast::hash(&record.record) => Novelty::Repeat,
+            Some(_) => Novelty::Conflict,
+        }
+    }
+
+    /// How many workers the host would have with this one, apart from the nameless one of its counters.
+    pub(crate) fn workers_with(&self, host: &str, worker: &str) -> usize {
+        let Some(workers) = self.records.get(host) else { return usize::from(!worker.is_empty()) };
+        workers.len() - usize::from(workers.contains_key(""))
+            + usize::from(!worker.is_empty() && !workers.contains_key(worker))
+    }
+
+    /// Queues the delivery for the next [`Self::write`].
+    pub(crate) fn add(&mut self, host: &str, delivery: &Delivery) {
+        if let Some(Content::Record(record)) = &delivery.content {
+            self.index(host, record, self.written + self.unwritten.len() as u64);
+        }
+        frame::put_delivery(&mut self.unwritten, host, delivery);
+    }
+
+    pub(crate) fn add_note(&mut self, note: &[u8]) {
+        frame::put_note(&mut self.unwritten, note);
+    }
+
+    pub(crate) fn is_written(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    /// Writes what is queued, off the async threads. After a failure the rest stays queued.
+    pub(crate) async fn write(&mut self) -> io::Result<()> {
+        while !self.is_written() {
+            let (file, bytes, offset) = (self.file.clone(), std::mem::take(&mut self.unwritten), self.written);
+            let count;
+            (count, self.unwritten) =
+                tokio::task::spawn_blocking(move || (file.write_at(&bytes, offset), bytes)).await?;
+            let count =
+                count.and_then(|count| if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) })?;
+            self.written += count as u64;
+            self.unwritten = self.unwritten.split_off(count);
+        }
+        Ok(())
+    }
+
+    /// Syncs what has been written, and only then answers `receipts`. Writing can go on meanwhile.
+    /// `with_name` also syncs the two folders above it, which is needed once.
+    pub(crate) fn sync(&self, receipts: Vec<Receipt>, with_name: bool) -> JoinHandle<io::Result<()>> {
+        let (file, path) = (self.file.clone(), self.path.clone());
+        tokio::task::spawn_blocking(move || {
+            file.sync_data()?;
+            for folder in path.ancestors().skip(1).take(if with_name { 2 } else { 0 }) {
+                // Not every file system syncs a folder.
+                let _ = File::open(folder).and_then(|folder| folder.sync_all());
+            }
+            for receipt in receipts {
+                let _ = receipt.send(());
+            }
+            Ok(())
+        })
     }
 }
 

@@ -3,10 +3,10 @@
 use std::fs;
 
 use fleetprof_analysis::Query;
-use fleetprof_common::{Counts, Profile, Span, Summary, store::Manifest};
+use fleetprof_common::{Counts, Profile, Record, Span, Summary, store::Manifest};
 use fleetprof_proto::{
     tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
-    v1::{GraphNode, StepNumber, WorkerRecord},
+    v1::{GraphNode, StepNumber, StepRecord, WorkerRecord},
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -102,17 +102,23 @@ fn deliveries(workers: &[Worker], part: usize, graph_first: bool) -> Vec<(String
 }
 
 fn journal_of(deliveries: &[(String, Delivery)], folder: &Path) -> Journal {
-    let mut journal = Journal::create(folder).unwrap();
+    let mut journal = Journal::create(folder, b"first").unwrap();
+    add_all(&mut journal, deliveries);
+    journal
+}
+
+fn add_all(journal: &mut Journal, deliveries: &[(String, Delivery)]) {
     for (host, delivery) in deliveries {
-        journal.add(host, delivery);
+        if journal.novelty(host, delivery) == Novelty::New {
+            journal.add(host, delivery);
+        }
     }
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(journal.write()).unwrap();
-    journal
 }
 
 fn merge(journal: Journal, folder: &Path, threads: usize) -> Manifest {
     let (manifest, summary, progress) = (Manifest::new("s".into(), None), Summary::default(), &Progress::default());
-    let merge = Merge { folder, manifest, summary, feeds: journal.into_feeds(), profile_pb_bytes: u64::MAX, progress };
+    let merge = Merge { folder, manifest, summary, feeds: journal.feeds(), profile_pb_bytes: u64::MAX, progress };
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| merge.run()).unwrap()
 }
 
@@ -154,6 +160,20 @@ proptest! {
     }
 
     #[test]
+    fn a_journal_cut_anywhere_takes_the_rest_and_gives_the_same_profile(workers in workers(), cut: prop::sample::Index) {
+        let (sent, folder) = (deliveries(&workers, 3, true), tempfile::tempdir().unwrap());
+        let first = journal_of(&sent, folder.path());
+        prop_assert!(Journal::reopen(folder.path()).unwrap().is_none());
+        first.file.set_len(cut.index(first.written as usize) as u64).unwrap();
+        drop(first);
+        let mut journal = Journal::reopen(folder.path()).unwrap().unwrap();
+        while journal.replay().unwrap().is_some() {}
+        add_all(&mut journal, &sent);
+        merge(journal, folder.path(), 1);
+        prop_assert!(fs::read(folder.path().join("profile.pb")).unwrap() == fs::read(merged(&sent, 1).path().join("profile.pb")).unwrap());
+    }
+
+    #[test]
     fn in_each_step_the_hosts_sum_to_the_whole(workers in workers()) {
         let folder = merged(&deliveries(&workers, 4, true), 2);
         let (tables, lone) = (Profile::open(folder.path()).unwrap(), Profile::open(&folder.path().join("profile.pb")).unwrap());
@@ -182,8 +202,7 @@ fn a_damaged_frame_is_a_counted_loss() {
     };
     let folder = tempfile::tempdir().unwrap();
     let journal = journal_of(&deliveries(&[worker], 9, true), folder.path());
-    let (offset, length) = journal.records.values().next().unwrap()[&2];
-    journal.file.write_all_at(&[0xff], offset + length as u64 - 1).unwrap();
+    journal.file.write_all_at(&[0xff], journal.records["host0"]["w0"][&3].offset - 1).unwrap();
     let host = merge(journal, folder.path(), 1).summary.hosts.remove(0);
     assert_eq!((host.status.as_str(), host.events()), ("partial", 1));
     assert!(host.reason.starts_with("1 record of worker w0 could not be read"), "{}", host.reason);

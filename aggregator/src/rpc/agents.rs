@@ -10,13 +10,16 @@ use fleetprof_proto::v1::{
     Ack, FromAgent, Hello, Ping, ToAgent, Welcome, agents_server::Agents, from_agent::Message as Up,
     to_agent::Message as Down,
 };
-use futures::{FutureExt, StreamExt, stream::FuturesOrdered};
+use futures::{
+    FutureExt, StreamExt,
+    stream::{FuturesOrdered, FuturesUnordered},
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
-use crate::{Shared, clock::Clock, session::Event};
+use crate::{Shared, clock::Clock, limits::Limits, session::Event};
 
 /// An agent joins the fleet only after these, so that even its first session starts on time.
 const FIRST_PINGS: usize = 8;
@@ -50,6 +53,10 @@ fn closed() -> Status {
     Status::cancelled("the agent closed its stream")
 }
 
+fn too_much(fault: String) -> Status {
+    Status::resource_exhausted(format!("this agent sent {fault}"))
+}
+
 impl Connection {
     async fn send(&mut self, message: Down) -> Result<(), Status> {
         self.outgoing.send(Ok(ToAgent { message: Some(message) })).await.map_err(|_| closed())
@@ -60,18 +67,21 @@ impl Connection {
         Ok(self.incoming.message().await?.ok_or_else(closed)?.message)
     }
 
-    async fn greet(&mut self) -> Result<(Hello, Clock), Status> {
+    async fn greet(&mut self, limits: &Limits) -> Result<(Hello, Clock), Status> {
         let Some(Up::Hello(mut hello)) = self.receive().await? else {
             return Err(Status::invalid_argument("an agent's first message must be Hello"));
         };
         names::check("host name", &hello.host).map_err(Status::invalid_argument)?;
+        limits.hello(&hello).map_err(too_much)?;
         let mut clock = Clock::default();
         for _ in 0..FIRST_PINGS {
             self.send(Down::Ping(Ping { sent: now_ns() })).await?;
             loop {
                 match self.receive().await? {
                     Some(Up::Pong(pong)) => break clock.add(pong.sent, pong.agent_time_ns, now_ns()),
-                    Some(Up::State(state)) => hello.state = Some(state),
+                    Some(Up::State(state)) => {
+                        hello.state = Some(limits.state(&state).map(|()| state).map_err(too_much)?)
+                    }
                     _ => {}
                 }
             }
@@ -80,12 +90,12 @@ impl Connection {
     }
 
     async fn serve(&mut self, shared: &Shared, address: Option<IpAddr>) -> Result<(), Status> {
-        let greeted = tokio::time::timeout(GREETING_TIME, self.greet()).await;
+        let greeted = tokio::time::timeout(GREETING_TIME, self.greet(&shared.limits)).await;
         let (hello, clock) =
             greeted.map_err(|_| Status::deadline_exceeded("the agent did not answer its first pings"))??;
         let (host, (commands, orders)) = (hello.host.clone(), mpsc::channel(16));
         let this_connection = commands.downgrade();
-        let session = shared.fleet.join(hello, address, clock, commands).map_err(Status::already_exists)?;
+        let session = shared.fleet.join(hello, address, clock, commands, shared.limits.hosts)?;
         tracing::info!("{host} connected");
         let session = session.and_then(|id| shared.sessions.get(&id));
         let relayed = async {
@@ -107,13 +117,19 @@ impl Connection {
     async fn relay(&mut self, shared: &Shared, host: &str, mut orders: mpsc::Receiver<Down>) -> Result<(), Status> {
         // An acknowledgement covers all deliveries before it, so they are sent in order.
         let mut unacknowledged = FuturesOrdered::new();
+        // The one delivery that waits for room. Commands and acknowledgements go on meanwhile.
+        let mut waiting = FuturesUnordered::new();
         let mut pings = tokio::time::interval(PING_INTERVAL);
         pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let message = tokio::select! {
-                message = self.receive(), if unacknowledged.len() < MAX_UNACKNOWLEDGED => message?,
-                Some(serial) = unacknowledged.next() => {
-                    self.send(Down::Ack(Ack { serial })).await?;
+                message = self.receive(), if waiting.is_empty() && unacknowledged.len() < MAX_UNACKNOWLEDGED => message?,
+                Some(ack) = waiting.next() => {
+                    unacknowledged.push_back(ack);
+                    continue;
+                }
+                Some(ack) = unacknowledged.next() => {
+                    self.send(Down::Ack(ack)).await?;
                     continue;
                 }
                 order = orders.recv() => {
@@ -129,21 +145,26 @@ impl Connection {
             agent.last_heard = Instant::now();
             match message {
                 Some(Up::Pong(pong)) => agent.clock.add(pong.sent, pong.agent_time_ns, now_ns()),
-                Some(Up::State(state)) => agent.state = state,
+                Some(Up::State(state)) => {
+                    agent.state = shared.limits.state(&state).map(|()| state).map_err(too_much)?
+                }
                 Some(Up::Heartbeat(heartbeat)) => {
                     let offset_ns = agent.clock.offset().ns;
                     drop(agent);
+                    shared.limits.heartbeat(&heartbeat).map_err(too_much)?;
                     shared.watch.hear(host, heartbeat, offset_ns, tokio::time::Instant::now());
                 }
                 Some(Up::Delivery(delivery)) => {
                     drop(agent);
-                    let (serial, (stored, is_stored)) = (delivery.serial, oneshot::channel());
-                    if let Some(session) = shared.sessions.by_token(&delivery.session) {
-                        let _ = session.events.send(Event::Delivery { host: host.into(), delivery, stored }).await;
-                    } else {
-                        drop(stored);
-                    }
-                    unacknowledged.push_back(is_stored.map(move |_| serial));
+                    #[allow(clippy::async_yields_async)] // The two waits are in separate queues.
+                    waiting.push(async move {
+                        let serial = delivery.serial;
+                        let kept = match shared.sessions.by_token(&delivery.session) {
+                            Some(session) => shared.sessions.deliver(&session, host, delivery).await,
+                            None => oneshot::channel().1,
+                        };
+                        kept.map(move |kept| Ack { serial, unwanted: kept.is_err() })
+                    });
                 }
                 Some(Up::Hello(_)) | None => {}
             }

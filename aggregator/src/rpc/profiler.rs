@@ -46,7 +46,7 @@ impl Service {
         let mut options = session_options(request.clone(), String::new(), Vec::new());
         let asked = options.profiler_options.get_or_insert_default().session_id.clone();
         for attempt in 2..100 {
-            match session::start(&self.0, options.clone()) {
+            match session::start_for_caller(&self.0, options.clone()) {
                 Err(status) if status.code() == Code::AlreadyExists => {
                     options.profiler_options.get_or_insert_default().session_id = format!("{asked}_{attempt}")
                 }

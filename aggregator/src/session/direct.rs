@@ -1,35 +1,35 @@
 //! Stands in for the agent of a host that has none, by calling its profiler services from here.
 
-use fleetprof_collector::service;
-use fleetprof_common::{Record, now_ns};
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetprof_collector::service::{self, Call};
+use fleetprof_common::now_ns;
 use fleetprof_proto::{
     tensorflow::ProfileOptions,
     v1::{Armed, Delivery, Finished, TracerState, WorkerRecord, delivery::Content},
 };
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 
-use super::Event;
+use super::Handle;
+use crate::Shared;
 
 const TRACER: &str = "service";
 
 pub(super) struct Direct {
+    pub(super) shared: Arc<Shared>,
     pub(super) host: String,
     pub(super) addresses: Vec<String>,
     pub(super) options: ProfileOptions,
     pub(super) start: Instant,
     /// Set, or dropped, to stop.
     pub(super) stop: watch::Receiver<bool>,
-    pub(super) events: mpsc::Sender<Event>,
+    pub(super) session: Handle,
 }
 
 impl Direct {
     async fn deliver(&self, content: Content) {
         let delivery = Delivery { content: Some(content), ..Delivery::default() };
-        let _ =
-            self.events.send(Event::Delivery { host: self.host.clone(), delivery, stored: oneshot::channel().0 }).await;
+        drop(self.shared.sessions.deliver(&self.session, &self.host, delivery).await);
     }
 
     pub(super) async fn run(self) {
@@ -37,26 +37,22 @@ impl Direct {
             let mut stop = self.stop.clone();
             async move { drop(stop.wait_for(|stop| *stop).await) }
         };
-        let mut finished = Finished {
-            tracers: vec![TracerState { name: TRACER.into(), ..Default::default() }],
-            ..Finished::default()
-        };
+        let mut idle_reason = Some("The session was stopped before its start.".into());
         if tokio::time::timeout_at(self.start, stopped()).await.is_err() {
             self.deliver(Content::Armed(Armed { tracer: TRACER.into(), time_ns: now_ns() })).await;
-            let calls = self.addresses.iter().map(|address| service::trace(address, &self.options, stopped()));
-            for (address, result) in self.addresses.iter().zip(futures::future::join_all(calls).await) {
-                let records = result.unwrap_or_else(|why| vec![Record::of_loss(why)]);
-                let empty = records.is_empty().then(Record::default);
-                for (record, sequence) in records.into_iter().chain(empty).zip(0..) {
-                    let (worker, spans) = (address.clone(), record.spans.rows.len() as u64);
-                    self.deliver(Content::Record(WorkerRecord { worker, sequence, record: record.encode(), spans }))
-                        .await;
-                }
+            let allowed = &self.shared.limits.dial;
+            let calls = self.addresses.iter().map(|address| Call { address, allowed, must_answer: true }).collect();
+            let (traced, mut counts) = (service::trace_all(calls, &self.options, stopped).await, BTreeMap::new());
+            for (worker, record) in traced.records {
+                let count = counts.entry(worker).or_insert(0);
+                let (sequence, spans) = (std::mem::replace(count, *count + 1), record.spans.rows.len() as u64);
+                let record = WorkerRecord { worker: worker.into(), sequence, record: record.encode(), spans };
+                self.deliver(Content::Record(record)).await;
             }
+            idle_reason = traced.idle_reason;
         }
-        finished
-            .idle_reasons
-            .push("Its profiler service traced no op. The process is idle, or stuck in a collective.".into());
-        self.deliver(Content::Finished(finished)).await;
+        let tracers = vec![TracerState { name: TRACER.into(), ..Default::default() }];
+        let idle_reasons = idle_reason.into_iter().collect();
+        self.deliver(Content::Finished(Finished { tracers, idle_reasons, ..Finished::default() })).await;
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fleetprof_common::{Host, TracerReport, phrase};
 use fleetprof_proto::v1::{Finished, HostProgress, delivery::Content, tracer_state::Health};
+use serde::{Deserialize, Serialize};
 
 use crate::{clock::Offset, fleet::Agent};
 
@@ -27,6 +28,27 @@ pub(super) struct Member {
     finished: Option<Finished>,
     /// It was stopped for the deadline before it had the steps asked for.
     pub(super) cut_short: bool,
+}
+
+/// What is known of a member when its session is made.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Enrolment {
+    agent_id: String,
+    offset: Offset,
+    addresses: Vec<String>,
+    is_absent: bool,
+}
+
+impl From<Member> for Enrolment {
+    fn from(Member { agent_id, offset, addresses, finished, .. }: Member) -> Self {
+        Self { agent_id, offset, addresses, is_absent: finished.is_some() }
+    }
+}
+
+impl From<Enrolment> for Member {
+    fn from(Enrolment { agent_id, offset, addresses, is_absent }: Enrolment) -> Self {
+        Self { agent_id, offset, addresses, ..if is_absent { Self::absent() } else { Self::direct() } }
+    }
 }
 
 impl Member {
@@ -65,8 +87,8 @@ impl Member {
         self.events > 0
     }
 
-    pub(super) fn give_up(&mut self, loss: &str) {
-        self.finished.get_or_insert_with(|| Finished { losses: vec![loss.into()], ..Finished::default() });
+    pub(super) fn armed_tracers(&self) -> usize {
+        self.armed.len()
     }
 
     /// Takes in a delivery that is no repeat.
@@ -99,6 +121,12 @@ impl Member {
         HostProgress { name: name.into(), status: status.into(), reason: String::new(), events: self.events }
     }
 
+    /// Says so if it has fewer records than its agent counted.
+    pub(super) fn shortfall(&self) -> Option<String> {
+        let missing = self.finished.as_ref()?.records.checked_sub(self.records).filter(|missing| *missing > 0)?;
+        Some(format!("{} never arrived from its spool.", phrase::count(missing, "record")))
+    }
+
     /// What the merge should know of this host. `ending` completes "... when".
     pub(super) fn into_host(
         self,
@@ -108,6 +136,7 @@ impl Member {
         ending: &str,
         caveats: &mut Vec<String>,
     ) -> Host {
+        let shortfall = self.shortfall();
         let unanswered = self.is_direct().then(|| format!("Its profiler service had not answered when {ending}."));
         let mut finished = self.finished.unwrap_or_else(|| {
             let tracers = agent.iter().flat_map(|agent| agent.state.tracers.clone()).collect();
@@ -117,12 +146,7 @@ impl Member {
                 ..Finished::default()
             }
         });
-        if finished.records > self.records {
-            finished.losses.push(format!(
-                "{} never arrived from its spool.",
-                phrase::count(finished.records - self.records, "record")
-            ));
-        }
+        finished.losses.extend(shortfall);
         if self.cut_short && self.events > 0 {
             finished.losses.push(format!("It had not traced all the steps asked for when {ending}."));
         }

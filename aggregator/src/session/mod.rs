@@ -1,40 +1,49 @@
 //! Open sessions. One task owns each one's state, and everything else sends it events.
 
+mod collect;
 mod direct;
 mod hang;
+mod intake;
 mod member;
+mod note;
+mod recover;
 mod roster;
 mod schedule;
+mod store;
 mod task;
 
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
-use fleetprof_common::{Error, lock, now_ns};
+use fleetprof_common::{Error, lock, now_ns, store::Manifest};
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, SessionState, session_state::Phase},
 };
+use note::{Note, Opening};
+use prost::Message;
+pub(crate) use recover::recover;
 use schedule::Schedule;
 pub use schedule::default_max_duration_ms;
 use task::Session;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tonic::Status;
 
-use crate::{Shared, journal::Journal};
+use crate::{
+    Shared,
+    journal::{Journal, Receipt},
+};
 
 /// For a capture that names neither a duration nor steps.
 pub const DEFAULT_DURATION_MS: u64 = 2000;
-/// Past this many waiting events, agents' streams are no longer read, and their spools take the strain.
 const EVENT_QUEUE: usize = 256;
+/// Past this much that waits for the journals, agents' streams are no longer read, and their spools take the strain.
+const QUEUE_BYTES: usize = 64 << 20;
+/// What a delivery takes beside its bytes.
+const DELIVERY_BYTES: usize = 512;
 
 pub(crate) enum Event {
-    /// `stored` is dropped once the delivery is on disk or is not wanted.
-    Delivery {
-        host: String,
-        delivery: Delivery,
-        stored: oneshot::Sender<()>,
-    },
+    Delivery { host: String, delivery: Delivery, receipt: Receipt, room: OwnedSemaphorePermit },
     Reconnected(String),
     Stop,
 }
@@ -52,8 +61,9 @@ pub(crate) fn is_over(state: &SessionState) -> bool {
 
 impl Handle {
     /// The outcome, once the folder is synced and nothing touches it any more. The task drops its sender last.
+    /// One that has failed is settled too, although it is tried again.
     pub(crate) async fn settled(mut self) -> SessionState {
-        while self.state.changed().await.is_ok() {}
+        let _ = self.state.wait_for(|state| state.phase() == Phase::Failed).await;
         self.state.borrow().clone()
     }
 
@@ -63,12 +73,19 @@ impl Handle {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Registry {
     /// By session id.
     open: DashMap<String, Handle>,
-    /// Held while hosts are claimed, so that two sessions cannot each take half of what both want.
-    starting: Mutex<()>,
+    /// Held while hosts are claimed, so that two sessions cannot each take half of what both want. True at shutdown.
+    closing: Mutex<bool>,
+    /// One permit for each of `QUEUE_BYTES`.
+    room: Arc<Semaphore>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self { open: DashMap::new(), closing: Mutex::new(false), room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+    }
 }
 
 impl Registry {
@@ -85,7 +102,20 @@ impl Registry {
         self.open.iter().map(|handle| handle.clone()).collect()
     }
 
+    /// Waits for room. What it returns succeeds once the delivery is on disk, and fails if it is not wanted.
+    pub(crate) async fn deliver(&self, session: &Handle, host: &str, delivery: Delivery) -> oneshot::Receiver<()> {
+        let ((receipt, kept), bytes) = (oneshot::channel(), QUEUE_BYTES.min(delivery.encoded_len() + DELIVERY_BYTES));
+        tokio::select! {
+            Ok(room) = self.room.clone().acquire_many_owned(bytes as u32) => {
+                let _ = session.events.send(Event::Delivery { host: host.into(), delivery, receipt, room }).await;
+            }
+            () = session.events.closed() => {}
+        }
+        kept
+    }
+
     pub(crate) async fn stop_all(&self) {
+        *lock(&self.closing) = true;
         let stop = async |handle: Handle| {
             let _ = handle.events.send(Event::Stop).await;
             handle.settled().await
@@ -95,17 +125,60 @@ impl Registry {
 }
 
 pub(crate) fn start(shared: &Arc<Shared>, options: RemoteProfilerSessionManagerOptions) -> Result<Handle, Status> {
-    let schedule = Schedule::new(options, now_ns()).map_err(|faults| Status::invalid_argument(faults.join("\n")))?;
-    let _starting = lock(&shared.sessions.starting);
+    open(shared, options, false)
+}
+
+/// For a session that nobody would stop after a restart, so the next aggregator does.
+pub(crate) fn start_for_caller(
+    shared: &Arc<Shared>,
+    options: RemoteProfilerSessionManagerOptions,
+) -> Result<Handle, Status> {
+    open(shared, options, true)
+}
+
+fn open(
+    shared: &Arc<Shared>,
+    options: RemoteProfilerSessionManagerOptions,
+    needs_caller: bool,
+) -> Result<Handle, Status> {
+    let given_ns = now_ns();
+    let schedule = Schedule::new(options.clone(), given_ns).map_err(|it| Status::invalid_argument(it.join("\n")))?;
+    let (limits, too_much) = (&shared.limits, |fault| Status::invalid_argument(format!("the options have {fault}")));
+    limits.options(&options, &schedule.plan.hosts).map_err(too_much)?;
+    let closing = lock(&shared.sessions.closing);
+    if *closing {
+        return Err(Status::unavailable("the aggregator is shutting down. Capture again once it is back"));
+    }
+    if shared.sessions.open.iter().filter(|open| !is_over(&open.state.borrow())).count() >= limits.open_sessions {
+        return Err(Status::resource_exhausted(format!(
+            "the aggregator has its limit of {}. Stop one that `fleetprof status` lists, or raise max_open_sessions",
+            fleetprof_common::phrase::count(limits.open_sessions, "open session")
+        )));
+    }
     let roster = roster::choose(&shared.fleet, &schedule)?;
+    let hosts = roster.members.into_iter().map(|(host, member)| (host, member.into())).collect();
+    let opening = Opening { options: options.encode_to_vec(), given_ns, hosts, caveats: roster.caveats, needs_caller };
     let (id, folder) = shared.repository.create(&schedule.options.session_id)?;
-    let journal =
-        Journal::create(&folder).map_err(|error| Status::internal(Error::writing(&folder)(error).to_string()))?;
+    let journal = Journal::create(&folder, &Note::Opened(opening.clone()).encode()).map_err(|error| {
+        let _ = std::fs::remove_dir_all(&folder);
+        Status::internal(Error::writing(&folder)(error).to_string())
+    })?;
+    Ok(launch(Session::new(shared.clone(), id, folder, schedule, opening, journal), None))
+}
+
+/// `closed` is the manifest of a session that has only to be stored.
+fn launch(mut session: Session, closed: Option<Manifest>) -> Handle {
     let (events, inbox) = mpsc::channel(EVENT_QUEUE);
-    let session = Session::new(shared.clone(), id.clone(), folder, schedule, roster, journal);
     let handle = Handle { token: session.token.clone(), events, state: session.state.subscribe() };
-    shared.sessions.open.insert(id, handle.clone());
-    session.claim_hosts(&handle.events);
-    tokio::spawn(session.run(inbox));
-    Ok(handle)
+    session.shared.sessions.open.insert(session.id.clone(), handle.clone());
+    if let Some(manifest) = closed {
+        tokio::spawn(session.store(manifest));
+    } else {
+        session.claim_hosts(&handle);
+        tokio::spawn(async move {
+            let manifest = session.run_until_closed(inbox).await;
+            session.store(manifest).await
+        });
+    }
+    handle
 }

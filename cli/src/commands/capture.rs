@@ -112,11 +112,11 @@ pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<
 pub(super) async fn follow(client: &Client, id: &str) -> anyhow::Result<SessionState> {
     let (session, explain) = (SessionRef { session_id: id.into() }, |status| client.explain(status));
     let (mut interrupted, mut stopping) = (Box::pin(interruption()?), false);
-    let mut states = client.sessions().watch_session(session.clone()).await.map_err(explain)?.into_inner();
+    let mut states = std::pin::pin!(super::rejoin::states(client, &session));
     let (mut progress, mut state) = (Progress::new(), SessionState::default());
     loop {
         tokio::select! {
-            next = states.message() => match next.map_err(explain)? {
+            next = futures::StreamExt::next(&mut states) => match next.transpose().map_err(explain)? {
                 Some(next) => state = next,
                 None => bail!("the aggregator gave up on session {id}. See its log"),
             },

@@ -5,6 +5,7 @@ pub(crate) mod export;
 pub(crate) mod fetch;
 pub(crate) mod merge;
 pub(crate) mod query;
+mod rejoin;
 pub(crate) mod run;
 pub(crate) mod serve;
 mod shares;

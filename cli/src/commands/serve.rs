@@ -4,6 +4,8 @@ use std::io;
 
 use fleetprof_agent::{Agent, AgentError};
 use fleetprof_aggregator::{Aggregator, AggregatorError};
+use fleetprof_collector::DialSetting;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -32,6 +34,9 @@ pub(crate) async fn aggregator(
     Settings { aggregator: given, .. }: Settings,
 ) -> anyhow::Result<Outcome> {
     log_to_stderr();
+    // Each agent takes a descriptor, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let settings = fleetprof_aggregator::Settings {
         listen: args.listen.unwrap_or(given.listen),
         http: args.http.or(given.http),
@@ -45,6 +50,10 @@ pub(crate) async fn aggregator(
         stock_listen: args.stock_listen.or(given.stock_listen),
         credentials: given.credentials,
         max_profile_mb: args.size.max_profile_mb.unwrap_or(given.max_profile_mb),
+        max_hosts: args.max_hosts.unwrap_or(given.max_hosts),
+        max_workers_per_host: args.max_workers_per_host.unwrap_or(given.max_workers_per_host),
+        max_open_sessions: args.max_open_sessions.unwrap_or(given.max_open_sessions),
+        dial_allow: args.dial_allow.map(DialSetting::Joined).or(given.dial_allow),
         hang_after_s: args.hang_after_s.unwrap_or(given.hang_after_s),
         auto_capture: args.auto_capture || given.auto_capture,
         auto_capture_interval_s: args.auto_capture_interval_s.unwrap_or(given.auto_capture_interval_s),
@@ -54,6 +63,7 @@ pub(crate) async fn aggregator(
         AggregatorError::Settings(faults) => UsageError(faults).into(),
         other => anyhow::Error::from(other),
     })?;
+    aggregator.recover().await;
     output::print(format!("listening grpc={} http={}\n", aggregator.grpc_address, aggregator.http_address))?;
     aggregator.stock_address.map(|address| output::print(format!("listening stock={address}\n"))).transpose()?;
     aggregator.serve(interruption).await?;
@@ -70,6 +80,7 @@ pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settin
         state_dir: args.state_dir.or(given.state_dir),
         watch: args.watch.or(given.watch),
         profiler_service: if args.profiler_service.is_empty() { given.profiler_service } else { args.profiler_service },
+        dial_allow: args.dial_allow.map(DialSetting::Joined).or(given.dial_allow),
         spool_mb: args.spool_mb.unwrap_or(given.spool_mb),
         credentials: given.credentials,
     };
@@ -78,9 +89,6 @@ pub(crate) async fn agent(args: AgentArgs, Settings { agent: given, .. }: Settin
         AgentError::Settings(faults) => UsageError(faults).into(),
         other => anyhow::Error::from(other),
     })?;
-    tokio::select! {
-        () = agent.run() => {}
-        () = interruption => {}
-    }
+    agent.run_until(interruption).await;
     Ok(Outcome::Whole)
 }

@@ -8,6 +8,8 @@ use std::{
 use fleetprof_common::{Plan, Record, lock};
 use fleetprof_proto::tensorflow::ProfileOptions;
 
+use crate::DialList;
+
 pub trait Outlet: Send + Sync {
     /// Never waits for the network. When there is no room, the spans are dropped and counted.
     fn send(&self, worker: &str, record: Record);
@@ -35,13 +37,20 @@ pub struct Capture {
     /// What `plan` was made from, for tracers that pass options on.
     pub(super) options: ProfileOptions,
     pub(super) outlet: Arc<dyn Outlet>,
+    /// Bounds the ports that the session names on this host.
+    pub(super) dial: DialList,
     start: Instant,
     phase: Arc<(Mutex<Phase>, Condvar)>,
 }
 
 impl Capture {
     pub fn new(token: String, plan: Plan, options: ProfileOptions, start: Instant, outlet: Arc<dyn Outlet>) -> Self {
-        Self { token, plan, options, outlet, start, phase: Arc::new((Mutex::new(Phase::Open), Condvar::new())) }
+        let phase = Arc::new((Mutex::new(Phase::Open), Condvar::new()));
+        Self { token, plan, options, outlet, dial: DialList::loopback(), start, phase }
+    }
+
+    pub fn dialling_only(self, dial: DialList) -> Self {
+        Self { dial, ..self }
     }
 
     /// Waits for the start. False if the capture ended before it.

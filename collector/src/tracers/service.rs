@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Capture, Report, Tracer, Unavailable};
-use crate::service;
+use crate::{
+    DialList,
+    service::{self, Call, Traced},
+};
 
 pub struct ServiceTracer(pub Vec<String>);
 
@@ -41,30 +44,18 @@ impl Tracer for ServiceTracer {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        let calls = addresses.iter().map(|address| service::trace(address, &capture.options, stopped()));
-        let (mut reasons, mut traced) = (Vec::new(), false);
-        for (index, (address, result)) in
-            addresses.iter().zip(runtime.block_on(futures::future::join_all(calls))).enumerate()
-        {
-            match result {
-                Ok(records) if records.iter().any(|record| !record.spans.rows.is_empty()) => {
-                    records.into_iter().for_each(|record| capture.send_when_there_is_room(address, record));
-                    traced = true;
-                }
-                Ok(_) => reasons.push(format!(
-                    "The profiler service at {address} traced no op. Its process is idle, or stuck in a collective."
-                )),
-                // A session's address may only have been meant to pick this host.
-                Err(why) if index >= self.0.len() => reasons.push(why),
-                Err(why) => capture.outlet.send(address, fleetprof_common::Record::of_loss(why)),
-            }
+        // The operator named the first ones, and a peer the rest.
+        let anywhere = DialList::default();
+        let calls = addresses.iter().enumerate().map(|(index, address)| {
+            let is_own = index < self.0.len();
+            Call { address, allowed: if is_own { &anywhere } else { &capture.dial }, must_answer: is_own }
+        });
+        let Traced { records, idle_reason } =
+            runtime.block_on(service::trace_all(calls.collect(), &capture.options, stopped));
+        records.into_iter().for_each(|(worker, record)| capture.send_when_there_is_room(worker, record));
+        if idle_reason.is_none() && capture.plan.steps.is_some() {
+            capture.end();
         }
-        if traced {
-            reasons.drain(..).for_each(|why| capture.outlet.send("", fleetprof_common::Record::of_loss(why)));
-            if capture.plan.steps.is_some() {
-                capture.end();
-            }
-        }
-        Ok(Report { idle_reason: Some(reasons.join(" ")).filter(|reason| !reason.is_empty()) })
+        Ok(Report { idle_reason: idle_reason.filter(|reason| !reason.is_empty()) })
     }
 }

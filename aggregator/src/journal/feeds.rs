@@ -1,0 +1,44 @@
+//! The journal as the merge reads it.
+
+use std::{collections::BTreeMap, fs::File};
+
+use fleetprof_common::{Feed, Record, Sink, phrase};
+use fleetprof_proto::v1::{Delivery, delivery::Content};
+
+use super::{Entry, Journal, Place, frame};
+
+impl Journal {
+    /// Each worker's records in sequence, whatever their order of arrival.
+    pub(crate) fn feeds(&self) -> Vec<Feed> {
+        let workers = self.records.iter().flat_map(|(host, workers)| workers.iter().map(move |worker| (host, worker)));
+        let feeds = workers.map(|(host, (worker, places))| {
+            let (file, name, places) = (self.file.clone(), worker.clone(), places.clone());
+            let read = move |sink: Sink| read_worker(&file, &name, &places, sink);
+            Feed { host: host.clone(), worker: worker.clone(), read: Box::new(read) }
+        });
+        feeds.collect()
+    }
+}
+
+fn read_worker(file: &File, name: &str, places: &BTreeMap<u64, Place>, sink: Sink) {
+    let expected = places.keys().next_back().map_or(0, |last| last.saturating_add(1));
+    let missing =
+        expected - places.values().filter_map(|place| read_record(file, place)).map(&mut *sink).count() as u64;
+    if missing > 0 {
+        let whose = if name.is_empty() { "its counters".into() } else { format!("worker {name}") };
+        let records = phrase::count(missing, "record");
+        sink(Record::of_loss(format!("{records} of {whose} could not be read from a spool or the journal.")));
+    }
+}
+
+fn read_record(file: &File, place: &Place) -> Option<Record> {
+    let Entry::Delivery(_, Delivery { content: Some(Content::Record(sent)), .. }) =
+        frame::read(file, place.offset).ok()?.0?
+    else {
+        return None;
+    };
+    let mut record = Record::decode(sent.record).ok()?;
+    // An agent speaks for its own host alone.
+    record.head.identity.iter_mut().for_each(|identity| identity.host.clear());
+    Some(record)
+}

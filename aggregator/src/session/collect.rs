@@ -1,0 +1,108 @@
+//! An open session's loop: it journals what arrives, and decides when the session ends.
+
+use std::{io, time::Duration};
+
+use fleetprof_common::{Error, now_ns};
+use fleetprof_proto::v1::session_state::Phase;
+use tokio::{
+    sync::mpsc,
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Event, hang,
+    member::{Member, is_bystander},
+    note::Stop,
+    task::{Ending, Session, Stage, instant_of},
+};
+use crate::watch::Progress as JobProgress;
+
+const TICK: Duration = Duration::from_millis(50);
+/// Deliveries that wait are journalled with one write.
+const BATCH: usize = 256;
+
+impl Session {
+    pub(super) async fn collect(&mut self, inbox: &mut mpsc::Receiver<Event>) -> Ending {
+        let start = instant_of(self.schedule.start_ns);
+        let (deadline, wind_up) =
+            (self.schedule.deadline_ns.map(instant_of), self.schedule.wind_up_ns().map(instant_of));
+        let counts_steps = self.schedule.plan.steps.is_some() || self.schedule.plan.start_step.is_some();
+        let (mut events, mut tick) = (Vec::new(), Instant::now());
+        let mut syncing: Option<JoinHandle<io::Result<()>>> = Some(self.journal.sync(Vec::new(), true));
+        loop {
+            let wake = deadline.map_or(tick, |deadline| deadline.max(self.grace).min(tick));
+            tokio::select! {
+                _ = inbox.recv_many(&mut events, BATCH) => events.drain(..).for_each(|event| self.handle(event)),
+                () = sleep_until(wake) => {}
+            }
+            self.write().await;
+            let now = Instant::now();
+            let all_finished = self.journal.is_written() && self.members.values().all(Member::is_finished);
+            let is_past = |limit: Instant| now >= limit && (all_finished || now >= self.grace);
+            match self.stage {
+                Stage::Collecting if all_finished => return Ending::Finished,
+                Stage::Draining { until } if all_finished || is_past(until) => return Ending::Stopped,
+                _ if deadline.is_some_and(is_past) => return Ending::Deadline,
+                Stage::Collecting if wind_up.is_some_and(|wind_up| now >= wind_up) => {
+                    self.stage = Stage::WindingUp;
+                    self.stop(Stop { cut_short: counts_steps, ..Stop::default() });
+                }
+                _ => {}
+            }
+            if now < tick {
+                continue;
+            }
+            tick = now + TICK;
+            if let Some(synced) = syncing.take_if(|syncing| syncing.is_finished())
+                && let Ok(Err(error)) = synced.await
+            {
+                // A second sync would succeed without having saved anything. The merge counts what it cannot read.
+                self.caveats.push(format!("The session ended early: {}.", Error::writing(&self.journal.path)(error)));
+                return Ending::Stopped;
+            }
+            if syncing.is_none() && !self.unsynced.is_empty() && self.journal.is_written() {
+                syncing = Some(self.journal.sync(std::mem::take(&mut self.unsynced), false));
+            }
+            if counts_steps && self.only_bystanders_remain() {
+                self.stop(Stop::default());
+            }
+            if self.stage == Stage::Collecting
+                && let JobProgress::Hung(hang) = self.job_progress()
+                && hang::ends_session(&hang, &self.schedule, now_ns())
+            {
+                self.stop(Stop { cut_short: counts_steps, drains: true, hang: Some(hang) });
+            }
+            let tracing = if now < start { Phase::Waiting } else { Phase::Tracing };
+            self.publish(if self.stage == Stage::Collecting { tracing } else { Phase::Draining });
+        }
+    }
+
+    /// While this fails nothing is acknowledged and no room is given back, so records wait in the agents' spools.
+    pub(super) async fn write(&mut self) {
+        let trouble = match self.journal.write().await {
+            Ok(()) => {
+                self.unwritten.clear();
+                String::new()
+            }
+            Err(error) => {
+                format!("{}. Until then records wait in the agents' spools", Error::writing(&self.journal.path)(error))
+            }
+        };
+        if self.state.borrow().error != trouble {
+            match trouble.as_str() {
+                "" => tracing::info!("session {} can write its journal again", self.id),
+                trouble => tracing::error!("session {}: {trouble}", self.id),
+            }
+            self.state.send_modify(|state| state.error = trouble);
+        }
+    }
+
+    fn only_bystanders_remain(&self) -> bool {
+        let stands_by = |host: &String| self.shared.fleet.0.get(host).is_some_and(|agent| is_bystander(&agent));
+        self.members.values().any(|member| member.is_finished() && member.has_events())
+            && self.members.values().any(|member| !member.is_finished() && !member.told_to_stop)
+            && (self.members.iter())
+                .all(|(host, member)| member.is_finished() || (member.addresses.is_empty() && stands_by(host)))
+    }
+}

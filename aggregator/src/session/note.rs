@@ -1,0 +1,47 @@
+//! What a session journals of itself, so that the next aggregator can take it up.
+
+use std::collections::BTreeMap;
+
+use fleetprof_common::{Hang, store::Manifest};
+use serde::{Deserialize, Serialize};
+
+use super::member::Enrolment;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    /// Always the first entry.
+    Opened(Opening),
+    Stopped(Stop),
+    /// It takes nothing more. This is the manifest as it is before the merge.
+    Closed(Box<Manifest>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Opening {
+    /// The encoded `RemoteProfilerSessionManagerOptions`, and when they were given.
+    pub(super) options: Vec<u8>,
+    pub(super) given_ns: i64,
+    pub(super) hosts: BTreeMap<String, Enrolment>,
+    pub(super) caveats: Vec<String>,
+    /// Only its caller would stop it, and a restart loses the caller.
+    pub(super) needs_caller: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Stop {
+    /// The hosts have not had the steps that were asked for.
+    pub(super) cut_short: bool,
+    /// The session ends after a short wait.
+    pub(super) drains: bool,
+    pub(super) hang: Option<Hang>,
+}
+
+impl Note {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
+    }
+}
