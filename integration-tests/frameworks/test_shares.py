@@ -33,3 +33,18 @@ def test_an_aggregator_with_a_wrong_clock(cluster, tmp_path, monkeypatch):
     joined, offline = (ask("diagnose", tmp_path / name) for name in ("joined", "offline"))
     assert joined["verdict"] == offline["verdict"] == "straggler"
     assert joined["findings"][0]["hosts"] == offline["findings"][0]["hosts"]
+
+
+def test_a_share_that_is_recovered_is_still_only_a_share(cluster, tmp_path):
+    killed = Cluster(tmp_path / "killed")
+    cluster.processes.append(killed.aggregator)
+    killed.processes = cluster.processes
+    cluster.agent("a")
+    killed.agent("b")
+    both = f"{cluster.address},{killed.address}"
+    run("capture", "--aggregator", both, "--session-id", "s", "--duration-ms", 0, "--detach")
+    killed.aggregator.kill()
+    killed.aggregator.wait()
+    again = Cluster(tmp_path / "killed")
+    cluster.processes.append(again.aggregator)
+    assert b"only share 2 of the 2" in again.run("stop", "s").stderr
