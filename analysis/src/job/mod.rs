@@ -6,9 +6,10 @@ mod device;
 mod fragments;
 mod layers;
 mod reading;
+mod step;
 mod untraced;
 
-pub(crate) use activity::{Act, Activity, Key, StepActivity, Work};
+pub(crate) use activity::Activity;
 pub(crate) use bands::{Band, coarsen};
 use fleetprof_common::{
     NO_MARKERS, Profile,
@@ -19,6 +20,7 @@ use foldhash::HashMap;
 pub(crate) use fragments::Class;
 use fragments::{length, union, within};
 use rayon::prelude::*;
+pub(crate) use step::{Act, Key, StepActivity, Work};
 
 use crate::QueryError;
 
