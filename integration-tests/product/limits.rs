@@ -20,7 +20,7 @@ const MIB: usize = 1 << 20;
 const EVENT: &str = r#"{"ph":"X","name":"kept","ts":1,"dur":1}"#;
 
 /// The kernel ends it past 1 GiB of data, or past a second of processor time, which a busy machine does not stretch.
-/// An unoptimized build reads some 20 times slower, and gets five.
+/// An unoptimized build gets five.
 fn capped(scratch: &Scratch, args: &[&str]) -> Ran {
     let seconds = if cfg!(debug_assertions) { 5 } else { 1 };
     let script = format!("ulimit -d {} && ulimit -t {seconds} && exec \"$@\"", 1 << 20);
@@ -114,6 +114,13 @@ fn long_names_and_values_are_refused() {
     merging("op_log.pb", log.encode_to_vec(), 3, &words);
     let endless = format!(r#"[{EVENT},{{"name":"{}"#, name.repeat(65));
     merging("t.json", endless, 3, &["longer than the limit of 64 MiB", "export it again"]);
+}
+
+#[test]
+fn bad_events_that_overlap_are_not_read_again_and_again() {
+    let unclosed = r#"{"a":[[},"#.repeat(60);
+    let trace = format!(r#"[{EVENT},{unclosed}{{"a":"{}"#, "x".repeat(5 * MIB));
+    merging("t.json", trace, 3, &["overlap by more than the limit of 256 MiB", "export it again"]);
 }
 
 #[test]
