@@ -67,7 +67,10 @@ def test_a_live_capture_names_and_prices_the_fault(fleet, framework, flags, caus
         fleet.agent(host)
         place, env = ["--world-size", 2, "--rank", rank, "--base-port", port], {}
         if framework == "torch":
-            place, env = [], {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+            place, env = (
+                [],
+                {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)},
+            )
         job = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 30, "--fault-rank", 1]
         fleet.launch(host, *job, *place, *flags.split(), env=env)
     answer = fleet.ask("capture", "--steps", 10, "--start-step", 8, "--max-session-duration-ms", 110_000)["diagnosis"]

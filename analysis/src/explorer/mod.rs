@@ -82,7 +82,7 @@ impl Explorer {
             Some((first.saturating_sub(job.offset_ns(at)), last.saturating_sub(job.offset_ns(at))))
         });
         let (origin_ns, end) = reaches.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
-        let mut peers = vec![Arc::new(Vec::new()); job.workers.len()];
+        let mut peers = vec![Arc::<Vec<usize>>::default(); job.workers.len()];
         for (role, sound) in &diagnosis.roles {
             let sound = Arc::new(sound.clone());
             role.iter().for_each(|&at| peers[at] = sound.clone());
