@@ -54,8 +54,8 @@ fn bombs(head: &[u8]) -> [Vec<u8>; 2] {
         encoder.write_all(bytes).unwrap();
         encoder.finish().unwrap()
     };
-    let packers: [fn(&[u8]) -> Vec<u8>; 2] = [gzip, |bytes| zstd::bulk::compress(bytes, 1).unwrap()];
-    packers.map(|pack| [pack(head), pack(&vec![b' '; MIB]).repeat(8 << 10)].concat())
+    let zstd: fn(&[u8]) -> Vec<u8> = |bytes| zstd::bulk::compress(bytes, 1).unwrap();
+    [gzip, zstd].map(|pack| [pack(head), pack(&vec![b' '; MIB]).repeat(8 << 10)].concat())
 }
 
 #[test]

@@ -11,6 +11,8 @@ pub(super) const MAX_BYTES: usize = 128 << 20;
 /// What an entry takes in memory beside its bytes.
 const ENTRY_BYTES: usize = 96;
 
+type Table = BTreeMap<Vec<u8>, Vec<u8>>;
+
 /// Counts down the bytes that may still be unpacked, and is None once they have run out.
 struct Room(Option<usize>);
 
@@ -59,7 +61,7 @@ fn entries(block: &[u8], room: &mut Room) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
     Some(entries)
 }
 
-fn table(file: &[u8], room: &mut Room) -> Option<BTreeMap<Vec<u8>, Vec<u8>>> {
+fn table(file: &[u8], room: &mut Room) -> Option<Table> {
     let mut footer =
         file.last_chunk::<FOOTER_BYTES>().filter(|footer| footer.ends_with(&MAGIC.to_le_bytes()))?.as_slice();
     let _metadata_block = (number(&mut footer)?, number(&mut footer)?);
@@ -71,7 +73,7 @@ fn table(file: &[u8], room: &mut Room) -> Option<BTreeMap<Vec<u8>, Vec<u8>>> {
 }
 
 /// None if the file is no such table, or is damaged.
-pub(super) fn read(file: &[u8]) -> Result<Option<BTreeMap<Vec<u8>, Vec<u8>>>, String> {
+pub(super) fn read(file: &[u8]) -> Result<Option<Table>, String> {
     let mut room = Room(Some(MAX_BYTES));
     let table = table(file, &mut room);
     room.0.map(|_| table).ok_or_else(|| format!("it unpacks to more than the limit of {} MiB", MAX_BYTES >> 20))
