@@ -19,7 +19,6 @@ use state_dir::StateDir;
 pub use state_dir::host_of;
 use uplink::Uplink;
 
-
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("{0}")]
@@ -51,7 +50,13 @@ impl Agent {
         let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
         tracing::info!("host {host}, state folder {}", state.path.display());
         Ok(Self {
-            uplink: Uplink { dialer, host, agent_id, sessions: Sessions::new(tracers, spool.clone(), state, dial), spool },
+            uplink: Uplink {
+                dialer,
+                host,
+                agent_id,
+                sessions: Sessions::new(tracers, spool.clone(), state, dial),
+                spool,
+            },
         })
     }
 

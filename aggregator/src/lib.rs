@@ -76,7 +76,8 @@ impl Aggregator {
             Some(address) => Some(Port::bind(address.map_err(AggregatorError::Settings)?, "--stock-listen").await?),
             None => None,
         };
-        let (grpc_address, http_address, stock_address) = (grpc.address, http.address, stock.as_ref().map(|it| it.address));
+        let (grpc_address, http_address, stock_address) =
+            (grpc.address, http.address, stock.as_ref().map(|it| it.address));
         let is_exposed = [grpc_address, http_address].iter().chain(&stock_address).any(|it| !it.ip().is_loopback());
         let shared = Shared {
             limits: limits::Limits::new(&settings, is_exposed).map_err(AggregatorError::Settings)?,
@@ -90,7 +91,17 @@ impl Aggregator {
         };
         let auto_capture_interval =
             settings.auto_capture.then(|| Duration::from_secs(settings.auto_capture_interval_s.into()));
-        Ok(Self { grpc_address, http_address, stock_address, grpc, http, stock, access, shared: Arc::new(shared), auto_capture_interval })
+        Ok(Self {
+            grpc_address,
+            http_address,
+            stock_address,
+            grpc,
+            http,
+            stock,
+            access,
+            shared: Arc::new(shared),
+            auto_capture_interval,
+        })
     }
 
     /// Takes up the sessions that an earlier aggregator left in the repository. Call it before [`Self::serve`].

@@ -65,7 +65,11 @@ impl Settings {
     pub(crate) fn address(&self, name: &str, text: &str) -> Result<SocketAddr, String> {
         let Credentials { token, token_file, tls_client_ca, .. } = &self.credentials;
         // Whoever sets stock_listen opens that port on purpose.
-        let may_be_open = self.insecure || name == "stock_listen" || token.is_some() || token_file.is_some() || tls_client_ca.is_some();
+        let may_be_open = self.insecure
+            || name == "stock_listen"
+            || token.is_some()
+            || token_file.is_some()
+            || tls_client_ca.is_some();
         match text.to_socket_addrs().ok().and_then(|mut all| all.next()) {
             None => Err(format!(
                 "{name} is '{text}', which is not an address. Write it as HOST:PORT, such as 127.0.0.1:7420"

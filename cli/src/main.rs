@@ -32,7 +32,16 @@ fn main() -> ExitCode {
 fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome> {
     let settings = settings::Settings::load(config.as_deref(), access)?;
     // A file that a query or an export writes is meant to be passed on, and keeps the usual permissions.
-    if matches!(command, Command::Aggregator(_) | Command::Agent(_) | Command::Run(_) | Command::Demo(_) | Command::Merge(_) | Command::Fetch(_) | Command::Ui(_)) {
+    if matches!(
+        command,
+        Command::Aggregator(_)
+            | Command::Agent(_)
+            | Command::Run(_)
+            | Command::Demo(_)
+            | Command::Merge(_)
+            | Command::Fetch(_)
+            | Command::Ui(_)
+    ) {
         privacy::set(settings.umask);
     }
     if let Some(threads) = threads.or(settings.threads) {

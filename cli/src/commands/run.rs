@@ -47,7 +47,8 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
             .into());
         }
         let credentials = settings.agent.credentials.clone();
-        let state_dir = keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address.clone()), ..settings.agent })?;
+        let state_dir =
+            keep_an_agent(fleetprof_agent::Settings { aggregator: Some(address.clone()), ..settings.agent })?;
         tokio::spawn(super::alerts::relay(address, credentials, state_dir.clone()));
         return job(&args, scratch.path(), &state_dir).await.map(Outcome::Status);
     }
@@ -99,7 +100,9 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
 /// Keeps this machine's other users out of the embedded aggregator.
 fn one_time_token() -> anyhow::Result<Credentials> {
     let mut bytes = [0; 16];
-    fs::File::open("/dev/urandom").and_then(|mut random| random.read_exact(&mut bytes)).context("cannot read /dev/urandom")?;
+    fs::File::open("/dev/urandom")
+        .and_then(|mut random| random.read_exact(&mut bytes))
+        .context("cannot read /dev/urandom")?;
     Ok(Credentials { token: Some(format!("{:032x}", u128::from_ne_bytes(bytes))), ..Credentials::default() })
 }
 

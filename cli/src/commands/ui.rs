@@ -85,7 +85,10 @@ pub(crate) async fn run(args: UiArgs, mut settings: Settings) -> anyhow::Result<
     };
     let interruption = interruption()?;
     output::print(format!("listening http={}\n", ui.address))?;
-    output::tell("open", &format!("http{}://{}/", if settings.aggregator.credentials.tls_cert.is_some() { "s" } else { "" }, ui.address));
+    output::tell(
+        "open",
+        &format!("http{}://{}/", if settings.aggregator.credentials.tls_cert.is_some() { "s" } else { "" }, ui.address),
+    );
     tokio::select! {
         served = ui.serve() => served?,
         () = interruption => {}

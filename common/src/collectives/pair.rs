@@ -8,6 +8,10 @@ use super::{Call, Caller, Channel, Clock, Flow};
 const SLACK_NS: i64 = 200_000;
 /// How many sends a receive chooses from.
 const NEARBY_SENDS: usize = 64;
+/// How many of those it may fall back on.
+const CHOICES: usize = 4;
+/// Ends this close may be in either order on a busy host.
+const TOGETHER_NS: u64 = 10_000_000;
 
 /// The calls that are one collective, each as a worker's index and that of its call. There are at least two.
 pub type Meeting = Vec<(usize, usize)>;
@@ -107,21 +111,50 @@ fn sends_to_receives(lists: Vec<Vec<Placed>>) -> Vec<Vec<Placed>> {
     let (mut sends, receives): (Vec<_>, Vec<_>) =
         lists.into_iter().flatten().partition(|it| it.call.flow == Flow::Send);
     sends.sort_by_key(|send| send.end);
-    let mut offers = Vec::new();
-    for (r, receive) in receives.iter().enumerate() {
+    // By receive: the best sends, each with the distance of their ends.
+    let choices_of = |receive: &Placed| {
         let first = sends.partition_point(|send| send.end < receive.end).saturating_sub(NEARBY_SENDS / 2);
         let nearby = sends.iter().enumerate().skip(first).take(NEARBY_SENDS);
         let fitting = nearby.filter(|(_, send)| send.id.0 != receive.id.0 && is_possible(&[**send, *receive]));
-        let mut best: Vec<_> = fitting.map(|(s, send)| (send.end.abs_diff(receive.end), r, s)).collect();
+        let mut best: Vec<_> = fitting.map(|(s, send)| (send.end.abs_diff(receive.end), s)).collect();
         best.sort_unstable();
-        offers.extend(best.into_iter().take(4));
-    }
+        best.truncate(CHOICES);
+        best
+    };
+    let choices: Vec<Vec<(u64, usize)>> = receives.iter().map(choices_of).collect();
+    let pairs = assign(&choices, sends.len()).into_iter().enumerate();
+    pairs.filter_map(|(s, r)| Some(vec![sends[s], receives[r?]])).collect()
+}
+
+/// Each send's receive: the nearest pairs first, and then swaps that give more receives a send.
+fn assign(choices: &[Vec<(u64, usize)>], sends: usize) -> Vec<Option<usize>> {
+    let offers = choices.iter().enumerate().flat_map(|(r, of)| of.iter().map(move |&(distance, s)| (distance, r, s)));
+    let mut offers: Vec<_> = offers.collect();
     offers.sort_unstable();
-    let (mut received, mut sent) = (vec![false; receives.len()], vec![false; sends.len()]);
-    let free = offers.into_iter().filter(|&(_, r, s)| {
-        let is_free = !received[r] && !sent[s];
-        (received[r], sent[s]) = (received[r] | is_free, sent[s] | is_free);
-        is_free
-    });
-    free.map(|(_, r, s)| vec![sends[s], receives[r]]).collect()
+    let (mut taker, mut has_one) = (vec![None::<usize>; sends], vec![false; choices.len()]);
+    for (distance, r, s) in offers {
+        match taker[s] {
+            _ if has_one[r] => {}
+            None => (taker[s], has_one[r]) = (Some(r), true),
+            // A stage's send and its next receive end together, so a third worker may have taken the wrong one.
+            Some(other) => {
+                let is_spare =
+                    |choice: &&(u64, usize)| taker[choice.1].is_none() && choice.0.max(distance) <= TOGETHER_NS;
+                let spare = choices[other].iter().find(is_spare);
+                if let Some(&(_, spare)) = spare {
+                    (taker[spare], taker[s], has_one[r]) = (Some(other), Some(r), true);
+                }
+            }
+        }
+    }
+    taker
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_receive_gives_way_to_one_that_has_no_other_choice() {
+        let choices = [vec![(10, 0), (50, 1)], vec![(20, 0)]];
+        assert_eq!(super::assign(&choices, 2), [Some(1), Some(0)]);
+    }
 }
