@@ -83,14 +83,17 @@ def main() -> int:
             runs.setdefault("merge, one thread", []).append(offline(capture, out, "--threads", 1))
             runs.setdefault("merge, two threads", []).append(offline(capture, out, "--threads", 2))
             runs.setdefault("offline", []).append(offline(capture, out) + queries(out))
+            runs.setdefault("diagnose", []).append(timed("diagnose", out))
             runs.setdefault("through agents", []).append(through_agents(capture, live))
             for view in VIEWS:
                 runs.setdefault(f"{view} alone", []).append(timed(view, out, "-max_depth", 20, *OPTIONS))
         costs = {name: median(all_runs) for name, all_runs in runs.items()}
         ours = costs["offline"]
+        # `capture` ends with the diagnosis, so the same work offline has it too.
+        diagnosed = ours + costs["diagnose"]
         results = [
             ("two threads over one", costs["merge, one thread"].seconds / costs["merge, two threads"].seconds, 1.6),
-            ("offline time over the time through agents", ours.seconds / costs["through agents"].seconds, 0.5),
+            ("offline time over the time through agents", diagnosed.seconds / costs["through agents"].seconds, 0.5),
         ]
         if not args.without_peer:
             for profile in (out, live / "s"):
