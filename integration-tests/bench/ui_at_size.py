@@ -54,9 +54,7 @@ def main() -> int:
         merge = timed("merge", traces, "--out", profile)
         events = sum(worker["events"] for host in ask("hosts", profile)["hosts"] for worker in host["workers"])
         diagnose = timed("diagnose", profile)
-        print(
-        print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s")
-        )
+        print(print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s"))
 
         began = time.perf_counter()
         with subprocess.Popen([BINARY, "ui", profile, "--http", "127.0.0.1:0"], stdout=subprocess.PIPE) as server:
