@@ -127,6 +127,10 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
+    pub(crate) fn includes_worker(&self, worker: usize) -> bool {
+        self.workers.binary_search(&worker).is_ok()
+    }
+
     pub(crate) fn includes_device(&self, worker: usize, device: u32) -> bool {
         self.devices[worker].as_ref().is_none_or(|devices| devices[device as usize])
     }

@@ -10,7 +10,7 @@ use crate::{
 
 /// The places in the job of the workers that the query is about.
 fn chosen(job: &Job, selection: &Selection) -> Vec<usize> {
-    (0..job.workers.len()).filter(|&at| selection.workers.binary_search(&job.workers[at].worker).is_ok()).collect()
+    (0..job.workers.len()).filter(|&at| selection.includes_worker(job.workers[at].worker)).collect()
 }
 
 pub(crate) fn json(job: &Job, selection: &Selection) -> Value {

@@ -82,9 +82,7 @@ impl<'a> Top<'a> {
         ops.sort_unstable_by_key(|op| (std::cmp::Reverse(op.2.self_ns), op.0, op.1));
         let self_ns = ops.iter().fold(0i64, |sum, op| sum.saturating_add(op.2.self_ns));
         let left_out = ops.drain(if limit == 0 { ops.len() } else { limit.min(ops.len()) }..).count();
-        let lossy = workers
-            .iter()
-            .filter(|&&worker| profile.info(worker).dropped > 0 || !profile.info(worker).losses.is_empty());
+        let lossy = workers.iter().filter(|&&worker| profile.info(worker).is_lossy());
         let lossy = lossy.map(|&worker| profile.host_of(worker).name.as_str()).collect();
         Ok(Self { ops, hosts, lossy, self_ns, left_out })
     }

@@ -119,6 +119,13 @@ pub struct WorkerInfo {
     pub lacks_kernel_times: bool,
 }
 
+impl WorkerInfo {
+    /// Whether part of its trace is missing.
+    pub fn is_lossy(&self) -> bool {
+        self.dropped > 0 || !self.losses.is_empty()
+    }
+}
+
 impl HostStatus {
     pub fn as_str(self) -> &'static str {
         ["complete", "partial", "idle", "failed"][self as usize]

@@ -55,7 +55,8 @@ class Cluster:
             [BINARY, "aggregator", "--listen", "127.0.0.1:0", "--repository-root", folder / "repository"],
             stdout=subprocess.PIPE,
         )
-        self.address = self.aggregator.stdout.readline().decode().split()[1].removeprefix("grpc=")
+        addresses = dict(word.split("=") for word in self.aggregator.stdout.readline().decode().split()[1:])
+        self.address, self.http = addresses["grpc"], addresses["http"]
 
     def start(self, command, env=None, **options):
         self.processes.append(subprocess.Popen(list(map(str, command)), env={**os.environ, **(env or {})}, **options))

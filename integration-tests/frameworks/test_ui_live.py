@@ -1,32 +1,14 @@
 """The pages of a live aggregator, in Chromium."""
 
 import re
-import subprocess
 
 import pytest
+import test_jobs
 from browser import chromium, expect, tab_on  # noqa: F401
-from conftest import BINARY, SHARED
-from test_jobs import PYTHONS, Fleet
+from conftest import SHARED
+from test_jobs import PYTHONS
 
-
-class WebFleet(Fleet):
-    def __init__(self, folder):
-        self.folder, self.processes = folder, []
-        listen = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        command = [BINARY, "aggregator", *listen, "--repository-root", folder / "repository"]
-        self.aggregator = self.start(command, stdout=subprocess.PIPE, text=True)
-        addresses = dict(word.split("=") for word in self.aggregator.stdout.readline().split()[1:])
-        self.address, self.http = addresses["grpc"], addresses["http"]
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    fleet = WebFleet(tmp_path)
-    yield fleet
-    # `fleetprof run` can pass on this signal, and not a kill.
-    for process in fleet.processes:
-        process.terminate()
-    fleet.close()
+fleet = test_jobs.fleet
 
 
 @pytest.fixture

@@ -84,8 +84,7 @@ impl<'a> Cohort<'a> {
     }
 
     pub(super) fn is_lossy(&self, member: usize) -> bool {
-        let info = self.job.profile.info(self.worker(member));
-        info.dropped > 0 || !info.losses.is_empty()
+        self.job.profile.info(self.worker(member)).is_lossy()
     }
 
     /// The time that it spent on anything but others.

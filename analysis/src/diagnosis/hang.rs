@@ -62,8 +62,7 @@ fn traced(job: &Job) -> Option<Finding> {
     let channel = &caller.channels[caller.calls[call].channel as usize];
     let is_absent = |&at: &usize| {
         let worker = &job.workers[at];
-        let info = job.profile.info(worker.worker);
-        let is_whole = info.dropped == 0 && info.losses.is_empty();
+        let is_whole = !job.profile.info(worker.worker).is_lossy();
         let came = (0..worker.caller.calls.len()).any(|call| job.reach((at, call)).1 > start.midpoint(end));
         is_whole && worker.caller.channels.contains(channel) && !came
     };

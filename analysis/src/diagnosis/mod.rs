@@ -82,8 +82,7 @@ fn blind_spot(cohort: &Cohort) -> Option<String> {
     let (job, profile) = (cohort.job, cohort.job.profile);
     let silent = profile.summary.hosts.iter().filter(|host| host.events() == 0 && host.status != HostStatus::Complete);
     let silent: Vec<&str> = silent.map(|host| &*host.name).collect();
-    let lossy =
-        (0..profile.workers.len()).filter(|&it| profile.info(it).dropped > 0 || !profile.info(it).losses.is_empty());
+    let lossy = (0..profile.workers.len()).filter(|&it| profile.info(it).is_lossy());
     let unseen: Vec<usize> = lossy.chain(cohort.left_out.iter().copied()).collect();
     let gap = match job.absent_ranks() {
         Some((here, all)) => format!("the profile has only {here} of the job's {all} ranks"),

@@ -126,11 +126,11 @@ fn past<'t>(table: &'t Table, bound: impl Fn(&[Transfer]) -> Option<(f64, f64)>)
 }
 
 pub(super) fn finding(cohort: &Cohort, stragglers: &Stragglers, mended: f64) -> Option<Finding> {
-    let (table, steps) = (table(cohort), cohort.numbers.len());
     // Waiting for a rank that has no trace looks like transfer.
     if cohort.job.absent_ranks().is_some() || !cohort.job.profile.summary.is_complete() {
         return None;
     }
+    let (table, steps) = (table(cohort), cohort.numbers.len());
     let in_some_steps = |transfers: &[Transfer]| {
         let longest_by_step = transfers.iter().fold(vec![0.0f64; steps], |mut longest, it| {
             longest[it.step] = longest[it.step].max(it.ns);

@@ -20,7 +20,7 @@ impl Diagnosis {
     /// Keeps the findings on the selected hosts and workers, and those on the job as a whole.
     pub(crate) fn narrow(&mut self, selection: &mut Selection) {
         let (profile, all) = (selection.profile, self.findings.len());
-        let is_selected = |worker: &usize| selection.workers.binary_search(worker).is_ok();
+        let is_selected = |worker: &usize| selection.includes_worker(*worker);
         let is_other_host = |name: &String| {
             let host = profile.summary.hosts.iter().position(|host| host.name == *name);
             host.is_some_and(|host| !selection.hosts.contains(&host))

@@ -50,10 +50,9 @@ impl<'a> Side<'a> {
         let mut side = Self {
             all: Times::default(),
             hosts: BTreeMap::new(),
-            caveats: [selection.caveats, job.caveats()].concat(),
+            caveats: [selection.caveats.clone(), job.caveats()].concat(),
         };
-        let workers =
-            job.workers.iter().zip(&job.parts).filter(|(it, _)| selection.workers.binary_search(&it.worker).is_ok());
+        let workers = job.workers.iter().zip(&job.parts).filter(|(it, _)| selection.includes_worker(it.worker));
         for (activity, parts) in workers {
             let host = side.hosts.entry(&profile.host_of(activity.worker).name).or_default();
             // A first step lacks what came before its first span.

@@ -24,7 +24,7 @@ impl<const N: usize> Sums<N> {
         let (profile, columns) = (selection.profile, [&["node", "counts"], columns].concat());
         let of_worker = |worker: usize| {
             let mut sums = Vec::new();
-            if selection.workers.binary_search(&worker).is_ok() {
+            if selection.includes_worker(worker) {
                 sums.resize(profile.workers[worker].nodes.len(), [0; N]);
                 profile.scan(worker, Some(&columns), None, |spans| {
                     let counted = spans.rows.iter().filter(|it| matches!(it.counts, Counts::Cpu | Counts::Accelerator));

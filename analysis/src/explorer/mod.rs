@@ -139,7 +139,7 @@ impl Explorer {
 
     /// The ids of the selected workers.
     fn ids(&self, selection: &Selection) -> Vec<usize> {
-        let is_selected = |&id: &usize| selection.workers.binary_search(&self.members[id].activity.worker).is_ok();
+        let is_selected = |&id: &usize| selection.includes_worker(self.members[id].activity.worker);
         (0..self.members.len()).filter(is_selected).collect()
     }
 

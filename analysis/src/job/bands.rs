@@ -1,9 +1,6 @@
 //! What a worker was doing when, coarsely enough to draw.
 
-use super::{
-    Class, Job,
-    fragments::{union, within},
-};
+use super::{Class, Job, fragments::within, transfers};
 
 /// A stretch of time, and an index into some small set of kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,8 +38,7 @@ impl Job<'_> {
     /// One worker's bands on the common clock, whose kinds index [`Parts`](super::Parts).
     pub(crate) fn bands(&self, at: usize) -> Vec<Band> {
         let (worker, offset, mut bands) = (&self.workers[at], self.offset_ns(at), Vec::new());
-        let calls = worker.caller.calls.iter().zip(&self.timings[at]);
-        let transfers = union(calls.map(|(call, it)| (call.end_ns - it.transfer_ns, call.end_ns)), Class::Collective);
+        let transfers = transfers(worker, &self.timings[at]);
         let mut add = |start: i64, end: i64, kind| {
             bands.extend((start < end).then(|| Band { start: start - offset, end: end - offset, kind }));
         };

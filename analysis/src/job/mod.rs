@@ -18,7 +18,7 @@ use fleetprof_common::{
 };
 use foldhash::HashMap;
 pub(crate) use fragments::Class;
-use fragments::{length, union, within};
+use fragments::{Fragment, length, union, within};
 use rayon::prelude::*;
 pub(crate) use step::{Act, Key, StepActivity, Work};
 
@@ -206,10 +206,14 @@ impl<'a> Job<'a> {
     }
 }
 
+/// When any of the worker's calls was moving data, by its own clock.
+fn transfers(worker: &Activity, timings: &[Timing]) -> Vec<Fragment> {
+    let calls = worker.caller.calls.iter().zip(timings);
+    union(calls.map(|(call, it)| (call.end_ns - it.transfer_ns, call.end_ns)), Class::Collective)
+}
+
 fn split(worker: &Activity, timings: &[Timing]) -> Vec<Parts> {
-    let transfers =
-        worker.caller.calls.iter().zip(timings).map(|(call, it)| (call.end_ns - it.transfer_ns, call.end_ns));
-    let transfers = union(transfers, Class::Collective);
+    let transfers = transfers(worker, timings);
     // Untraced time before the first op is input as far as every step has it. The first step may lack it.
     let mut leads: Vec<i64> = worker.steps.iter().map(|step| step.sum(Class::Lead)).collect();
     leads.sort_unstable();

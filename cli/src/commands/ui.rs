@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
 use fleetprof_aggregator::{AggregatorError, Ui};
 use fleetprof_collector::files::Input;
 use fleetprof_common::store::{MANIFEST, Manifest};
@@ -66,7 +65,7 @@ async fn gather(args: &UiArgs, settings: &Settings, scratch: &Path) -> anyhow::R
 }
 
 pub(crate) async fn run(args: UiArgs, mut settings: Settings) -> anyhow::Result<Outcome> {
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder. Check TMPDIR")?;
+    let scratch = crate::source::scratch()?;
     let sessions = gather(&args, &settings, scratch.path()).await?;
     if sessions.is_empty() {
         let root = settings.aggregator.repository_root.display();
