@@ -1,6 +1,8 @@
 //! The stored sessions: a folder, or a bucket with a working folder before it. No name from a peer reaches outside.
 
 mod bucket;
+mod claim;
+mod files;
 mod remote;
 mod retention;
 mod transfer;
@@ -26,7 +28,7 @@ pub(crate) use upkeep::{upkeep, upload_the_rest};
 
 use crate::{AggregatorError, Settings, journal::JOURNAL};
 
-/// Marks a folder whose manifest is gone, and whose other files are to follow.
+/// What the manifest is called once a session's removal has begun.
 const REMOVING: &str = ".fleetprof-removing";
 /// How long one who watches a session is kept waiting for its upload.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
@@ -70,7 +72,7 @@ impl Repository {
     /// Has the session taken out of the bucket, should its upload have begun.
     fn withdraw(&self, id: &str, folder: &Path) {
         if let (Some(remote), Ok(manifest)) = (&self.remote, fs::read(folder.join(MANIFEST))) {
-            lock(&remote.withdrawn).insert(id.into(), transfer::fingerprint(&manifest));
+            lock(&remote.withdrawn).insert(id.into(), manifest.into());
         }
     }
 
@@ -99,14 +101,20 @@ impl Repository {
     /// Only for a session that is no longer open. Returns the new folder.
     pub(crate) fn rename(&self, id: &str, new_id: &str) -> Result<PathBuf, Status> {
         let (from, (_, to)) = (self.find(id)?, self.create(new_id)?);
-        fs::rename(from, &to).map_err(|error| Status::internal(Error::writing(&to)(error).to_string()))?;
+        let renamed = fs::write(from.join(files::RENAMED), new_id).and_then(|()| fs::rename(&from, &to));
+        renamed.map_err(|error| Status::internal(Error::writing(&to)(error).to_string()))?;
         self.withdraw(id, &to);
         let _ = fs::remove_file(to.join(COPY));
         Ok(to)
     }
 
+    /// Only for a session that is stored.
     pub(crate) fn remove(&self, id: &str) {
-        if let Ok(Err(error)) = self.find(id).inspect(|folder| self.withdraw(id, folder)).map(fs::remove_dir_all) {
+        let Ok(folder) = self.find(id) else { return };
+        self.withdraw(id, &folder);
+        // A journal that was kept would bring the session back at the next start.
+        let _ = fs::remove_file(folder.join(JOURNAL));
+        if let Err(error) = files::condemn(&folder).and_then(|()| files::clear(&folder)) {
             tracing::warn!("cannot remove session {id}: {error}");
         }
     }

@@ -216,32 +216,39 @@ def test_a_snapshot_is_in_the_bucket_only_under_its_last_name(server, start, stu
 
 def test_retention_takes_only_our_old_sessions(server, start):
     first = start("first").with_agent()
-    for days, name in ((9, "old"), (3, "middle"), (2, "recent"), (1, "new")):
+    for days, name in ((11, "annotated"), (10, "cut-short"), (9, "old"), (3, "middle"), (2, "recent"), (1, "new")):
         first.capture(name)
         wait_until((first.cache / name / ".in-bucket").exists)
         os.utime(server.prefix / name / "manifest.json", (time.time() - days * 86400,) * 2)
     first.close()
-    # A running rclone gives the times that it remembers.
+    # A running rclone gives the times and the files that it remembers.
     server.stop()
-    server.start()
-    shutil.copytree(server.prefix / "old", server.prefix / "cut-short")
+    shutil.copytree(server.prefix / "old", server.prefix / "copy")
+    shutil.copytree(first.cache / "old", first.cache / "cached-copy")
+    for folder in (server.prefix, first.cache):
+        (folder / "annotated/events/notes.txt").write_text("mine")
     (server.prefix / "cut-short/manifest.json").rename(server.prefix / "cut-short/.fleetprof-removing")
     (server.prefix / "foreign").mkdir()
     (server.prefix / "foreign/manifest.json").write_text("{}")
     os.utime(server.prefix / "foreign/manifest.json", (0, 0))
+    server.start()
 
     def holding():
         return sorted(path.name for path in server.prefix.iterdir() if any(it.is_file() for it in path.rglob("*")))
 
     by_age = start("first", "--retention-days", 7)
     wait_until(lambda: not (by_age.cache / "old").exists())
-    assert holding() == ["foreign", "middle", "new", "recent"] and "old" not in by_age.sessions()
+    users = ["annotated", "cached-copy", "copy", "foreign"]
+    assert holding() == [*users, "middle", "new", "recent"] and "old" not in by_age.sessions()
+    for folder in (server.prefix, by_age.cache):
+        assert files(folder / "annotated") == [Path("events/notes.txt")]
+    assert_same_files(server.prefix / "copy", by_age.cache / "cached-copy")
     assert "removed session old" in by_age.log.read_text()
     by_age.close()
     one = sum(path.stat().st_size for path in (server.prefix / "new").rglob("*") if path.is_file())
     by_size = start("first", "--retention-gb", 2.5 * one / 2**30)
     wait_until(lambda: not (by_size.cache / "middle").exists())
-    assert holding() == ["foreign", "new", "recent"]
+    assert holding() == [*users, "new", "recent"]
 
 
 def test_wrong_settings_stop_the_start(server, tmp_path):

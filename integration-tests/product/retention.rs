@@ -3,8 +3,9 @@
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
+    os::unix::fs::symlink,
     path::Path,
-    process::Stdio,
+    process::{Command, Stdio},
     time::{Duration, SystemTime},
 };
 
@@ -34,22 +35,86 @@ fn wait_for_removal(cluster: &Cluster, id: &str, setting: &str) {
     assert!(!cluster.session(id).exists());
 }
 
+/// Has an aggregator store these sessions, and then stops it.
+fn capture(ids: &[&str]) -> Scratch {
+    let cluster = start(Scratch::new(), &[]);
+    let _agent = cluster.agent("a", &cluster.path("in"));
+    for (id, step) in ids.iter().zip(1..) {
+        save_host(&cluster.path("in"), [step], 100);
+        cluster.run(&["capture", "--duration-ms", "50", "--session-id", id]).exits(0);
+        wait_until("it is synced", || !cluster.session(id).join("journal").exists());
+    }
+    cluster.run(&["fetch", ids[0], "--out", text(&cluster.path("fetched"))]).exits(0);
+    Scratch(cluster.scratch)
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+}
+
+/// Every file and link under the folder, as sorted relative paths.
+fn listing(folder: &Path) -> Vec<String> {
+    let found = Command::new("find").arg(folder).args(["!", "-type", "d", "-printf", "%P\\n"]).output().unwrap();
+    let mut paths: Vec<String> = String::from_utf8(found.stdout).unwrap().lines().map(String::from).collect();
+    paths.sort();
+    paths
+}
+
 #[test]
-fn age_takes_old_sessions_and_nothing_that_is_not_ours() {
-    let scratch = Scratch::with_two_hosts();
-    for (folder, days) in [("repository/old", 8), ("repository/new", 6), ("elsewhere", 90)] {
-        scratch.run(&["merge", "in", "--out", folder]).exits(0);
-        age(&scratch.path(folder), days);
+fn age_takes_old_sessions_and_no_copy_of_one() {
+    let scratch = capture(&["same-id", "old", "new", "to-rename", "restored"]);
+    let session = |id: &str| scratch.path("repository").join(id);
+    fs::remove_dir_all(session("same-id")).unwrap();
+    fs::rename(scratch.path("fetched"), session("same-id")).unwrap();
+    copy(&session("old"), &session("copied"));
+    fs::rename(session("to-rename"), session("renamed")).unwrap();
+    copy(&session("restored"), &scratch.path("backup"));
+    fs::remove_dir_all(session("restored")).unwrap();
+    copy(&scratch.path("backup"), &session("restored"));
+    scratch.run(&["merge", "repository/old", "--out", "repository/merged"]).exits(0);
+    symlink(scratch.path("backup"), session("link")).unwrap();
+    for file in ["manifest.json", "profile.pb"] {
+        write(&session("foreign").join(file), "{}");
     }
-    std::os::unix::fs::symlink(scratch.path("elsewhere"), scratch.path("repository/link")).unwrap();
-    for file in ["foreign/manifest.json", "foreign/profile.pb", "cut/.fleetprof-removing", "cut/profile.pb"] {
-        write(&scratch.path("repository").join(file), "{}");
-    }
-    age(&scratch.path("repository/foreign"), 90);
+    let kept = ["same-id", "copied", "renamed", "restored", "merged", "link", "foreign"];
+    // They are older than `old`, and would go before it.
+    kept.iter().for_each(|id| age(&session(id), 90));
+    age(&session("old"), 8);
+    age(&session("new"), 6);
+    let before = listing(&scratch.path("repository"));
+
     let cluster = start(scratch, &["--retention-days", "7"]);
     wait_for_removal(&cluster, "old", "retention_days = 7");
-    assert!(!cluster.session("cut").exists());
-    assert!(["new", "link", "foreign"].iter().all(|kept| cluster.session(kept).join("manifest.json").exists()));
+    let expected: Vec<String> = before.into_iter().filter(|path| !path.starts_with("old/")).collect();
+    assert_eq!(listing(&cluster.path("repository")), expected);
+    cluster.run(&["hosts", "link"]).exits(0);
+}
+
+#[test]
+fn a_users_files_and_whatever_links_lead_to_outlive_their_session() {
+    let scratch = capture(&["annotated", "linked", "cut-short", "last"]);
+    let session = |id: &str| scratch.path("repository").join(id);
+    let own = ["events/host=a/mine.parquet", "notes.txt", "plots/a.png", "profile.pb"];
+    own.iter().for_each(|file| write(&session("annotated").join(file), "mine"));
+    fs::rename(session("linked/events"), scratch.path("other-disk")).unwrap();
+    symlink(scratch.path("other-disk"), session("linked/events")).unwrap();
+    let moved = listing(&scratch.path("other-disk"));
+    fs::rename(session("cut-short/manifest.json"), session("cut-short/.fleetprof-removing")).unwrap();
+    write(&session("cut-short/notes.txt"), "mine");
+    copy(&session("cut-short"), &session("rescued"));
+    let rescued = listing(&session("rescued"));
+    for (id, days) in [("annotated", 10), ("linked", 9), ("last", 8)] {
+        age(&session(id), days);
+    }
+
+    let cluster = start(scratch, &["--retention-days", "7"]);
+    wait_for_removal(&cluster, "last", "retention_days = 7");
+    assert_eq!(listing(&cluster.session("annotated")), own);
+    assert_eq!(listing(&cluster.session("linked")), ["events"]);
+    assert!(!moved.is_empty() && listing(&cluster.path("other-disk")) == moved);
+    assert_eq!(listing(&cluster.session("cut-short")), ["notes.txt"]);
+    assert_eq!(listing(&cluster.session("rescued")), rescued);
+    assert_eq!(cluster.run(&["sessions", "--format", "json"]).exits(0).json()["sessions"], serde_json::json!([]));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use fleetprof_common::{
     Error, lock, names,
     store::{MANIFEST, Manifest, PROFILE_PB},
@@ -21,13 +22,14 @@ use object_store::ObjectStoreExt;
 use super::{
     REMOVING,
     bucket::Bucket,
+    claim::fingerprint,
+    files,
     retention::{self, Kept},
     stored_state,
-    transfer::fingerprint,
 };
-use crate::{AggregatorError, Settings};
+use crate::{AggregatorError, Settings, journal::JOURNAL};
 
-/// Holds the fingerprint of the session in the bucket.
+/// Its lines are the fingerprint of the session in the bucket, and the id, which is wrong in a user's copy of the folder.
 pub(super) const COPY: &str = ".in-bucket";
 const REACHED: &str = ".bucket-was-reached";
 const DOWNLOAD: &str = ".download-";
@@ -49,8 +51,8 @@ pub(super) struct Remote {
     pub(super) listed: Mutex<BTreeMap<String, Listed>>,
     /// Why the last upload failed.
     pub(super) failures: Mutex<BTreeMap<String, String>>,
-    /// The fingerprints of sessions that were removed or renamed here, and may have been uploaded before that.
-    pub(super) withdrawn: Mutex<BTreeMap<String, String>>,
+    /// The manifests of sessions that were removed or renamed here, and may have been uploaded before that.
+    pub(super) withdrawn: Mutex<BTreeMap<String, Bytes>>,
     asked_for: Mutex<BTreeMap<String, Instant>>,
     downloading: tokio::sync::Mutex<()>,
 }
@@ -90,7 +92,7 @@ impl Remote {
         lock(&self.listed).retain(|id, _| ids.remove(id));
         let look = |id: String| async move {
             let is_other = names::check("session id", &id).is_ok() && !self.list(&id).await?;
-            Ok::<_, String>((is_other && self.bucket.read(&id, REMOVING).await?.is_some()).then_some(id))
+            Ok::<_, String>((is_other && self.bucket.condemned(&id).await?.is_some()).then_some(id))
         };
         let condemned: Vec<_> = stream::iter(ids).map(look).buffer_unordered(8).try_collect().await?;
         Ok(condemned.into_iter().flatten().collect())
@@ -107,10 +109,11 @@ impl Remote {
             Err(object_store::Error::NotFound { .. }) => return Ok(false),
             Err(error) => return Err(self.bucket.fault("read", &key, &error)),
         };
+        let is_original = self.bucket.is_original(id, &bytes).await?;
         let sizes = manifest.files.iter().map(|file| file.bytes).chain([profile_pb_bytes, bytes.len() as u64]);
         let listed = Listed {
             state: SessionState { session_id: id.into(), ..stored_state(&manifest, &url) },
-            kept: Kept { id: id.into(), stored_ns, bytes: sizes.fold(0, u64::saturating_add) },
+            kept: Kept { id: id.into(), stored_ns, bytes: sizes.fold(0, u64::saturating_add), is_original },
             fingerprint: fingerprint(&bytes),
         };
         lock(&self.listed).insert(id.into(), listed);
@@ -118,18 +121,20 @@ impl Remote {
     }
 
     pub(super) fn is_copy(&self, id: &str) -> bool {
-        self.root.join(id).join(COPY).exists()
+        let mark = fs::read_to_string(self.root.join(id).join(COPY));
+        mark.is_ok_and(|mark| mark.lines().nth(1).is_none_or(|marked| marked == id))
     }
 
     /// Whether it is a copy of some other session than the bucket now has under its id.
     fn is_stale(&self, id: &str) -> bool {
         let Ok(copied) = fs::read_to_string(self.root.join(id).join(COPY)) else { return false };
-        lock(&self.listed).get(id).is_some_and(|listed| listed.fingerprint != copied)
+        lock(&self.listed).get(id).is_some_and(|listed| copied.lines().next() != Some(&listed.fingerprint))
     }
 
     pub(super) fn mark_as_copy(&self, id: &str, folder: &Path, fingerprint: &str) -> Result<(), String> {
         lock(&self.asked_for).insert(id.into(), Instant::now());
-        fs::write(folder.join(COPY), fingerprint).map_err(|error| Error::writing(folder)(error).to_string())
+        fs::write(folder.join(COPY), format!("{fingerprint}\n{id}"))
+            .map_err(|error| Error::writing(folder)(error).to_string())
     }
 
     /// The local folder of a stored session, which is downloaded if need be.
@@ -149,12 +154,27 @@ impl Remote {
             if let Some(listed) = lock(&self.listed).get_mut(id) {
                 listed.fingerprint = fingerprint;
             }
-            if self.is_copy(id) || folder.join(REMOVING).exists() {
-                fs::remove_dir_all(&folder).map_err(unwritable)?;
-            }
-            fs::rename(draft.path(), &folder).map_err(unwritable)?;
+            self.make_way(id, &folder).map_err(|error| error.to_string())?;
+            files::move_into(draft.path(), &folder).map_err(unwritable)?;
         }
         Ok(folder)
+    }
+
+    /// Removes an earlier copy from the folder that a download is to fill.
+    fn make_way(&self, id: &str, folder: &Path) -> Result<(), Error> {
+        if self.is_copy(id) && folder.join(MANIFEST).exists() {
+            files::condemn(folder)?;
+        }
+        if folder.join(REMOVING).exists() {
+            files::clear(folder)?;
+        }
+        if [MANIFEST, JOURNAL].iter().any(|file| folder.join(file).exists()) {
+            return Err(Error::unusable(
+                folder,
+                "holds another session than the bucket's of that id. Rename the folder",
+            ));
+        }
+        Ok(())
     }
 
     /// Drops the oldest copies past the cache's size, and with `is_current` those that have left the bucket. Blocks.
@@ -169,9 +189,9 @@ impl Remote {
             let (folder, mut asked_for) = (self.root.join(&copy.id), lock(&self.asked_for));
             asked_for.retain(|_, when| when.elapsed() < IN_USE);
             if is_gone || (bytes > self.cache_bytes && !asked_for.contains_key(&copy.id)) {
-                let condemned = retention::condemn(&folder);
+                let condemned = files::condemn(&folder);
                 drop(asked_for);
-                match condemned.and_then(|()| retention::clear(&folder)) {
+                match condemned.and_then(|()| files::clear(&folder)) {
                     Ok(()) => bytes -= copy.bytes,
                     Err(error) => tracing::warn!("cannot drop {} from the cache: {error}", folder.display()),
                 }

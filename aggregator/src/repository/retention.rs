@@ -1,21 +1,24 @@
 //! Which sessions have outlived the limits on age and size.
 
-use std::{fs, io, path::Path, time::UNIX_EPOCH};
+use std::{fs, path::Path, time::UNIX_EPOCH};
 
 use fleetprof_common::store::{MANIFEST, Manifest};
 
-use super::REMOVING;
+use super::files::{Written, is_original};
 use crate::{Settings, journal::JOURNAL};
 
 const DAY_NS: f64 = 86_400e9;
 
-/// A whole session of ours, in a folder or a bucket.
+/// A whole session, in a folder or a bucket.
 #[derive(Debug, Clone)]
 pub(super) struct Kept {
     pub(super) id: String,
     /// When its manifest was written there, as Unix time.
     pub(super) stored_ns: i64,
+    /// Of the files that fleetprof wrote.
     pub(super) bytes: u64,
+    /// Whether an aggregator stored it in this place. Otherwise it is a user's, and neither counted nor removed.
+    pub(super) is_original: bool,
 }
 
 pub(super) struct Retention {
@@ -40,6 +43,7 @@ impl Retention {
 
     /// Oldest first, each with the reason. Size never takes the newest, which someone may be waiting for.
     pub(super) fn expired(&self, mut sessions: Vec<Kept>, now_ns: i64) -> Vec<(Kept, String)> {
+        sessions.retain(|session| session.is_original);
         sessions.sort_by(|a, b| (a.stored_ns, &a.id).cmp(&(b.stored_ns, &b.id)));
         let (mut bytes, count) = (sessions.iter().map(|it| it.bytes as f64).sum::<f64>(), sessions.len());
         let judge = |(place, session): (usize, Kept)| {
@@ -71,25 +75,9 @@ pub(super) fn stored_ns(folder: &Path) -> Option<i64> {
 pub(super) fn measure(root: &Path, id: &str) -> Option<Kept> {
     let folder = root.join(id);
     let stored_ns = stored_ns(&folder)?;
-    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-    Some(Kept { id: id.into(), stored_ns, bytes: files.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum() })
-}
-
-/// From here on the folder is no session, and says that it is to go.
-pub(super) fn condemn(folder: &Path) -> io::Result<()> {
-    fs::rename(folder.join(MANIFEST), folder.join(REMOVING))
-}
-
-/// Removes a condemned folder, and its mark last.
-pub(super) fn clear(folder: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        match entry? {
-            entry if entry.file_name() == REMOVING => {}
-            entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path())?,
-            entry => fs::remove_file(entry.path())?,
-        }
-    }
-    fs::remove_dir_all(folder)
+    let manifest = Manifest::read(&folder).ok()?;
+    let bytes = Written::of(&manifest).bytes().saturating_add(folder.join(MANIFEST).metadata().ok()?.len());
+    Some(Kept { id: id.into(), stored_ns, bytes, is_original: is_original(&folder, &manifest) })
 }
 
 #[cfg(test)]
@@ -97,8 +85,13 @@ mod tests {
     use super::*;
 
     fn expired(days: Option<f64>, gb: Option<f64>) -> String {
-        let kept = |(id, day): (&str, i64)| Kept { id: id.into(), stored_ns: day * DAY_NS as i64, bytes: 1 << 30 };
-        let sessions = [("c", 9), ("a", 1), ("d", 10), ("b", 5)].map(kept).into();
+        let kept = |(id, day): (&str, i64)| Kept {
+            id: id.into(),
+            stored_ns: day * DAY_NS as i64,
+            bytes: 1 << 30,
+            is_original: id != "copy",
+        };
+        let sessions = [("c", 9), ("a", 1), ("d", 10), ("copy", 0), ("b", 5)].map(kept).into();
         Retention { days, gb }.expired(sessions, 11 * DAY_NS as i64).into_iter().map(|it| it.0.id).collect()
     }
 

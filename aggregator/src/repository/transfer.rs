@@ -2,26 +2,18 @@
 
 use std::path::{Component, Path};
 
-use bytes::Bytes;
 use fleetprof_common::{
     Error,
     store::{MANIFEST, Manifest, PROFILE_PB},
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, buffered::BufWriter};
+use object_store::{ObjectStoreExt, buffered::BufWriter};
 use tokio::{fs, io::AsyncWriteExt};
 
-use super::{REMOVING, bucket::Bucket};
+use super::{bucket::Bucket, claim::fingerprint, files::is_original};
 
-/// Holds the fingerprint of the one session that may write under an id.
-const CLAIM: &str = ".claim";
 /// Each holds up to three parts of 10 MB in memory.
 const FILES_AT_ONCE: usize = 4;
-
-/// Tells apart two sessions of one id.
-pub(super) fn fingerprint(manifest: &[u8]) -> String {
-    format!("{:08x}-{}", crc32fast::hash(manifest), manifest.len())
-}
 
 /// Copies the session at `s3://BUCKET/PREFIX/ID` into an empty folder.
 pub async fn download(url: &str, instance_credentials: bool, folder: &Path) -> Result<(), String> {
@@ -31,41 +23,12 @@ pub async fn download(url: &str, instance_credentials: bool, folder: &Path) -> R
 }
 
 impl Bucket {
-    /// The fingerprint of the session that has the id, whole or not.
-    pub(super) async fn holder(&self, id: &str) -> Result<Option<String>, String> {
-        Ok(match self.read(id, MANIFEST).await? {
-            Some((manifest, _)) => Some(fingerprint(&manifest)),
-            None => self.read(id, CLAIM).await?.map(|(claim, _)| String::from_utf8_lossy(&claim).into()),
-        })
-    }
-
-    async fn claim(&self, id: &str, ours: &str) -> Result<(), String> {
-        let mut holder = self.holder(id).await?;
-        if holder.is_none() {
-            let (key, claim) = (self.key(id, CLAIM)?, Bytes::from(ours.to_owned()));
-            match self.store.put_opts(&key, claim.clone().into(), PutMode::Create.into()).await {
-                Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
-                // Not every server has conditional writes.
-                Err(_) if self.holder(id).await?.is_none() => self.write(id, CLAIM, claim).await?,
-                Err(_) => {}
-            }
-            holder = self.holder(id).await?;
-        }
-        if holder.as_deref() == Some(ours) {
-            return Ok(());
-        }
-        Err(format!(
-            "{} holds another session. Rename this one's folder, and give each aggregator a prefix of its own",
-            self.url(id)
-        ))
-    }
-
     /// Safe to repeat. Returns the session's fingerprint.
     pub(super) async fn upload(&self, id: &str, folder: &Path) -> Result<String, String> {
         let path = folder.join(MANIFEST);
         let bytes = fs::read(&path).await.map_err(|error| Error::reading(&path)(error).to_string())?;
         let (manifest, ours) = (Manifest::parse(folder, &bytes).map_err(|it| it.to_string())?, fingerprint(&bytes));
-        self.claim(id, &ours).await?;
+        self.claim(id, &bytes, is_original(folder, &manifest)).await?;
         let uploads = stream::iter(files(&self.url(id), manifest)?).map(|(file, _)| self.upload_file(id, folder, file));
         uploads.buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
         self.write(id, MANIFEST, bytes.into()).await.map(|()| ours)
@@ -112,29 +75,6 @@ impl Bucket {
             return Err(Error::damaged(url.as_ref(), "its checksum differs from the one in manifest.json").to_string());
         }
         out.flush().await.map_err(unwritable)
-    }
-
-    /// The mark outlasts the rest, so that a removal that is cut short is taken up again.
-    pub(super) async fn remove(&self, id: &str) -> Result<(), String> {
-        self.write(id, REMOVING, Bytes::new()).await?;
-        let [folder, manifest, claim, mark] = ["", MANIFEST, CLAIM, REMOVING].map(|file| self.key(id, file));
-        let (folder, manifest, claim, mark) = (folder?, manifest?, claim?, mark?);
-        let delete = async |keys: Vec<_>| {
-            let mut deleted = self.store.delete_stream(stream::iter(keys).map(Ok).boxed());
-            while let Some(result) = deleted.next().await {
-                match result {
-                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                    Err(error) => return Err(self.fault("remove", &folder, &error)),
-                }
-            }
-            Ok(())
-        };
-        delete(vec![manifest]).await?;
-        let listed = self.store.list(Some(&folder)).map_ok(|object| object.location).try_collect::<Vec<_>>().await;
-        let mut rest = listed.map_err(|error| self.fault("list", &folder, &error))?;
-        rest.retain(|key| *key != claim && *key != mark);
-        delete(rest).await?;
-        delete(vec![claim, mark]).await
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fleetprof_common::{lock, now_ns, store::Manifest};
+use bytes::Bytes;
+use fleetprof_common::{lock, now_ns, store::MANIFEST};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    REMOVING,
+    claim::fingerprint,
+    files,
     remote::Remote,
     retention::{self, Kept},
 };
@@ -70,9 +72,9 @@ async fn settled(shared: &Arc<Shared>) -> Vec<String> {
 
 async fn upload(remote: &Remote, settled: &[String], pauses: &mut Pauses) {
     let withdrawn = lock(&remote.withdrawn).clone();
-    for (id, fingerprint) in withdrawn {
+    for (id, manifest) in withdrawn {
         let Ok(holder) = remote.bucket.holder(&id).await else { break };
-        if holder != Some(fingerprint) || remove(remote, &id).await.is_ok() {
+        if holder != Some(fingerprint(&manifest)) || remove(remote, &id, manifest).await.is_ok() {
             lock(&remote.withdrawn).remove(&id);
         }
     }
@@ -100,9 +102,7 @@ async fn upload(remote: &Remote, settled: &[String], pauses: &mut Pauses) {
 /// The local folder counts as a copy only once the session has been seen in the bucket.
 async fn upload_one(remote: &Remote, id: &str) -> Result<(), String> {
     let folder = remote.root.join(id);
-    if remote.bucket.read(id, REMOVING).await?.is_some() {
-        remove(remote, id).await?;
-    }
+    finish_removal(remote, id).await?;
     let fingerprint = remote.bucket.upload(id, &folder).await?;
     if !remote.list(id).await? {
         return Err(format!("{} does not give back what was written to it", remote.bucket.url(id)));
@@ -110,9 +110,16 @@ async fn upload_one(remote: &Remote, id: &str) -> Result<(), String> {
     remote.mark_as_copy(id, &folder, &fingerprint)
 }
 
-async fn remove(remote: &Remote, id: &str) -> Result<(), String> {
+async fn remove(remote: &Remote, id: &str, manifest: Bytes) -> Result<(), String> {
     lock(&remote.listed).remove(id);
-    remote.bucket.remove(id).await
+    remote.bucket.remove(id, manifest).await
+}
+
+async fn finish_removal(remote: &Remote, id: &str) -> Result<(), String> {
+    match remote.bucket.condemned(id).await? {
+        Some(manifest) => remove(remote, id, manifest).await,
+        None => Ok(()),
+    }
 }
 
 fn log_removal(session: &Kept, place: impl std::fmt::Display, reason: &str) {
@@ -122,7 +129,7 @@ fn log_removal(session: &Kept, place: impl std::fmt::Display, reason: &str) {
 async fn sweep_bucket(shared: &Shared, remote: &Remote) -> Result<(), String> {
     let (condemned, retention) = (remote.refresh().await?, &shared.repository.retention);
     for id in condemned.iter().filter(|_| retention.is_on()) {
-        match remove(remote, id).await {
+        match finish_removal(remote, id).await {
             Ok(()) => tracing::info!("removed what was left of {}", remote.bucket.url(id)),
             Err(error) => tracing::warn!("{error}"),
         }
@@ -130,14 +137,15 @@ async fn sweep_bucket(shared: &Shared, remote: &Remote) -> Result<(), String> {
     let sessions = lock(&remote.listed).values().map(|listed| listed.kept.clone()).collect();
     for (session, reason) in retention.expired(sessions, now_ns()) {
         // The id may have passed to a newer session since it was listed.
-        let is_same = remote.list(&session.id).await?
-            && lock(&remote.listed).get(&session.id).is_some_and(|now| now.kept.stored_ns == session.stored_ns);
-        if is_same {
-            // One that is locked in the bucket must not keep the rest there.
-            match remove(remote, &session.id).await {
-                Ok(()) => log_removal(&session, remote.bucket.url(""), &reason),
-                Err(error) => tracing::warn!("{error}"),
-            }
+        let Some((manifest, stored_ns)) = remote.bucket.read(&session.id, MANIFEST).await? else { continue };
+        if stored_ns != session.stored_ns || !remote.bucket.is_original(&session.id, &manifest).await? {
+            remote.list(&session.id).await?;
+            continue;
+        }
+        // One that is locked in the bucket must not keep the rest there.
+        match remove(remote, &session.id, manifest).await {
+            Ok(()) => log_removal(&session, remote.bucket.url(""), &reason),
+            Err(error) => tracing::warn!("{error}"),
         }
     }
     Ok(())
@@ -146,8 +154,13 @@ async fn sweep_bucket(shared: &Shared, remote: &Remote) -> Result<(), String> {
 /// Blocks. `is_current` says that the bucket has just been listed.
 fn sweep_folder(shared: &Shared, is_current: bool) {
     let (root, ids) = (&shared.repository.root, retention::folders(&shared.repository.root));
-    for folder in ids.iter().map(|id| root.join(id)).filter(|folder| folder.join(REMOVING).is_file()) {
-        if let Err(error) = retention::clear(&folder) {
+    for id in &ids {
+        let folder = root.join(id);
+        let Ok(manifest) = files::condemned(&folder) else { continue };
+        let is_cached = shared.repository.remote.as_ref().is_some_and(|remote| remote.is_copy(id));
+        if (is_cached || files::is_original(&folder, &manifest))
+            && let Err(error) = files::clear(&folder)
+        {
             tracing::warn!("cannot remove {}: {error}", folder.display());
         }
     }
@@ -155,10 +168,10 @@ fn sweep_folder(shared: &Shared, is_current: bool) {
         return remote.trim_cache(is_current);
     }
     let closed = ids.iter().filter(|id| shared.sessions.get(id).is_none());
-    let ours = closed.filter_map(|id| retention::measure(root, id).filter(|_| Manifest::read(&root.join(id)).is_ok()));
-    for (session, reason) in shared.repository.retention.expired(ours.collect(), now_ns()) {
+    let sessions = closed.filter_map(|id| retention::measure(root, id)).collect();
+    for (session, reason) in shared.repository.retention.expired(sessions, now_ns()) {
         let folder = root.join(&session.id);
-        match retention::condemn(&folder).and_then(|()| retention::clear(&folder)) {
+        match files::condemn(&folder).and_then(|()| files::clear(&folder)) {
             Ok(()) => log_removal(&session, root.display(), &reason),
             Err(error) => tracing::warn!("cannot remove {}: {error}", folder.display()),
         }

@@ -1,12 +1,15 @@
 //! `manifest.json`, whose presence says that a session folder is whole.
 
 use std::{
-    fs,
+    fs, io,
+    os::unix::fs::MetadataExt,
     path::{Component, Path},
+    time::UNIX_EPOCH,
 };
 
 use serde::{Deserialize, Serialize};
 
+use super::PROFILE_PB;
 use crate::{Error, Result, Summary, content};
 
 pub const MANIFEST: &str = "manifest.json";
@@ -30,6 +33,38 @@ pub struct Manifest {
     pub profile_pb_caveat: Option<String>,
     /// Every table and XSpace of the folder.
     pub files: Vec<StoredFile>,
+    /// None for an offline merge.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// What retention needs to tell the session that an aggregator stored from a copy of it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// Identifies the folder on its file system.
+    folder: String,
+    pub profile_pb_bytes: u64,
+}
+
+/// A copy of a folder has another inode, or one that was freed and so a later birth. Not every file system tells the birth.
+/// A folder that was moved to another repository has another parent. Device numbers change at a reboot, and are left out.
+fn folder_identity(folder: &Path) -> io::Result<String> {
+    let own = folder.symlink_metadata()?;
+    let parent = folder.join("..").metadata()?;
+    let birth = own.created().ok().and_then(|birth| birth.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    Ok(format!("{}/{}@{}", parent.ino(), own.ino(), birth.as_nanos()))
+}
+
+impl Origin {
+    fn of(folder: &Path) -> io::Result<Self> {
+        Ok(Self { folder: folder_identity(folder)?, profile_pb_bytes: folder.join(PROFILE_PB).metadata()?.len() })
+    }
+
+    /// Whether the session was written in this very folder.
+    pub fn is(&self, folder: &Path) -> bool {
+        folder_identity(folder).is_ok_and(|identity| identity == self.folder)
+    }
 }
 
 /// How a live session was run. Instants are Unix time by the aggregator's clock.
@@ -108,7 +143,12 @@ impl Manifest {
                  If it holds trace files, run `fleetprof merge FOLDER --out PROFILE` first",
             ));
         }
-        let bytes = content::read_whole(&path, MAX_MANIFEST_BYTES)?;
+        Self::read_as(folder, MANIFEST)
+    }
+
+    /// Reads a manifest that the folder holds under this name.
+    pub fn read_as(folder: &Path, name: &str) -> Result<Self> {
+        let bytes = content::read_whole(&folder.join(name), MAX_MANIFEST_BYTES)?;
         Self::parse(folder, &bytes)
     }
 
@@ -129,9 +169,12 @@ impl Manifest {
         }
     }
 
-    pub(super) fn write(&self, folder: &Path) -> Result<()> {
+    pub(super) fn write(&mut self, folder: &Path) -> Result<()> {
+        if self.options.is_some() {
+            self.origin = Some(Origin::of(folder).map_err(Error::reading(folder))?);
+        }
         let (draft, path) = (folder.join("manifest.json.partial"), folder.join(MANIFEST));
-        let json = serde_json::to_vec_pretty(self).map_err(std::io::Error::other);
+        let json = serde_json::to_vec_pretty(self).map_err(io::Error::other);
         json.and_then(|json| fs::write(&draft, json))
             .and_then(|()| fs::rename(&draft, &path))
             .map_err(Error::writing(&path))
