@@ -17,6 +17,7 @@ mod watch;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use access::Access;
+pub use access::{TokenAuthority, TokenAuthorityError};
 use fleet::Fleet;
 pub use http::Ui;
 use port::Port;
@@ -54,6 +55,11 @@ struct Shared {
     continuous: tokio::sync::Mutex<Option<rpc::Continuous>>,
 }
 
+struct StockPort {
+    port: Port,
+    access: Access,
+}
+
 pub struct Aggregator {
     pub grpc_address: SocketAddr,
     pub http_address: SocketAddr,
@@ -61,7 +67,7 @@ pub struct Aggregator {
     pub stock_address: Option<SocketAddr>,
     grpc: Port,
     http: Port,
-    stock: Option<Port>,
+    stock: Option<StockPort>,
     access: Access,
     shared: Arc<Shared>,
     auto_capture_interval: Option<Duration>,
@@ -70,7 +76,7 @@ pub struct Aggregator {
 impl Aggregator {
     pub async fn bind(settings: Settings) -> Result<Self, AggregatorError> {
         let (grpc_address, http_address) = settings.validate().map_err(AggregatorError::Settings)?;
-        let access = Access::new(&settings.credentials).map_err(AggregatorError::Settings)?;
+        let access = Access::new(&settings).map_err(AggregatorError::Settings)?;
         let (grpc, http) = (Port::bind(grpc_address, "--listen").await?, Port::bind(http_address, "--http").await?);
         let stock = match settings.stock_listen.as_ref().map(|text| settings.address("stock_listen", text)) {
             Some(address) => Some(Port::bind(address.map_err(AggregatorError::Settings)?, "--stock-listen").await?),
@@ -97,7 +103,7 @@ impl Aggregator {
             stock_address,
             grpc,
             http,
-            stock,
+            stock: stock.map(|port| StockPort { access: access.for_stock_port(port.address, &settings), port }),
             access,
             shared: Arc::new(shared),
             auto_capture_interval,
@@ -114,11 +120,11 @@ impl Aggregator {
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), AggregatorError> {
         let routes = rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?;
         let (access, pages) = (&self.access, http::of_aggregator(&self.shared, self.grpc_address));
-        let grpc = self.grpc.serve_grpc(access.guard(routes.clone()), access.tls.as_ref());
+        let grpc = self.grpc.serve_grpc(routes.clone(), access);
         let http = http::serve(pages, self.http, access);
         let stock = async {
             match self.stock {
-                Some(port) => port.serve_grpc(access::only_for_stock_clients(routes), None).await,
+                Some(stock) => stock.port.serve_grpc(access::only_for_stock_clients(routes), &stock.access).await,
                 None => std::future::pending().await,
             }
         };

@@ -4,12 +4,12 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use futures::StreamExt;
 use tokio::net::TcpListener;
-use tonic::{
-    service::Routes,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{service::Routes, transport::Server};
 
-use crate::{AggregatorError, access::Tls};
+use crate::{
+    AggregatorError,
+    access::{Access, Peer},
+};
 
 pub(crate) struct Port {
     pub(crate) address: SocketAddr,
@@ -25,28 +25,21 @@ impl Port {
         bound.map_err(|cause| AggregatorError::Listen { address, flag, cause })
     }
 
-    pub(crate) async fn serve_grpc(self, routes: Routes, tls: Option<&Tls>) -> Result<(), AggregatorError> {
+    pub(crate) async fn serve_grpc(self, routes: Routes, access: &Access) -> Result<(), AggregatorError> {
         let server = Server::builder()
             .http2_keepalive_interval(Some(Duration::from_secs(10)))
             .http2_keepalive_timeout(Some(Duration::from_secs(20)))
             // What each agent may send ahead while its stream is not read.
             .initial_stream_window_size(256 << 10)
-            .add_routes(routes);
-        let served = match tls {
-            Some(tls) => {
-                let streams = tls.accept(self.listener, "h2").streams;
-                server.serve_with_incoming(streams.map(|(stream, _)| Ok::<_, Infallible>(stream))).await
-            }
-            None => server.serve_with_incoming(TcpIncoming::from(self.listener).with_nodelay(Some(true))).await,
-        };
+            .add_routes(access.guard(routes));
+        let connections = access.accept(self.listener, "h2").connections;
+        let served = server.serve_with_incoming(connections.map(Ok::<_, Infallible>)).await;
         served.map_err(|error| AggregatorError::Serve(error.into()))
     }
 
-    pub(crate) async fn serve_http(self, router: axum::Router, tls: Option<&Tls>) -> Result<(), AggregatorError> {
-        let served = match tls {
-            Some(tls) => axum::serve(tls.accept(self.listener, "http/1.1"), router).await,
-            None => axum::serve(self.listener, router).await,
-        };
+    pub(crate) async fn serve_http(self, router: axum::Router, access: &Access) -> Result<(), AggregatorError> {
+        let service = router.into_make_service_with_connect_info::<Peer>();
+        let served = axum::serve(access.accept(self.listener, "http/1.1"), service).await;
         served.map_err(|error| AggregatorError::Serve(error.into()))
     }
 }

@@ -3,7 +3,8 @@
 use std::{num::NonZeroU16, path::Path};
 
 use config::{Config, Environment, File, FileFormat, Source};
-use fleetprof_common::{Credentials, Error, content};
+use fleetprof_aggregator::TokenAuthority;
+use fleetprof_common::{Credentials, Error, content, phrase::printable};
 
 use crate::{args::AccessArgs, output::UsageError};
 
@@ -27,6 +28,7 @@ const KEYS: &[&str] = &[
     "stock_listen",
     "token",
     "token_file",
+    "tls_from_token",
     "tls_ca",
     "tls_server_name",
     "tls_cert",
@@ -61,18 +63,19 @@ impl Settings {
     pub(crate) fn load(file: Option<&Path>, access: AccessArgs) -> Result<Self, UsageError> {
         let mut builder = Config::builder();
         if let Some(path) = file {
-            let bytes = std::fs::read(path).map_err(|error| UsageError(Error::reading(path)(error).to_string()))?;
+            let bytes = std::fs::read(path)
+                .map_err(|error| UsageError(printable(&Error::reading(path)(error).to_string()).into()))?;
+            let name = printable(&path.to_string_lossy()).into_owned();
             let source = File::from_str(&String::from_utf8_lossy(&content::as_utf8(&bytes)), FileFormat::Toml);
-            let keys = source.collect().map_err(|error| {
-                UsageError(format!("{} is not valid TOML: {}", path.display(), error.to_string().trim()))
-            })?;
+            let keys = source
+                .collect()
+                .map_err(|error| UsageError(format!("{name} is not valid TOML: {}", error.to_string().trim())))?;
             let mut unknown: Vec<&str> = keys.keys().map(String::as_str).filter(|key| !KEYS.contains(key)).collect();
             unknown.sort_unstable();
             if !unknown.is_empty() {
                 return Err(UsageError(format!(
-                    "{} has unknown settings: {}. Use any of {}",
-                    path.display(),
-                    unknown.join(", "),
+                    "{name} has unknown settings: {}. Use any of {}",
+                    printable(&unknown.join(", ")),
                     KEYS.join(", ")
                 )));
             }
@@ -89,8 +92,11 @@ impl Settings {
             .add_source(Environment::with_prefix("FLEETPROF").ignore_empty(true))
             .build()
             .map_err(|error| UsageError(fault(error)))?;
-        let credentials =
+        let mut credentials =
             access.over(config.clone().try_deserialize::<Credentials>().map_err(|error| UsageError(fault(error)))?);
+        if credentials.tls_from_token && credentials.tls_ca.is_none() {
+            TokenAuthority::new(&credentials).map_err(|error| UsageError(error.to_string()))?.trust(&mut credentials);
+        }
         match (config.clone().try_deserialize(), config.clone().try_deserialize(), config.try_deserialize()) {
             (Ok(agent), Ok(aggregator), Ok(General { threads, umask })) => {
                 let umask = umask.as_deref().unwrap_or("077");

@@ -15,11 +15,33 @@ use crate::{Error, content};
 pub struct Credentials {
     pub token: Option<String>,
     pub token_file: Option<PathBuf>,
-    pub tls_ca: Option<PathBuf>,
+    pub tls_from_token: bool,
+    pub tls_ca: Option<TextSource>,
     pub tls_server_name: Option<String>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub tls_client_ca: Option<PathBuf>,
+}
+
+/// Where a token or a certificate is. A setting always names a file.
+#[derive(Clone, Deserialize)]
+#[serde(from = "PathBuf")]
+pub enum TextSource {
+    File(PathBuf),
+    /// This process made the text.
+    Made(String),
+}
+
+impl<P: AsRef<Path>> From<P> for TextSource {
+    fn from(path: P) -> Self {
+        Self::File(path.as_ref().into())
+    }
+}
+
+impl From<&Self> for TextSource {
+    fn from(source: &Self) -> Self {
+        source.clone()
+    }
 }
 
 impl std::fmt::Debug for Credentials {
@@ -29,9 +51,12 @@ impl std::fmt::Debug for Credentials {
 }
 
 impl Credentials {
-    /// A text file, whatever an editor added to it.
-    pub fn read(path: &Path) -> Result<Vec<u8>, String> {
-        let bytes = fs::read(path).map_err(|error| Error::reading(path)(error).to_string())?;
+    /// The text, without whatever an editor added to it.
+    pub fn read(source: impl Into<TextSource>) -> Result<Vec<u8>, String> {
+        let bytes = match source.into() {
+            TextSource::File(path) => fs::read(&path).map_err(|error| Error::reading(&path)(error).to_string())?,
+            TextSource::Made(text) => text.into_bytes(),
+        };
         Ok(content::as_utf8(&bytes).to_vec())
     }
 

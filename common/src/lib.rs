@@ -18,8 +18,9 @@ mod share;
 mod span;
 pub mod store;
 mod summary;
+pub mod terminal;
 
-pub use credentials::Credentials;
+pub use credentials::{Credentials, TextSource};
 pub use error::{Error, Result};
 pub use feed::{Feed, Sink};
 pub use plan::{Plan, SERVICE_PORTS};

@@ -1,6 +1,8 @@
 //! Small pieces of the sentences that users read.
 
-use std::{borrow::Cow, fmt::Display};
+use std::fmt::Display;
+
+pub use crate::terminal::printable;
 
 /// `1 step`, `2 steps`.
 pub fn count(number: impl Display, noun: &str) -> String {
@@ -8,10 +10,11 @@ pub fn count(number: impl Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// Joins the first `most` items with commas, and counts the rest.
+/// Joins the first `most` items with commas, and counts the rest. The items are mostly names, and are made printable.
 pub fn list(items: impl IntoIterator<Item: Display>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let shown =
+        items.by_ref().take(most).map(|item| printable(&item.to_string()).into_owned()).collect::<Vec<_>>().join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -32,14 +35,6 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
-/// Escapes control characters, so that a name from a trace cannot drive the terminal that shows it.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +43,6 @@ mod tests {
     fn phrases() {
         assert_eq!(ranges(&[1, 2, 3, 7, 9, 10]), "1-3, 7, 9-10");
         assert_eq!(list(["a", "b", "c"], 2), "a, b and 1 more");
-        assert_eq!(printable("é\x1b[2J\n"), "é\\u{1b}[2J\\n");
+        assert_eq!(list(["a\nb"], 2), "a\\nb");
     }
 }

@@ -37,6 +37,8 @@ spec:
             - name: FLEETPROF_TOKEN
               valueFrom:
                 secretKeyRef: {name: fleetprof, key: token}
+            # TLS, by a certificate that both sides derive from the token.
+            - {name: FLEETPROF_TLS_FROM_TOKEN, value: "true"}
             # NVML's counters, without taking a GPU from the jobs.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}

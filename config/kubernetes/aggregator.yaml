@@ -1,5 +1,6 @@
 # First: kubectl create secret generic fleetprof --from-literal=token="$(openssl rand -hex 32)"
-# Then, for the pages: kubectl port-forward service/fleetprof 7421
+# Then: kubectl port-forward service/fleetprof 7420 7421
+# The pages are at http://localhost:7421, with the token as the password. docs/cluster.md shows how to capture.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -27,11 +28,13 @@ spec:
             - name: FLEETPROF_TOKEN
               valueFrom:
                 secretKeyRef: {name: fleetprof, key: token}
+            # TLS, by a certificate that both sides derive from the token.
+            - {name: FLEETPROF_TLS_FROM_TOKEN, value: "true"}
           ports:
             - {name: grpc, containerPort: 7420}
             - {name: http, containerPort: 7421}
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
           resources:
             requests: {cpu: "2", memory: 4Gi}
           volumeMounts:

@@ -8,6 +8,8 @@ set -euo pipefail
 # The variable reaches every task, and no other user.
 FLEETPROF_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export FLEETPROF_TOKEN
+# The aggregator and the tasks each derive their side of TLS from the token.
+export FLEETPROF_TLS_FROM_TOKEN=true
 export FLEETPROF_AGGREGATOR="$SLURMD_NODENAME:$((20000 + SLURM_JOB_ID % 5000 * 2))"
 # On each node's own disk, and apart from those of other jobs there.
 export FLEETPROF_STATE_DIR="/tmp/fleetprof-$UID-$SLURM_JOB_ID"

@@ -209,10 +209,30 @@ fn only_a_good_certificate_gets_through_and_a_stalled_handshake_holds_nobody_up(
 }
 
 #[test]
+fn the_token_alone_gives_both_sides_of_tls() {
+    let scratch = Simulation::default().write();
+    write(&scratch.path("token"), "0123456789abcdef".repeat(2));
+    write(&scratch.path("other"), "fedcba9876543210".repeat(2));
+    write(&scratch.path("ours.ca"), scratch.run(&["authority", "--token-file", "token"]).exits(0).stdout);
+    let good = "--token-file token --tls-from-token";
+    let server = Server::start(scratch, good);
+    let _agent = server.agent("a", good, "connected to the aggregator");
+    server.run(&format!("capture --session-id s --duration-ms 1500 {good}")).exits(0);
+    // A client ends the handshake, and so sends no token, unless the server has the same one.
+    server.run("top s --token-file other --tls-from-token").exits(1).says(&["certificate"]);
+    server.run("top s --token-file token --tls-ca ours.ca").exits(0);
+    assert_holds(&https(&server, None), &["401", "needs a token"]);
+    // As through a forwarded port.
+    server.run("top s --token-file token").exits(0);
+    server.run("top s").exits(1).says(&["needs a token"]);
+}
+
+#[test]
 fn bad_credentials_are_refused_at_the_start() {
     let scratch = Scratch::new();
     certify(&scratch, "ours", &["a", "b"]);
     write(&scratch.path("empty"), "\n");
+    write(&scratch.path("short"), "s3cret");
     for (flags, words) in [
         ("--token-file empty", "empty must hold one word"),
         ("--token-file absent", "absent"),
@@ -220,6 +240,8 @@ fn bad_credentials_are_refused_at_the_start() {
         ("--tls-cert ours-a.pem --tls-key ours-b.key", "do not go together"),
         ("--tls-cert empty --tls-key ours-a.key", "no certificate"),
         ("--tls-client-ca ours.ca", "needs tls_cert"),
+        ("--tls-from-token", "needs a token"),
+        ("--tls-from-token --token-file short", "at least 32 characters"),
     ] {
         scratch
             .run(&["aggregator", "--listen", "127.0.0.1:0"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
@@ -251,6 +273,30 @@ fn sessions_and_the_hooks_socket_are_private_and_the_jobs_files_are_not() {
     assert_eq!(mode(&shared.join("manifest.json")), 0o640);
     let usual = std::process::Command::new("sh").args(["-c", "umask"]).output().unwrap().stdout;
     assert_eq!(job.run(&["run", "--", "sh", "-c", "umask"]).stdout, usual);
+}
+
+#[test]
+fn exports_and_reports_are_as_private_as_sessions() {
+    let scratch = Scratch::with_two_hosts();
+    scratch.merge().exits(0);
+    let mode = |name: &str| scratch.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    for (words, file) in [
+        ("export out --to perfetto --out trace", "trace"),
+        ("diagnose out --html page", "page"),
+        ("scope out --output file:outfile=text", "text"),
+        ("graph out --step 1 --output timeline:outfile=timeline", "timeline_1"),
+        ("code out --select micros --output pprof:outfile=pprof", "pprof"),
+    ] {
+        let run = |umask: &str| {
+            let mut command = command(&words.split(' ').collect::<Vec<_>>());
+            Ran::of(command.current_dir(scratch.path("")).env("FLEETPROF_UMASK", umask)).exits(0);
+        };
+        run("027");
+        assert_eq!(mode(file), 0o640, "{words}");
+        // The file exists now, and is open to the group.
+        run("");
+        assert_eq!(mode(file), 0o600, "{words}");
+    }
 }
 
 #[test]

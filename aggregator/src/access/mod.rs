@@ -1,64 +1,90 @@
-//! Who may use the servers: the token, and TLS with client certificates.
+//! Who may use the servers: their own Unix user, holders of the token, or holders of a client certificate.
 
+mod connection;
+mod own_user;
+mod socket_table;
 mod tls;
+mod token;
+mod token_authority;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 
 use axum::{
-    extract::{Request, State},
-    http::{HeaderMap, header::AUTHORIZATION},
+    extract::{ConnectInfo, Request, State},
     middleware::{self, Next},
     response::Response,
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use fleetprof_common::Credentials;
-use subtle::ConstantTimeEq;
-pub(crate) use tls::Tls;
+pub(crate) use connection::Peer;
+use own_user::OwnUser;
+use tls::Tls;
+use token::Token;
+pub use token_authority::{TokenAuthority, TokenAuthorityError};
 use tonic::{Status, service::Routes};
 
-#[derive(Clone, Default)]
+use crate::Settings;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("this server needs a token. Set FLEETPROF_TOKEN or --token-file, or in a browser give it as the password")]
+    NoToken,
+    #[error("the token is wrong. Use the one that the server was started with")]
+    WrongToken,
+    #[error("this server lets in only its own Unix user (uid {own}) and root, and {stranger}. {fix}")]
+    OtherUser { own: u32, stranger: String, fix: &'static str },
+}
+
+/// The rules of one port. A request must meet either of `token` and `own_user`, unless the port has neither.
+#[derive(Clone)]
 pub(crate) struct Access {
-    token: Option<Arc<str>>,
-    pub(crate) tls: Option<Tls>,
+    token: Option<Token>,
+    own_user: Option<OwnUser>,
+    tls: Option<Tls>,
 }
 
 impl Access {
-    pub(crate) fn new(credentials: &Credentials) -> Result<Self, String> {
-        match (credentials.token(), Tls::new(credentials)) {
-            (Ok(token), Ok(tls)) => Ok(Self { token: token.map(Into::into), tls }),
-            (token, tls) => Err([token.err(), tls.err()].into_iter().flatten().collect::<Vec<_>>().join("\n")),
-        }
+    /// A token or a client certificate is asked of the server's own user and of root too. Proxies and port forwarders
+    /// often run as those, and would otherwise let in everyone who reaches them.
+    pub(crate) fn new(settings: &Settings) -> Result<Self, String> {
+        let credentials = &settings.credentials;
+        let token = credentials.token().map(|token| token.map(|token| Token(token.into())));
+        let (token, tls) = match (token, Tls::new(credentials)) {
+            (Ok(token), Ok(tls)) => (token, tls),
+            (token, tls) => return Err([token.err(), tls.err()].into_iter().flatten().collect::<Vec<_>>().join("\n")),
+        };
+        let goes_by_user = token.is_none() && credentials.tls_client_ca.is_none() && !settings.insecure;
+        let fix = "Start a server of your own, or have its owner start it with --token-file and give you the token";
+        Ok(Self { token, own_user: goes_by_user.then(|| OwnUser::new(fix)), tls })
     }
 
-    /// A browser sends the token as the password of basic authentication, with any user name.
-    pub(crate) fn refusal(&self, headers: &HeaderMap) -> Option<&'static str> {
-        let expected = self.token.as_ref()?.as_bytes();
-        let Some((scheme, given)) = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '))
-        else {
-            return Some(
-                "this server needs a token. Set FLEETPROF_TOKEN or --token-file, or in a browser give it as the password",
-            );
-        };
-        let given = match scheme.to_ascii_lowercase().as_str() {
-            "bearer" => given.trim().into(),
-            "basic" => (STANDARD.decode(given.trim()).ok())
-                .and_then(|pair| Some(pair[pair.iter().position(|&byte| byte == b':')? + 1..].to_vec()))
-                .unwrap_or_default(),
-            _ => Vec::new(),
-        };
-        (!bool::from(given.ct_eq(expected)))
-            .then_some("the token is wrong. Use the one that the server was started with")
+    /// For the port of clients that know neither tokens nor TLS. Beyond loopback, nothing can tell who they are.
+    pub(crate) fn for_stock_port(&self, address: SocketAddr, settings: &Settings) -> Self {
+        if !address.ip().is_loopback() || settings.insecure {
+            return Self { token: None, own_user: None, tls: None };
+        }
+        let fix = "Use `fleetprof capture` with the token, or have its owner open this port to all with --insecure";
+        Self { token: self.token.clone(), own_user: Some(OwnUser::new(fix)), tls: None }
+    }
+
+    pub(crate) fn check(&self, request: &Request) -> Result<(), Refusal> {
+        let by_token = self.token.as_ref().map(|token| token.check(request.headers()));
+        let user = request.extensions().get::<ConnectInfo<Peer>>().and_then(|peer| peer.user);
+        match (by_token, &self.own_user) {
+            (Some(Ok(())), _) | (None, None) => Ok(()),
+            (_, Some(own_user)) => own_user.check(user),
+            (Some(refused), None) => refused,
+        }
     }
 
     /// Only the health service is open, for load balancers and probes.
     pub(crate) fn guard(&self, routes: Routes) -> Routes {
         let check = async |State(access): State<Self>, request: Request, next: Next| -> Response {
-            match access
-                .refusal(request.headers())
-                .filter(|_| !request.uri().path().starts_with("/grpc.health.v1.Health/"))
-            {
-                Some(reason) => Status::unauthenticated(reason).into_http(),
-                None => next.run(request).await,
+            if request.uri().path().starts_with("/grpc.health.v1.Health/") {
+                return next.run(request).await;
+            }
+            match access.check(&request) {
+                Ok(()) => next.run(request).await,
+                Err(refusal @ Refusal::OtherUser { .. }) => Status::permission_denied(refusal.to_string()).into_http(),
+                Err(refusal) => Status::unauthenticated(refusal.to_string()).into_http(),
             }
         };
         routes.into_axum_router().layer(middleware::from_fn_with_state(self.clone(), check)).into()

@@ -1,10 +1,9 @@
 //! TLS for both servers.
 
-use std::{io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc};
 
 use fleetprof_common::Credentials;
-use futures::{StreamExt, stream::BoxStream};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -16,12 +15,18 @@ use tokio_rustls::{
     server::TlsStream,
 };
 
-/// A peer that stalls its handshake holds one of these places for this long.
-const HANDSHAKES: usize = 2048;
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+use super::token_authority::{ServerIdentity, TokenAuthority};
+
+/// The first byte of a TLS handshake. No HTTP request begins with it.
+const HANDSHAKE_RECORD: u8 = 0x16;
 
 #[derive(Clone)]
-pub(crate) struct Tls(ServerConfig);
+pub(super) struct Tls {
+    config: Arc<ServerConfig>,
+    /// No browser trusts a certificate that is made from the token. It can do without one through a tunnel or a forwarded
+    /// port, which arrive over loopback, where nobody can listen in.
+    is_optional_on_loopback: bool,
+}
 
 fn unusable(path: &Path, cause: impl std::fmt::Display) -> String {
     format!("{} cannot be used for TLS: {cause}. Give a PEM file", path.display())
@@ -34,14 +39,22 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
         .ok_or_else(|| unusable(path, "it has no certificate"))
 }
 
+/// The certificate that the settings name, else one that is made from the token if they ask for that.
+fn identity(credentials: &Credentials) -> Result<Option<ServerIdentity>, String> {
+    if let Some((cert, key)) = credentials.identity()? {
+        let secret = PrivateKeyDer::from_pem_slice(&Credentials::read(key)?).map_err(|error| unusable(key, error))?;
+        return Ok(Some(ServerIdentity { chain: certificates(cert)?, key: secret }));
+    }
+    if credentials.tls_client_ca.is_some() {
+        return Err("tls_client_ca needs tls_cert and tls_key".into());
+    }
+    let made = credentials.tls_from_token.then(|| TokenAuthority::new(credentials)?.issue());
+    made.transpose().map_err(|error| error.to_string())
+}
+
 impl Tls {
     pub(super) fn new(credentials: &Credentials) -> Result<Option<Self>, String> {
-        let Some((cert, key)) = credentials.identity()? else {
-            return credentials
-                .tls_client_ca
-                .as_ref()
-                .map_or(Ok(None), |_| Err("tls_client_ca needs tls_cert and tls_key".into()));
-        };
+        let Some(identity) = identity(credentials)? else { return Ok(None) };
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
         let provider = Arc::new(ring::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
@@ -55,48 +68,33 @@ impl Tls {
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let secret = PrivateKeyDer::from_pem_slice(&Credentials::read(key)?).map_err(|error| unusable(key, error))?;
         let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
-        let config = builder.with_single_cert(certificates(cert)?, secret);
-        config
-            .map(|it| Some(Self(it)))
-            .map_err(|error| format!("{} and {} do not go together: {error}", cert.display(), key.display()))
+        let files = credentials.identity()?;
+        let config = builder.with_single_cert(identity.chain, identity.key).map_err(|error| match files {
+            Some((cert, key)) => format!("{} and {} do not go together: {error}", cert.display(), key.display()),
+            None => format!("cannot set up TLS from the token: {error}"),
+        })?;
+        Ok(Some(Self { config: Arc::new(config), is_optional_on_loopback: files.is_none() }))
     }
 
-    /// The connections whose handshake succeeds. `protocol` is the one that ALPN offers.
-    pub(crate) fn accept(&self, listener: TcpListener, protocol: &str) -> Accepted {
-        let mut config = self.0.clone();
+    /// The same, for a port that offers `protocol` by ALPN.
+    pub(super) fn offering(&self, protocol: &str) -> Self {
+        let mut config = ServerConfig::clone(&self.config);
         config.alpn_protocols = vec![protocol.into()];
-        let (acceptor, address) = (TlsAcceptor::from(Arc::new(config)), listener.local_addr().ok());
-        // axum's accept waits out errors such as a full table of open files.
-        let plain =
-            futures::stream::unfold(listener, async |mut it| Some((axum::serve::Listener::accept(&mut it).await, it)));
-        let handshakes = plain.map(move |(stream, peer): (TcpStream, SocketAddr)| {
-            let _ = stream.set_nodelay(true);
-            let handshake = tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream));
-            async move { Some((handshake.await.ok()?.ok()?, peer)) }
-        });
-        Accepted { streams: handshakes.buffer_unordered(HANDSHAKES).filter_map(std::future::ready).boxed(), address }
+        Self { config: Arc::new(config), ..*self }
     }
-}
 
-pub(crate) struct Accepted {
-    pub(crate) streams: BoxStream<'static, (TlsStream<TcpStream>, SocketAddr)>,
-    address: Option<SocketAddr>,
-}
-
-impl axum::serve::Listener for Accepted {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        match self.streams.next().await {
-            Some(accepted) => accepted,
-            None => std::future::pending().await,
+    /// Whether this connection is to speak TLS.
+    pub(super) async fn applies_to(&self, stream: &TcpStream) -> io::Result<bool> {
+        if !self.is_optional_on_loopback || !stream.peer_addr()?.ip().to_canonical().is_loopback() {
+            return Ok(true);
         }
+        let mut first = [0];
+        stream.peek(&mut first).await?;
+        Ok(first == [HANDSHAKE_RECORD])
     }
 
-    fn local_addr(&self) -> io::Result<Self::Addr> {
-        self.address.ok_or(io::ErrorKind::AddrNotAvailable.into())
+    pub(super) async fn handshake(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        TlsAcceptor::from(self.config.clone()).accept(stream).await
     }
 }

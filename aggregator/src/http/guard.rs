@@ -10,7 +10,7 @@ use axum::{
 };
 
 use super::Failure;
-use crate::access::Access;
+use crate::access::{Access, Refusal};
 
 /// A name that someone else's DNS points at loopback would make their page our origin.
 fn is_own_name(host: &str) -> bool {
@@ -42,13 +42,16 @@ pub(super) async fn check(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match (refusal(&request, address), access.refusal(request.headers())) {
+    let mut response = match (refusal(&request, address), access.check(&request)) {
         (Some(reason), _) => Failure(StatusCode::FORBIDDEN, reason.into()).into_response(),
-        (None, Some(reason)) => {
-            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="fleetprof""#)];
-            (challenge, Failure(StatusCode::UNAUTHORIZED, reason.into())).into_response()
+        (None, Err(refusal @ Refusal::OtherUser { .. })) => {
+            Failure(StatusCode::FORBIDDEN, refusal.to_string()).into_response()
         }
-        (None, None) => next.run(request).await,
+        (None, Err(refusal)) => {
+            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="fleetprof""#)];
+            (challenge, Failure(StatusCode::UNAUTHORIZED, refusal.to_string())).into_response()
+        }
+        (None, Ok(())) => next.run(request).await,
     };
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),

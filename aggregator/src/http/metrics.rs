@@ -7,7 +7,7 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use fleetprof_common::{HostStatus, Summary};
+use fleetprof_common::{HostStatus, Summary, phrase::printable};
 use fleetprof_proto::v1::{Status, StepsRequest, WorkerPace, alert::Kind};
 use prometheus::{
     Encoder, TextEncoder,
@@ -49,7 +49,7 @@ fn family(name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) -> 
     let label = |(name, value): (&str, String)| {
         let mut label = LabelPair::default();
         label.set_name(name.into());
-        label.set_value(value);
+        label.set_value(printable(&value).into_owned());
         label
     };
     let metric = |(labels, value): Sample| {

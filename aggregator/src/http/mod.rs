@@ -1,6 +1,7 @@
 //! The HTTP server: the pages, the JSON API under them, and the metrics.
 
 mod assets;
+mod escape;
 mod guard;
 mod library;
 mod live;
@@ -98,7 +99,8 @@ fn router(app: App) -> Router {
 
 pub(crate) async fn serve(pages: Router, port: Port, access: &Access) -> Result<(), AggregatorError> {
     let guarded = pages.layer(middleware::from_fn_with_state((port.address, access.clone()), guard::check));
-    port.serve_http(guarded.route("/healthz", get(async || "ok\n")), access.tls.as_ref()).await
+    let guarded = guarded.layer(middleware::map_response(escape::json));
+    port.serve_http(guarded.route("/healthz", get(async || "ok\n")), access).await
 }
 
 pub(crate) fn of_aggregator(shared: &Arc<Shared>, grpc: SocketAddr) -> Router {
@@ -120,7 +122,7 @@ impl Ui {
         http: &str,
         sessions: Vec<(String, PathBuf)>,
     ) -> Result<Self, AggregatorError> {
-        let access = Access::new(&settings.credentials).map_err(AggregatorError::Settings)?;
+        let access = Access::new(settings).map_err(AggregatorError::Settings)?;
         let port = Port::bind(settings.address("http", http).map_err(AggregatorError::Settings)?, "--http").await?;
         let app = App { source: Source::Folders(sessions.into()), library: Arc::default() };
         if let Source::Folders(sessions) = &app.source

@@ -10,6 +10,9 @@ pub(crate) struct AccessArgs {
     /// A file that holds the token, in place of FLEETPROF_TOKEN
     #[arg(long, global = true, value_name = "FILE", help_heading = "Access")]
     token_file: Option<PathBuf>,
+    /// Serve and dial with TLS, by a certificate that is made from the token
+    #[arg(long, global = true, help_heading = "Access")]
+    tls_from_token: bool,
     /// Dial with TLS, and trust this authority
     #[arg(long, global = true, value_name = "PEM", help_heading = "Access")]
     tls_ca: Option<PathBuf>,
@@ -32,7 +35,8 @@ impl AccessArgs {
         Credentials {
             token: given.token,
             token_file: self.token_file.or(given.token_file),
-            tls_ca: self.tls_ca.or(given.tls_ca),
+            tls_from_token: self.tls_from_token || given.tls_from_token,
+            tls_ca: self.tls_ca.map(Into::into).or(given.tls_ca),
             tls_server_name: self.tls_server_name.or(given.tls_server_name),
             tls_cert: self.tls_cert.or(given.tls_cert),
             tls_key: self.tls_key.or(given.tls_key),

@@ -1,6 +1,6 @@
 //! The example at the end of each command's help.
 
-const EXAMPLES: [(&str, &str); 24] = [
+const EXAMPLES: [(&str, &str); 25] = [
     ("demo", "demo --out profile"),
     ("aggregator", "aggregator --listen 0.0.0.0:7420 --token-file token --repository-root /data/profiles"),
     ("agent", "agent --aggregator head:7420 --token-file token"),
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 24] = [
     ("shell", "shell profile"),
     ("ui", "ui profile other-profile"),
     ("export", "export profile --to perfetto --out profile.pftrace"),
+    ("authority", "authority --token-file token"),
     ("completions", "completions bash"),
 ];
 

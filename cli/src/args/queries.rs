@@ -94,7 +94,7 @@ pub(crate) struct UiArgs {
     /// Where to listen. Port 0 picks a free one [default: 127.0.0.1:7422, or a free port]
     #[arg(long, value_name = "ADDR")]
     pub(crate) http: Option<String>,
-    /// Allow an address beyond loopback, where anyone who reaches it can read the sessions
+    /// With no token, let anyone who reaches the address read the sessions, also beyond loopback
     #[arg(long)]
     pub(crate) insecure: bool,
 }

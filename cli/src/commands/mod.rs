@@ -1,4 +1,5 @@
 mod alerts;
+pub(crate) mod authority;
 pub(crate) mod capture;
 pub(crate) mod demo;
 pub(crate) mod export;

@@ -84,10 +84,9 @@ pub(crate) async fn run(args: UiArgs, mut settings: Settings) -> anyhow::Result<
     };
     let interruption = interruption()?;
     output::print(format!("listening http={}\n", ui.address))?;
-    output::tell(
-        "open",
-        &format!("http{}://{}/", if settings.aggregator.credentials.tls_cert.is_some() { "s" } else { "" }, ui.address),
-    );
+    let credentials = &settings.aggregator.credentials;
+    let needs_tls = credentials.tls_cert.is_some() || (credentials.tls_from_token && !ui.address.ip().is_loopback());
+    output::tell("open", &format!("{}://{}/", if needs_tls { "https" } else { "http" }, ui.address));
     tokio::select! {
         served = ui.serve() => served?,
         () = interruption => {}
