@@ -134,8 +134,10 @@ impl Query {
             limit: 20,
             each_step: false,
         };
-        let faults: Vec<String> =
-            parameters.into_iter().filter_map(|(key, value)| query.set(key, value).err()).collect();
+        let faults: Vec<String> = parameters
+            .into_iter()
+            .filter_map(|(key, value)| Some(phrase::printable(&query.set(key, value).err()?).into()))
+            .collect();
         if faults.is_empty() { Ok(query) } else { Err(QueryError::Usage(faults.join("\n"))) }
     }
 

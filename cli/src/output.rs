@@ -8,7 +8,11 @@ use std::{
 };
 
 use anyhow::bail;
-use fleetprof_common::{Error, phrase::printable};
+use fleetprof_analysis::QueryError;
+use fleetprof_common::{
+    Error,
+    terminal::{printable, printable_document},
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub(crate) enum Outcome {
@@ -31,10 +35,28 @@ impl std::fmt::Display for UsageError {
 
 impl std::error::Error for UsageError {}
 
+/// Text or JSON. Whatever a name holds, no control or bidirectional character but line breaks and tabs gets through.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    write_to_stdout(printable_document(&String::from_utf8_lossy(text.as_ref())).as_bytes())
+}
+
+/// A path on a line of its own.
+pub(crate) fn print_path(path: &Path) -> anyhow::Result<()> {
+    print(format!("{}\n", printable(&path.to_string_lossy())))
+}
+
+/// Bytes that cannot be escaped, and are therefore kept from a terminal.
+pub(crate) fn print_binary(bytes: &[u8]) -> anyhow::Result<()> {
+    if io::stdout().is_terminal() {
+        bail!(UsageError("this answer is binary, and is not shown in a terminal. Redirect it with > FILE".into()));
+    }
+    write_to_stdout(bytes)
+}
+
 /// A reader that has had enough, as `head` has, is no error.
-pub(crate) fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+fn write_to_stdout(bytes: &[u8]) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("cannot write to stdout: {error}"),
         _ => Ok(()),
     }
@@ -44,8 +66,14 @@ pub(crate) fn tell(label: &str, sentence: &str) {
     let _ = writeln!(io::stderr(), "{label}: {}", printable(sentence));
 }
 
+/// Only bad usage is a list of faults, one to a line. In any other error, a line break comes from a name.
 pub(crate) fn error(error: &anyhow::Error) {
-    error.to_string().lines().for_each(|line| tell("error", line));
+    let message = error.to_string();
+    if error.is::<UsageError>() || matches!(error.downcast_ref(), Some(QueryError::Usage(_))) {
+        message.lines().for_each(|fault| tell("error", fault));
+    } else {
+        tell("error", &message);
+    }
 }
 
 pub(crate) fn caveats<'a>(sentences: impl IntoIterator<Item = &'a String>) {

@@ -1,7 +1,7 @@
 //! `tensorflow.ProfilerService`, so that one address stands for the whole cluster.
 
 use fleetprof_analysis::monitor;
-use fleetprof_common::{Profile, names};
+use fleetprof_common::{Profile, names, phrase::printable};
 use fleetprof_proto::{
     tensorflow::{
         ContinuousProfilingResponse, GetSnapshotRequest, MonitorRequest, MonitorResponse, ProfileOptions,
@@ -109,7 +109,7 @@ impl ProfilerService for Service {
         };
         let mut response = match traced {
             Err(status) if paces().iter().any(|pace| pace.last_step.is_some()) => MonitorResponse {
-                data: format!("caveat: Nothing was traced: {}.\n", status.message()),
+                data: format!("caveat: Nothing was traced: {}.\n", printable(status.message())),
                 ..Default::default()
             },
             traced => traced?,

@@ -31,5 +31,5 @@ pub(crate) fn run(args: ExportArgs, settings: &Settings) -> anyhow::Result<Outco
         .persist(&args.out)
         .with_context(|| format!("cannot write {}. Give --out a file's path", args.out.display()))?;
     output::caveats(&caveats);
-    output::print(format!("{}\n", args.out.display())).map(|()| Outcome::Whole)
+    output::print_path(&args.out).map(|()| Outcome::Whole)
 }

@@ -26,7 +26,7 @@ pub(crate) async fn run(args: FetchArgs, settings: &Settings) -> anyhow::Result<
     };
     folder.keep();
     output::caveats(&manifest.summary.caveats_for(|_| true));
-    output::print(format!("{}\n", args.out.display())).map(|()| Outcome::Whole)
+    output::print_path(&args.out).map(|()| Outcome::Whole)
 }
 
 pub(crate) async fn from_bucket(url: &str, out: &Path, settings: &Settings) -> anyhow::Result<Manifest> {

@@ -61,10 +61,13 @@ pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcom
 
 pub(super) fn deliver(answer: Answer) -> anyhow::Result<()> {
     if let Some((path, bytes)) = answer.file {
-        std::fs::write(&path, bytes).map_err(Error::writing(&path))?;
+        crate::privacy::write(&path, &bytes).map_err(Error::writing(&path))?;
         output::tell("wrote", &path.display().to_string());
     }
-    output::print(answer.bytes)?;
+    match answer.format {
+        Format::Proto => output::print_binary(&answer.bytes)?,
+        Format::Text | Format::Json => output::print(answer.bytes)?,
+    }
     if answer.format != Format::Json {
         output::caveats(&answer.caveats);
     }
@@ -83,7 +86,11 @@ pub(super) async fn ask(client: &Client, id: &str, tool: &str, parameters: Param
     if !reply.error_message.is_empty() {
         bail!("{}", reply.error_message);
     }
-    let format = if reply.output_format == "json" { Format::Json } else { Format::Text };
+    let format = match reply.output_format.as_str() {
+        "json" => Format::Json,
+        "proto" => Format::Proto,
+        _ => Format::Text,
+    };
     Ok(Answer { format, bytes: reply.output, file: None, caveats: reply.caveats })
 }
 

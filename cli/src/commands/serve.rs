@@ -5,8 +5,10 @@ use std::io;
 use fleetprof_agent::{Agent, AgentError};
 use fleetprof_aggregator::{Aggregator, AggregatorError};
 use fleetprof_collector::DialSetting;
+use fleetprof_common::phrase::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{field::MakeExt, fmt::format::debug_fn};
 
 use crate::{
     args::{AgentArgs, AggregatorArgs},
@@ -15,7 +17,14 @@ use crate::{
 };
 
 fn log_to_stderr() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    // Messages hold the names of hosts, jobs and files, so each is escaped whole and takes one line.
+    let fields = debug_fn(|line, _, value| write!(line, "{}", printable(&format!("{value:?}")))).delimited(" ");
+    tracing_subscriber::fmt()
+        .fmt_fields(fields)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
 }
 
 /// Ends at the next SIGINT or SIGTERM.

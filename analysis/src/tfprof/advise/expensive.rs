@@ -1,5 +1,6 @@
 //! Where the time goes: by op type, by scope and by code.
 
+use super::Report;
 use crate::tfprof::{
     Nodes, Options, Row, code,
     metrics::{Metric::*, Metrics},
@@ -24,7 +25,7 @@ fn children(rows: &[Row], parent: usize) -> Vec<usize> {
     below.filter(|&row| rows[row].depth == rows[parent].depth + 1).collect()
 }
 
-pub(super) fn check(nodes: &Nodes) -> Vec<String> {
+pub(super) fn check(nodes: &Nodes) -> Vec<Report> {
     let ops = op::rows(nodes, &by_time("3", "1"));
     let top_ops = ops[1..].iter().zip(1..=3).map(|(row, place)| {
         let share = 100.0 * row.own[Micros] as f64 / (ops[0].total[Micros] as f64 + 1e-10);
@@ -35,8 +36,8 @@ pub(super) fn check(nodes: &Nodes) -> Vec<String> {
         .iter()
         .zip(1..=3)
         .map(|(row, place)| format!("top {place} graph node: {}, {}", row.name, times(&row.total)));
-    let mut reports = vec![top_ops.collect::<Vec<_>>().join("\n"), top_scopes.collect::<Vec<_>>().join("\n")];
-    reports.retain(|report| !report.is_empty());
+    let mut reports = vec![Report(top_ops.collect()), Report(top_scopes.collect())];
+    reports.retain(|report| !report.0.is_empty());
 
     // Library frames come in chains. The user's own code begins where the stacks first fork.
     let (frames, mut fork) = (code::rows(nodes, &by_time("100", "1")), 0);
@@ -46,7 +47,7 @@ pub(super) fn check(nodes: &Nodes) -> Vec<String> {
     if !children(&frames, fork).is_empty() {
         let mut lines = Vec::new();
         describe_forks(&frames, fork, 0, &mut lines);
-        reports.push(lines.join("\n"));
+        reports.push(Report(lines));
     }
     reports
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fleetprof_common::{Counts, Kind, Profile, device, node, phrase};
 use rayon::prelude::*;
 
+use super::Report;
 use crate::{
     QueryError,
     selection::Selection,
@@ -103,7 +104,7 @@ fn place(profile: &Profile, task: &String) -> String {
     host.map_or_else(|| task.clone(), |host| format!("{} ({task})", host.name))
 }
 
-pub(super) fn check(selection: &mut Selection) -> Result<Vec<String>, QueryError> {
+pub(super) fn check(selection: &mut Selection) -> Result<Vec<Report>, QueryError> {
     let profile = selection.profile;
     let stepping: Vec<usize> =
         selection.workers.iter().copied().filter(|&worker| !profile.workers[worker].steps.is_empty()).collect();
@@ -120,7 +121,7 @@ pub(super) fn check(selection: &mut Selection) -> Result<Vec<String>, QueryError
     }
 
     let op_micros = servers.values().chain(recorded.iter().map(|it| &it.own_micros)).sum();
-    let mut reports: Vec<String> = traffic_report(profile, &recorded, op_micros).into_iter().collect();
+    let mut reports: Vec<Report> = traffic_report(profile, &recorded, op_micros).into_iter().collect();
     let parameters = parameters_by_task(selection);
     let times = servers.iter().map(|(server, &micros)| (place(profile, server), micros)).collect();
     reports.extend(balance(
@@ -161,7 +162,7 @@ fn parameters_by_task(selection: &Selection) -> BTreeMap<String, i64> {
     held
 }
 
-fn traffic_report(profile: &Profile, recorded: &[Recorded], op_micros: f64) -> Option<String> {
+fn traffic_report(profile: &Profile, recorded: &[Recorded], op_micros: f64) -> Option<Report> {
     let (mut total, mut links, mut tensors) =
         (Traffic::default(), BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Traffic>::new());
     for ((from, to, tensor), &traffic) in recorded.iter().flat_map(|it| &it.traffic) {
@@ -185,7 +186,7 @@ fn traffic_report(profile: &Profile, recorded: &[Recorded], op_micros: f64) -> O
         .iter()
         .zip(1..=3)
         .map(|((tensor, traffic), rank)| format!("top {rank} tensor: {tensor}, {}", traffic.describe()));
-    (!links.is_empty()).then(|| [head].into_iter().chain(top_links).chain(top_tensors).collect::<Vec<_>>().join("\n"))
+    (!links.is_empty()).then(|| Report([head].into_iter().chain(top_links).chain(top_tensors).collect()))
 }
 
 /// Compares the greatest of several loads with the median of the others.
@@ -195,11 +196,11 @@ fn balance(
     mut loads: Vec<(String, f64)>,
     format: impl Fn(f64) -> String,
     fix: &str,
-) -> Option<String> {
+) -> Option<Report> {
     loads.sort_by(|a, b| b.1.total_cmp(&a.1));
     let ((heaviest, most), others) = loads.split_first()?;
     let (typical, least) = (others.get(others.len().saturating_sub(1) / 2)?.1, others.last()?.1);
-    Some(if *most > UNEVEN * typical {
+    let line = if *most > UNEVEN * typical {
         let ratio = if typical > 0.0 { format!(" ({:.1}x)", most / typical) } else { String::new() };
         format!(
             "uneven load among {among}, in {measure}: {heaviest} has {}, and the others typically {}{ratio}. {fix}",
@@ -220,5 +221,6 @@ fn balance(
             format(least),
             format(*most)
         )
-    })
+    };
+    Some(line.into())
 }

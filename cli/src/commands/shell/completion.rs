@@ -1,7 +1,7 @@
 //! Tab completion of commands, options and their values.
 
 use fleetprof_analysis::{VIEW_OPTIONS, option_choices};
-use fleetprof_common::Profile;
+use fleetprof_common::{Profile, phrase::printable};
 use rustyline::{Context, Helper, completion::Completer, highlight::Highlighter, hint::Hinter, validate::Validator};
 
 pub(super) struct Completion {
@@ -11,8 +11,10 @@ pub(super) struct Completion {
 
 impl Completion {
     pub(super) fn of(profile: &Profile) -> Self {
+        // The editor shows a candidate as it is, and an escaped name would match no host.
+        let hosts = profile.summary.hosts.iter().filter(|host| printable(&host.name) == host.name);
         Self {
-            hosts: profile.summary.hosts.iter().map(|host| host.name.clone()).collect(),
+            hosts: hosts.map(|host| host.name.clone()).collect(),
             steps: profile.step_numbers(0..profile.workers.len()).iter().map(i64::to_string).collect(),
         }
     }
