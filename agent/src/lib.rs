@@ -1,10 +1,13 @@
 //! The per-host daemon: it runs tracers on the aggregator's command, spools their records, and streams them.
 
 mod dial;
+mod ledger;
 mod outlet;
+mod running;
 mod sessions;
 mod settings;
 mod spool;
+mod stand_in;
 mod state_dir;
 mod uplink;
 
@@ -12,18 +15,21 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use dial::{Bearer, Connection, Dialer, endpoint};
 use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, ServiceTracer, Tracer};
-use sessions::Sessions;
+use futures::FutureExt;
+use ledger::Ledger;
+use sessions::{Departure, Sessions};
 pub use settings::Settings;
 use spool::Spool;
-use state_dir::StateDir;
-pub use state_dir::host_of;
-use uplink::Uplink;
+pub use stand_in::StandIn;
+use state_dir::Claim;
+pub use state_dir::{ConnectionState, Standing, StateDir};
+use uplink::{NameClash, Uplink};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("{0}")]
     Settings(String),
-    #[error("cannot use the state folder {}: {cause}. Choose another with --state-dir", path.display())]
+    #[error("cannot use the state folder {}: {cause}. Choose another with --state-dir or FLEETPROF_STATE_DIR", path.display())]
     StateDir { path: PathBuf, cause: std::io::Error },
 }
 
@@ -34,35 +40,31 @@ pub struct Agent {
 impl Agent {
     /// Claims the state folder and starts listening for training processes.
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
+        settings.validate().map_err(AgentError::Settings)?;
+        let folder = StateDir::create(&settings)?;
+        let claim = folder.claim_as_daemon().map_err(|cause| folder.unusable(cause))?;
+        Self::start(settings, claim, NameClash::Wait)
+    }
+
+    fn start(settings: Settings, claim: Claim, name_clash: NameClash) -> Result<Self, AgentError> {
         let (host, dialer) = settings.validate().map_err(AgentError::Settings)?;
         let dial = settings.dial_allow.as_ref().map(|list| list.parse()).transpose().map_err(AgentError::Settings)?;
-        let state = StateDir::claim(settings.state_dir.as_deref(), settings.host_name.as_deref())?;
-        state.name_host(&host);
-        let spool = Spool::open(state.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20))
-            .map_err(|cause| AgentError::StateDir { path: state.path.clone(), cause })?;
+        let folder = &claim.folder;
+        let standing = Standing { host, aggregator: dialer.address().into(), connection: ConnectionState::Dialling };
+        folder.publish(&standing).map_err(|cause| folder.unusable(cause))?;
+        let spool = Spool::open(folder.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20));
+        let spool = Arc::new(spool.map_err(|cause| folder.unusable(cause))?);
         let tracers: Vec<Arc<dyn Tracer>> = vec![
-            Arc::new(HookTracer::listen(&state.path)),
-            Arc::new(FolderTracer::new(settings.watch, state.path.join("watched.json"))),
+            Arc::new(HookTracer::listen(&folder.path)),
+            Arc::new(FolderTracer::new(settings.watch, folder.path.join("watched.json"))),
             Arc::new(ServiceTracer(settings.profiler_service)),
             Arc::new(HostTracer),
             Arc::new(GpuTracer::load()),
         ];
-        let (spool, agent_id) = (Arc::new(spool), state.agent_id.clone());
-        tracing::info!("host {host}, state folder {}", state.path.display());
-        Ok(Self {
-            uplink: Uplink {
-                dialer,
-                host,
-                agent_id,
-                sessions: Sessions::new(tracers, spool.clone(), state, dial),
-                spool,
-            },
-        })
-    }
-
-    /// Where training processes find it.
-    pub fn state_dir(&self) -> &std::path::Path {
-        self.uplink.sessions.state_dir()
+        let ledger = Ledger::open(folder.path.join("sessions.json"));
+        let sessions = Arc::new(Sessions::new(tracers, spool.clone(), ledger, dial));
+        tracing::info!("host {}, state folder {}", standing.host, folder.path.display());
+        Ok(Self { uplink: Uplink { dialer, standing, name_clash, claim, sessions, spool } })
     }
 
     /// Never returns: it dials the aggregator again whenever the connection ends.
@@ -70,12 +72,21 @@ impl Agent {
         self.uplink.run().await
     }
 
-    /// Runs until `shutdown`, then ends its part in the open session and hands over what it can.
+    /// Runs until `shutdown`, then ends its part in the open sessions and hands over what it can.
     pub async fn run_until(self, shutdown: impl Future<Output = ()>) {
-        let departure = self.uplink.sessions.departure();
+        self.run_until_departure(shutdown.map(|()| Departure::Shutdown)).await;
+    }
+
+    async fn run_until_departure(self, departure: impl Future<Output = Departure>) -> Departure {
+        let sessions = self.uplink.sessions.clone();
+        let depart = async {
+            let departure = departure.await;
+            sessions.depart(departure).await;
+            departure
+        };
         tokio::select! {
-            () = self.run() => {}
-            () = async { shutdown.await; departure.await } => {}
+            () = self.run() => unreachable!("the uplink never gives up"),
+            departure = depart => departure,
         }
     }
 }

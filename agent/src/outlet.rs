@@ -13,12 +13,17 @@ use fleetprof_proto::{
     v1::{Armed, Delivery, Finished, StepRecord, WorkerRecord, delivery::Content},
 };
 
-use crate::spool::{Need, Spool};
+use crate::{
+    ledger::Ledger,
+    spool::{Need, Spool},
+};
 
 pub(crate) struct SpoolOutlet {
     token: String,
+    attempt: u32,
     spool: Arc<Spool>,
-    /// None once the session is finished here.
+    ledger: Arc<Ledger>,
+    /// None once this process has no more to say in the session.
     workers: Mutex<Option<BTreeMap<String, Worker>>>,
 }
 
@@ -34,8 +39,8 @@ struct Worker {
 }
 
 impl SpoolOutlet {
-    pub(crate) fn new(token: String, spool: Arc<Spool>) -> Self {
-        Self { token, spool, workers: Mutex::new(Some(BTreeMap::new())) }
+    pub(crate) fn new(token: String, attempt: u32, spool: Arc<Spool>, ledger: Arc<Ledger>) -> Self {
+        Self { token, attempt, spool, ledger, workers: Mutex::new(Some(BTreeMap::new())) }
     }
 
     fn push(&self, content: Content, need: Need) -> Result<(), String> {
@@ -53,17 +58,22 @@ impl SpoolOutlet {
         if record.len() > MAX_AGENT_MESSAGE_BYTES - (1 << 16) {
             return Err(format!("one record passed the limit of {} MB", MAX_AGENT_MESSAGE_BYTES >> 20));
         }
-        self.push(
-            Content::Record(WorkerRecord { worker: name.into(), sequence: worker.sequence, record, spans }),
-            need,
-        )?;
+        let record =
+            WorkerRecord { worker: name.into(), attempt: self.attempt, sequence: worker.sequence, record, spans };
+        self.push(Content::Record(record), need)?;
         worker.sequence += 1;
         Ok(())
     }
 
+    /// From here on nothing reaches the spool or the ledger, which may soon be another process's.
+    pub(crate) fn seal(&self) {
+        lock(&self.workers).take();
+    }
+
     /// Sends the last losses, and then the message that ends this host's part.
     pub(crate) fn finish(&self, mut finished: Finished) {
-        for (name, mut worker) in lock(&self.workers).take().unwrap_or_default() {
+        let Some(workers) = lock(&self.workers).take() else { return };
+        for (name, mut worker) in workers {
             if let Some(trouble) = worker.trouble.take() {
                 let what = if name.is_empty() { "Counter samples".into() } else { format!("Steps of worker {name}") };
                 let head = StepRecord {
@@ -81,7 +91,12 @@ impl SpoolOutlet {
             }
             finished.records += worker.sequence;
         }
+        finished.attempt = self.attempt;
         let _ = self.push(Content::Finished(finished), Need::Control);
+        // What waits in memory goes with this process, and the next must then end the host's part itself.
+        if self.spool.is_all_on_disk() {
+            self.ledger.update(&self.token, |entry| entry.finished = true);
+        }
     }
 }
 
@@ -113,7 +128,29 @@ impl Outlet for SpoolOutlet {
     }
 
     fn armed(&self, tracer: &str) {
-        let _ = self.push(Content::Armed(Armed { tracer: tracer.into(), time_ns: now_ns() }), Need::Control);
+        if lock(&self.workers).is_some() {
+            let _ = self.push(Content::Armed(Armed { tracer: tracer.into(), time_ns: now_ns() }), Need::Control);
+        }
+    }
+
+    fn worker_joined(&self, name: &str) {
+        if lock(&self.workers).is_some() {
+            self.ledger.update(&self.token, |entry| {
+                entry.workers.insert(name.into(), false);
+            });
+        }
+    }
+
+    fn worker_finished(&self, name: &str) {
+        let workers = lock(&self.workers);
+        let Some(workers) = workers.as_ref() else { return };
+        // Drops are told only at the end. If this process does not get there, the next must report the worker.
+        let has_untold_drops = workers.get(name).is_some_and(|worker| worker.trouble.is_some());
+        if !has_untold_drops && self.spool.is_all_on_disk() {
+            self.ledger.update(&self.token, |entry| {
+                entry.workers.insert(name.into(), true);
+            });
+        }
     }
 }
 
@@ -128,7 +165,8 @@ mod tests {
     async fn a_full_spool_drops_and_counts_spans_but_keeps_the_graph() {
         let folder = tempfile::tempdir().unwrap();
         let spool = Arc::new(Spool::open(folder.path().into(), 3000).unwrap());
-        let outlet = SpoolOutlet::new("s".into(), spool.clone());
+        let ledger = Arc::new(Ledger::open(folder.path().join("sessions.json")));
+        let outlet = SpoolOutlet::new("s".into(), 0, spool.clone(), ledger);
         for step in 0..10 {
             let mut record = Record::default();
             record.head.nodes.push(GraphNode { name: format!("n{step}"), ..GraphNode::default() });

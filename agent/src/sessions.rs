@@ -1,92 +1,74 @@
-//! Runs the tracers for the one session that this host is in.
+//! The sessions that this host is in: at most one for each job.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
     time::{Duration, Instant},
 };
 
 use fleetprof_collector::{
     DialList,
-    tracers::{Capture, Report, Tracer, Unavailable},
+    tracers::{Capture, Tracer, Unavailable},
 };
 use fleetprof_common::{Plan, lock, now_ns};
-use fleetprof_proto::v1::{Finished, Heartbeat, HostState, StartTracing, TracerState, tracer_state::Health};
-use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::sync::{Notify, oneshot, watch};
+use fleetprof_proto::v1::{Finished, Heartbeat, HostState, StartTracing};
 
-use crate::{outlet::SpoolOutlet, spool::Spool, state_dir::StateDir};
+use crate::{
+    ledger::{Entry, Ledger},
+    outlet::SpoolOutlet,
+    running::{Running, Stop, tracer_state},
+    spool::Spool,
+};
 
-/// How long tracers get to hand over after a stop. It is less than the aggregator's drain.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
-/// How long a departing agent waits for acknowledgements. The rest stays in the spool for the next.
+/// How long a departing agent waits for the next acknowledgement. The rest stays in the spool for the next agent.
 const LAST_CALL: Duration = Duration::from_secs(3);
+
+/// Why an agent leaves.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Departure {
+    /// A daemon was told to exit.
+    Shutdown,
+    /// The job of a stand-in has ended. Another stand-in may be waiting to take over.
+    JobEnded { has_successor: bool },
+    /// A daemon takes over from a stand-in.
+    GivingWay,
+}
 
 pub(crate) struct Sessions {
     tracers: Vec<Arc<dyn Tracer>>,
     spool: Arc<Spool>,
-    state: StateDir,
+    ledger: Arc<Ledger>,
     dial: DialList,
-    current: Option<Running>,
-    /// Set at shutdown. Each running session holds a receiver until it has finished.
-    leaving: watch::Sender<bool>,
-}
-
-struct Running {
-    token: String,
-    capture: Capture,
-    stopped: Arc<Notify>,
-    unfinished: Arc<Mutex<BTreeSet<&'static str>>>,
-}
-
-fn tracer_state(name: &str, trouble: Option<Unavailable>) -> TracerState {
-    let (health, reason) = match trouble {
-        None => (Health::Active, String::new()),
-        Some(Unavailable::Disabled(reason)) => (Health::Disabled, reason),
-        Some(Unavailable::Failed(reason)) => (Health::Failed, reason),
-    };
-    TracerState { name: name.into(), health: health.into(), reason }
+    /// By token. A session stays until the aggregator has closed it.
+    running: Mutex<BTreeMap<String, Arc<Running>>>,
+    departing: AtomicBool,
 }
 
 impl Sessions {
     pub(crate) fn new(
         tracers: Vec<Arc<dyn Tracer>>,
         spool: Arc<Spool>,
-        state: StateDir,
+        ledger: Ledger,
         dial: Option<DialList>,
     ) -> Self {
-        let dial = dial.unwrap_or_else(DialList::loopback);
-        Self { tracers, spool, state, dial, current: None, leaving: watch::Sender::new(false) }
-    }
-
-    /// Does nothing until it is awaited.
-    pub(crate) fn departure(&self) -> impl Future<Output = ()> + use<> {
-        let (leaving, spool) = (self.leaving.clone(), self.spool.clone());
-        async move {
-            leaving.send_replace(true);
-            leaving.closed().await;
-            let _ = tokio::time::timeout(LAST_CALL, spool.emptied()).await;
+        Self {
+            tracers,
+            spool,
+            ledger: Arc::new(ledger),
+            dial: dial.unwrap_or_else(DialList::loopback),
+            running: Mutex::default(),
+            departing: AtomicBool::new(false),
         }
-    }
-
-    pub(crate) fn state_dir(&self) -> &std::path::Path {
-        &self.state.path
     }
 
     pub(crate) fn host_state(&self) -> HostState {
         HostState {
             tracers: self.tracers.iter().map(|tracer| tracer_state(tracer.name(), tracer.check().err())).collect(),
             workers: self.tracers.iter().flat_map(|tracer| tracer.workers()).collect(),
-            unfinished: self
-                .current
-                .iter()
-                .flat_map(|running| lock(&running.unfinished).clone())
-                .map(String::from)
-                .collect(),
+            sessions: lock(&self.running).iter().map(|(token, running)| running.work(token)).collect(),
         }
     }
 
@@ -94,110 +76,123 @@ impl Sessions {
         Heartbeat { workers: self.tracers.iter().flat_map(|tracer| tracer.take_beats()).collect() }
     }
 
-    /// The aggregator repeats this command after each reconnection.
-    pub(crate) fn start(&mut self, StartTracing { session: token, options }: StartTracing) {
-        if self.current.as_ref().is_some_and(|running| running.token == token) {
+    /// The aggregator repeats this command after each reconnection, and so to an agent that takes over.
+    pub(crate) fn start(&self, StartTracing { session: token, options, concurrent_sessions }: StartTracing) {
+        self.abandon_unless(|other| other == token || concurrent_sessions.iter().any(|open| open == other));
+        let earlier = self.ledger.get(&token);
+        let is_under_way = lock(&self.running).contains_key(&token);
+        if is_under_way || earlier.as_ref().is_some_and(|entry| entry.finished) || self.departing.load(Relaxed) {
             return;
         }
-        self.abandon_unless(|_| false);
+        let attempt = earlier.as_ref().map_or(0, |entry| entry.attempt + 1);
+        self.ledger.update(&token, |entry| entry.attempt = attempt);
+        let outlet = Arc::new(SpoolOutlet::new(token.clone(), attempt, self.spool.clone(), self.ledger.clone()));
         let options = options.unwrap_or_default();
-        let outlet = Arc::new(SpoolOutlet::new(token.clone(), self.spool.clone()));
-        let give_up = |loss: String| outlet.finish(Finished { losses: vec![loss], ..Finished::default() });
-        if !self.state.begin(&token) {
-            return give_up("Its agent was restarted in mid-session, and traced nothing after that.".into());
-        }
         let plan = match Plan::from_options(&options) {
             Ok(plan) => plan,
             Err(faults) => {
-                return give_up(format!(
-                    "Its agent does not know the session's options ({}). Upgrade it.",
-                    faults.join("; ")
-                ));
+                let loss =
+                    format!("Its agent does not know the session's options ({}). Upgrade it.", faults.join("; "));
+                return outlet.finish(Finished { losses: vec![loss], ..Finished::default() });
             }
         };
-        let wait = Duration::from_nanos(options.start_timestamp_ns.saturating_sub(now_ns() as u64));
-        let capture = Capture::new(token.clone(), plan, options, Instant::now() + wait, outlet.clone());
-        let capture = capture.dialling_only(self.dial.clone());
-        let unfinished = Arc::new(Mutex::new(self.tracers.iter().map(|tracer| tracer.name()).collect::<BTreeSet<_>>()));
-        let results = self.tracers.iter().map(|tracer| trace_on_thread(tracer.clone(), capture.clone())).collect();
-        let running = Running { token, capture, stopped: Arc::default(), unfinished };
-        tokio::spawn(supervise(
-            results,
-            running.capture.clone(),
-            running.stopped.clone(),
-            running.unfinished.clone(),
-            outlet,
-            self.leaving.subscribe(),
-        ));
-        self.current = Some(running);
+        let mut finished = Finished::default();
+        let mut start = instant_of(options.start_timestamp_ns);
+        let tracers = match &earlier {
+            None => {
+                // An order that comes late still gets its whole duration.
+                start = start.max(Instant::now());
+                self.free_tracers(&token, &plan, &mut finished)
+            }
+            Some(earlier) => {
+                finished.losses = unresumable(earlier);
+                if !finished.losses.is_empty() && earlier.workers.is_empty() {
+                    return outlet.finish(finished);
+                }
+                self.tracers.iter().filter(|tracer| !tracer.is_exclusive()).cloned().collect()
+            }
+        };
+        let capture = Capture::new(token.clone(), plan, options, start, outlet.clone())
+            .dialling_only(self.dial.clone())
+            .taken_over_from(earlier.unwrap_or_default().predecessor());
+        lock(&self.running).insert(token, Running::start(&tracers, capture, outlet, finished));
+    }
+
+    /// The tracers that a new session can have. Those that another session keeps are noted in `finished`.
+    fn free_tracers(&self, token: &str, plan: &Plan, finished: &mut Finished) -> Vec<Arc<dyn Tracer>> {
+        let mut free = Vec::new();
+        for tracer in &self.tracers {
+            let name = tracer.name();
+            if tracer.is_exclusive() && tracer.has_source(plan) {
+                if lock(&self.running).values().any(|running| running.is_using(name)) {
+                    let trouble = Unavailable::Disabled("another job's session has it".into());
+                    finished.tracers.push(tracer_state(name, Some(trouble)));
+                    continue;
+                }
+                self.ledger.update(token, |entry| entry.exclusive_tracers.push(name.into()));
+            }
+            free.push(tracer.clone());
+        }
+        free
     }
 
     pub(crate) fn stop(&self, token: &str) {
-        if let Some(running) = self.current.as_ref().filter(|running| running.token == token) {
-            running.capture.end();
-            running.stopped.notify_one();
+        if let Some(running) = lock(&self.running).get(token) {
+            running.stop(Stop::Planned);
         }
     }
 
-    /// Lets go of a session that the aggregator no longer has open.
-    pub(crate) fn abandon_unless(&mut self, is_open: impl Fn(&str) -> bool) {
-        if let Some(running) = self.current.take_if(|running| !is_open(&running.token)) {
-            running.capture.abandon();
-            running.stopped.notify_one();
+    /// Lets go of the sessions that the aggregator no longer has open.
+    pub(crate) fn abandon_unless(&self, is_open: impl Fn(&str) -> bool) {
+        if self.departing.load(Relaxed) {
+            return;
+        }
+        lock(&self.running).extract_if(.., |token, _| !is_open(token)).for_each(|(_, running)| running.abandon());
+        self.ledger.retain(is_open);
+    }
+
+    /// Ends each session's part, or leaves it to the next agent. The uplink must keep running meanwhile.
+    pub(crate) async fn depart(&self, departure: Departure) {
+        self.departing.store(true, Relaxed);
+        let all = lock(&self.running).clone();
+        let mut ending = Vec::new();
+        for (token, running) in &all {
+            if let Some(stop) = self.stop_for(departure, token) {
+                running.stop(stop);
+                ending.push(running.finished());
+            }
+        }
+        futures::future::join_all(ending).await;
+        let tracers = self.tracers.clone();
+        let _ = tokio::task::spawn_blocking(move || tracers.iter().for_each(|tracer| tracer.close())).await;
+        all.values().for_each(|running| running.abandon());
+        if departure != Departure::GivingWay {
+            self.spool.drained(LAST_CALL).await;
+        }
+    }
+
+    /// None if the session is left to the next agent.
+    fn stop_for(&self, departure: Departure, token: &str) -> Option<Stop> {
+        let had_workers = self.ledger.get(token).is_some_and(|entry| !entry.workers.is_empty());
+        let job_is_over = had_workers && !self.tracers.iter().any(|tracer| tracer.awaits_live_worker(token));
+        match departure {
+            Departure::JobEnded { .. } if job_is_over => Some(Stop::Planned),
+            Departure::JobEnded { has_successor: true } | Departure::GivingWay => None,
+            Departure::JobEnded { has_successor: false } | Departure::Shutdown => Some(Stop::AgentShutDown),
         }
     }
 }
 
-type Outcome = (&'static str, Result<Report, Unavailable>);
-
-/// A thread of its own, so that a tracer that hangs or panics takes nothing with it.
-fn trace_on_thread(tracer: Arc<dyn Tracer>, capture: Capture) -> impl Future<Output = Outcome> {
-    let (name, (sender, receiver)) = (tracer.name(), oneshot::channel());
-    let spawned = thread::Builder::new().name(name.into()).spawn(move || sender.send(tracer.trace(&capture)));
-    let failure = spawned
-        .map_or_else(|error| format!("its thread cannot start: {error}"), |_| "it crashed; see the agent's log".into());
-    async move { (name, receiver.await.unwrap_or(Err(Unavailable::Failed(failure)))) }
+/// What a session lost with the agent process that had it before.
+fn unresumable(earlier: &Entry) -> Vec<String> {
+    let loss = |name| format!("Its agent was restarted in mid-session, and its {name} tracer gave nothing after that.");
+    earlier.exclusive_tracers.iter().map(loss).collect()
 }
 
-async fn supervise(
-    mut results: FuturesUnordered<impl Future<Output = Outcome>>,
-    capture: Capture,
-    stopped: Arc<Notify>,
-    unfinished: Arc<Mutex<BTreeSet<&'static str>>>,
-    outlet: Arc<SpoolOutlet>,
-    mut leaving: watch::Receiver<bool>,
-) {
-    let left_early = AtomicBool::new(false);
-    let patience = async {
-        tokio::select! {
-            biased;
-            () = stopped.notified() => {}
-            _ = leaving.wait_for(|leaving| *leaving) => left_early.store(true, Relaxed),
-        }
-        capture.end();
-        tokio::time::sleep(STOP_PATIENCE).await;
-        // Told that nobody waits, a tracer still gets a moment to say which worker held it up.
-        capture.abandon();
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    };
-    let (mut finished, mut outcomes) = (Finished::default(), std::pin::pin!(results.by_ref().take_until(patience)));
-    while let Some((name, result)) = outcomes.next().await {
-        lock(&unfinished).remove(name);
-        match &result {
-            Ok(report) => finished.idle_reasons.extend(report.idle_reason.clone()),
-            Err(Unavailable::Failed(reason)) => finished.losses.push(format!("Its {name} tracer failed: {reason}.")),
-            Err(Unavailable::Disabled(_)) => {}
-        }
-        finished.tracers.push(tracer_state(name, result.err()));
-    }
-    for name in std::mem::take(&mut *lock(&unfinished)) {
-        finished.losses.push(format!("Its {name} tracer did not finish when told to stop."));
-        finished
-            .tracers
-            .push(tracer_state(name, Some(Unavailable::Failed("it did not finish when told to stop".into()))));
-    }
-    finished.losses.extend(left_early.load(Relaxed).then(|| "Its agent was shut down in mid-session.".into()));
-    finished.tracers.sort_by(|a, b| a.name.cmp(&b.name));
-    finished.idle_reasons.sort();
-    outlet.finish(finished);
+fn instant_of(unix_ns: u64) -> Instant {
+    let now = Instant::now();
+    let now_ns = now_ns() as u64;
+    let distance = Duration::from_nanos(unix_ns.abs_diff(now_ns));
+    let instant = if unix_ns > now_ns { now.checked_add(distance) } else { now.checked_sub(distance) };
+    instant.unwrap_or(now)
 }

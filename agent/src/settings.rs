@@ -36,17 +36,18 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The name under which it asks to join the fleet.
+    pub fn host(&self) -> String {
+        // In a container, the machine's own name is the pod's.
+        let variable = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let from_launcher = || ["SLURMD_NODENAME", "NODE_NAME"].iter().find_map(variable);
+        let machine = || rustix::system::uname().nodename().to_string_lossy().into();
+        self.host_name.clone().or_else(from_launcher).unwrap_or_else(machine)
+    }
+
     /// The host's name and the aggregator's address, or every fault.
     pub(crate) fn validate(&self) -> Result<(String, Dialer), String> {
-        // In a container, the machine's own name is the pod's.
-        let launchers = ["SLURMD_NODENAME", "NODE_NAME"]
-            .iter()
-            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-        let host = self
-            .host_name
-            .clone()
-            .or(launchers)
-            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
+        let host = self.host();
         let dialer = self
             .aggregator
             .as_deref()

@@ -1,6 +1,6 @@
 //! Deliveries on disk, one file each, until the aggregator has acknowledged them.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Mutex};
+use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Mutex, time::Duration};
 
 use bytes::Bytes;
 use fleetprof_common::lock;
@@ -66,6 +66,10 @@ impl Spool {
         lock(&self.queue).disk_bytes < self.limit / 2
     }
 
+    pub(crate) fn is_all_on_disk(&self) -> bool {
+        lock(&self.queue).memory_bytes == 0
+    }
+
     /// The error says why there was no room.
     pub(crate) fn push(&self, delivery: Delivery, need: Need) -> Result<(), String> {
         let encoded = delivery.encode_to_vec();
@@ -116,9 +120,18 @@ impl Spool {
         }
     }
 
-    pub(crate) async fn emptied(&self) {
-        while !lock(&self.queue).entries.is_empty() {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    /// Waits until all is acknowledged, or nothing has been for `patience`.
+    pub(crate) async fn drained(&self, patience: Duration) {
+        let oldest = || lock(&self.queue).entries.keys().next().copied();
+        while let Some(serial) = oldest() {
+            let acknowledged = async {
+                while oldest() == Some(serial) {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            };
+            if tokio::time::timeout(patience, acknowledged).await.is_err() {
+                return;
+            }
         }
     }
 

@@ -1,71 +1,159 @@
-//! The agent's folder: its lock, its id, the hook's socket and the spool.
+//! The agent's folder: who has it, the agent's id, and what it tells others on the host of itself.
+//!
+//! Three file locks decide who has it. They go with their process, so a crash leaves nothing stale.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
-use crate::AgentError;
+use serde::{Deserialize, Serialize};
 
-const HOST: &str = "host";
+use crate::{AgentError, Settings};
 
-/// The name under which the agent of that state folder has joined the fleet.
-pub fn host_of(state_dir: &Path) -> io::Result<String> {
-    fs::read_to_string(state_dir.join(HOST))
+/// Held by the process that is the agent now.
+const AGENT_LOCK: &str = "lock";
+/// Held by `fleetprof agent`, also while it waits for a stand-in to give way.
+const DAEMON_LOCK: &str = "daemon.lock";
+/// Shared by all stand-ins, whether at work or waiting.
+const STAND_INS_LOCK: &str = "stand-ins.lock";
+const STANDING: &str = "standing.json";
+
+/// A stand-in first reads the traces that have reached it.
+const GIVE_WAY_PATIENCE: Duration = Duration::from_secs(30);
+/// Looking at a lock takes it for a moment, so one refusal proves nothing.
+const GLANCE_PATIENCE: Duration = Duration::from_millis(200);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
+/// How the folder's agent stands with its aggregator.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// The name under which it joins the fleet.
+    pub host: String,
+    pub aggregator: String,
+    pub connection: ConnectionState,
 }
 
-pub(crate) struct StateDir {
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ConnectionState {
+    Dialling,
+    Connected,
+    /// With the cause. The agent keeps trying.
+    Failed(String),
+}
+
+#[derive(Clone)]
+pub struct StateDir {
     pub(crate) path: PathBuf,
+}
+
+/// The right to be the folder's agent.
+pub(crate) struct Claim {
+    pub(crate) folder: StateDir,
     /// The same for every agent process that uses this folder.
     pub(crate) agent_id: String,
-    _lock: File,
+    _locks: Vec<File>,
 }
 
 impl StateDir {
     /// The default path is worked out again in python/fleetprof/_link.py, so it must not depend on the environment.
-    pub(crate) fn claim(path: Option<&Path>, host_name: Option<&str>) -> Result<Self, AgentError> {
+    pub(crate) fn create(settings: &Settings) -> Result<Self, AgentError> {
         let user = rustix::process::getuid().as_raw();
         let users_folder = PathBuf::from(format!("/tmp/fleetprof-{user}"));
-        let own = path.map_or_else(
-            || users_folder.join(host_name.map_or("agent".into(), |host| format!("agent-{host}"))),
-            Path::to_owned,
-        );
-        let claim = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&own)?;
-            if path.is_none() && users_folder.symlink_metadata()?.uid() != user {
+        let default_name = settings.host_name.as_ref().map_or("agent".into(), |host| format!("agent-{host}"));
+        let path = settings.state_dir.clone().unwrap_or_else(|| users_folder.join(default_name));
+        let create = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            if settings.state_dir.is_none() && users_folder.symlink_metadata()?.uid() != user {
                 return Err(io::Error::other("it belongs to another user"));
             }
-            let lock = File::create(own.join("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::new(io::ErrorKind::WouldBlock, "another agent is using it"),
-                TryLockError::Error(error) => error,
-            })?;
-            // `fleetprof run` marks the folder while its own agent has it.
-            let _ = fs::remove_file(own.join("embedded"));
-            let id_file = own.join("id");
-            if fs::read(&id_file).map_or(true, |id| id.is_empty()) {
-                fs::write(&id_file, format!("{:x}-{:x}", fleetprof_common::now_ns(), std::process::id()))?;
-            }
-            Ok(Self { path: std::path::absolute(&own)?, agent_id: fs::read_to_string(id_file)?, _lock: lock })
+            Ok(Self { path: std::path::absolute(&path)? })
         };
-        claim().map_err(|cause| AgentError::StateDir { path: own.clone(), cause })
+        create().map_err(|cause| AgentError::StateDir { path: path.clone(), cause })
     }
 
-    pub(crate) fn name_host(&self, host: &str) {
-        if let Err(error) = fs::write(self.path.join(HOST), host) {
-            tracing::warn!("cannot write {}: {error}", self.path.join(HOST).display());
+    /// Where training processes find the agent.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn unusable(&self, cause: io::Error) -> AgentError {
+        AgentError::StateDir { path: self.path.clone(), cause }
+    }
+
+    /// Waits for a stand-in to give way, and fails if another daemon has the folder.
+    pub(crate) fn claim_as_daemon(&self) -> io::Result<Claim> {
+        let in_use = || io::Error::other("another agent is using it");
+        let daemon_lock = self.lock(DAEMON_LOCK, GLANCE_PATIENCE)?.ok_or_else(in_use)?;
+        let patience = if self.has_stand_ins() { GIVE_WAY_PATIENCE } else { GLANCE_PATIENCE };
+        let agent_lock = self.lock(AGENT_LOCK, patience)?.ok_or_else(in_use)?;
+        self.claim(vec![agent_lock, daemon_lock])
+    }
+
+    /// None while another process is the agent, or a daemon is about to be.
+    pub(crate) fn claim_as_stand_in(&self) -> io::Result<Option<Claim>> {
+        if self.has_daemon() {
+            return Ok(None);
+        }
+        self.lock(AGENT_LOCK, Duration::ZERO)?.map(|agent_lock| self.claim(vec![agent_lock])).transpose()
+    }
+
+    fn claim(&self, locks: Vec<File>) -> io::Result<Claim> {
+        let id_file = self.path.join("id");
+        if fs::read(&id_file).map_or(true, |id| id.is_empty()) {
+            fs::write(&id_file, format!("{:x}-{:x}", fleetprof_common::now_ns(), std::process::id()))?;
+        }
+        Ok(Claim { folder: self.clone(), agent_id: fs::read_to_string(id_file)?, _locks: locks })
+    }
+
+    /// None if another process still holds it after `patience`.
+    fn lock(&self, name: &str, patience: Duration) -> io::Result<Option<File>> {
+        let file = File::create(self.path.join(name))?;
+        let began = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(file)),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if began.elapsed() >= patience => return Ok(None),
+                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_POLL),
+            }
         }
     }
 
-    /// Notes that tracing for a session begins. False if an earlier process of this agent had begun it.
-    pub(crate) fn begin(&self, token: &str) -> bool {
-        let marker = self.path.join("session");
-        let is_new = fs::read_to_string(&marker).map_or(true, |last| last != token);
-        if let Err(error) = fs::write(&marker, token) {
-            tracing::warn!("cannot write {}: {error}", marker.display());
-        }
-        is_new
+    /// This process counts as a stand-in until the file is dropped.
+    pub(crate) fn enlist_as_stand_in(&self) -> io::Result<File> {
+        let file = File::create(self.path.join(STAND_INS_LOCK))?;
+        file.lock_shared()?;
+        Ok(file)
     }
+
+    pub(crate) fn has_stand_ins(&self) -> bool {
+        let file = File::open(self.path.join(STAND_INS_LOCK));
+        file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub(crate) fn has_daemon(&self) -> bool {
+        let file = File::open(self.path.join(DAEMON_LOCK));
+        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// That of the present agent, or else of the last one.
+    pub fn standing(&self) -> Option<Standing> {
+        serde_json::from_slice(&fs::read(self.path.join(STANDING)).ok()?).ok()
+    }
+
+    pub(crate) fn publish(&self, standing: &Standing) -> io::Result<()> {
+        write_json(&self.path.join(STANDING), standing)
+    }
+}
+
+/// A reader sees the old content or the new, never a part.
+pub(crate) fn write_json(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_extension("partial");
+    fs::write(&draft, serde_json::to_vec(content)?)?;
+    fs::rename(&draft, path)
 }

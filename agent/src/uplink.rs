@@ -12,42 +12,57 @@ use fleetprof_proto::v1::{
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Status;
+use tonic::{Code, Status};
 
-use crate::{Dialer, sessions::Sessions, spool::Spool};
+use crate::{ConnectionState, Dialer, Standing, sessions::Sessions, spool::Spool, state_dir::Claim};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const STATE_POLL: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
+/// What to do when another agent is connected under this host's name.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NameClash {
+    /// Keep trying. An operator chose the name, and reads the log.
+    Wait,
+    /// Join as `NAME#2`, `NAME#3` and so on. Several users' or containers' jobs may share a machine.
+    TakeAnother,
+}
+
 pub(crate) struct Uplink {
     pub(crate) dialer: Dialer,
-    pub(crate) host: String,
-    pub(crate) agent_id: String,
+    pub(crate) standing: Standing,
+    pub(crate) name_clash: NameClash,
+    pub(crate) claim: Claim,
     pub(crate) spool: Arc<Spool>,
-    pub(crate) sessions: Sessions,
+    pub(crate) sessions: Arc<Sessions>,
 }
 
 impl Uplink {
     pub(crate) async fn run(mut self) {
-        let (mut retry, mut last_trouble) = (FIRST_RETRY, String::new());
+        let own_name = self.standing.host.clone();
+        let mut other_names = (2..).map(|copy| format!("{own_name}#{copy}"));
+        let mut retry = FIRST_RETRY;
         loop {
             let began = Instant::now();
             let trouble = match self.converse().await {
                 Ok(()) => "it closed the connection".into(),
+                Err(status) if status.code() == Code::AlreadyExists && self.name_clash == NameClash::TakeAnother => {
+                    self.standing.host = other_names.next().unwrap_or_default();
+                    continue;
+                }
                 Err(status) if std::error::Error::source(&status).is_some() => root_cause(&status),
                 Err(status) => status.message().to_string(),
             };
             if began.elapsed() > LONGEST_RETRY {
-                (retry, last_trouble) = (FIRST_RETRY, String::new());
+                retry = FIRST_RETRY;
             }
-            if trouble != last_trouble {
+            if self.set_connection(ConnectionState::Failed(trouble.clone())) {
                 let address = self.dialer.address();
                 tracing::warn!(
                     "no connection to the aggregator at {address}: {trouble}. Trying again; check that it runs there, and the token and TLS settings"
                 );
-                last_trouble = trouble;
             }
             // The clock's low digits spread a fleet's retries apart.
             tokio::time::sleep(retry.mul_f64(0.5 + (now_ns() % 1000) as f64 / 2000.0)).await;
@@ -55,10 +70,22 @@ impl Uplink {
         }
     }
 
+    /// Returns whether that is news.
+    fn set_connection(&mut self, connection: ConnectionState) -> bool {
+        if connection == self.standing.connection {
+            return false;
+        }
+        self.standing.connection = connection;
+        if let Err(error) = self.claim.folder.publish(&self.standing) {
+            tracing::warn!("{}", self.claim.folder.unusable(error));
+        }
+        true
+    }
+
     async fn converse(&mut self) -> Result<(), Status> {
         let channel = self.dialer.connect().await.map_err(Status::unavailable)?;
         let mut state = self.sessions.host_state();
-        let (host, agent_id) = (self.host.clone(), self.agent_id.clone());
+        let (host, agent_id) = (self.standing.host.clone(), self.claim.agent_id.clone());
         let hello =
             Up::Hello(Hello { host, agent_id, version: env!("CARGO_PKG_VERSION").into(), state: Some(state.clone()) });
 
@@ -108,6 +135,7 @@ impl Uplink {
                 }
                 Some(Down::Welcome(open)) => {
                     tracing::info!("connected to the aggregator");
+                    self.set_connection(ConnectionState::Connected);
                     self.sessions.abandon_unless(|token| open.open_sessions.iter().any(|open| open == token));
                     drop(welcome.take());
                 }

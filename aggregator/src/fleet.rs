@@ -6,7 +6,10 @@ use std::{
 };
 
 use dashmap::{DashMap, Entry};
-use fleetprof_proto::v1::{AgentStatus, Hello, HostState, to_agent::Message as Command};
+use fleetprof_proto::{
+    tensorflow::ProfileOptions,
+    v1::{AgentStatus, Hello, HostState, StartTracing, to_agent::Message as Command},
+};
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -16,6 +19,8 @@ use crate::clock::Clock;
 const REMEMBERED: Duration = Duration::from_secs(600);
 /// In a session, its name is kept for it this long, so that a second agent under that name cannot slip in.
 const RESERVED: Duration = Duration::from_secs(5);
+/// Agents answer a ping every second.
+const SILENT_AFTER: Duration = Duration::from_millis(2500);
 
 pub(crate) struct Agent {
     pub(crate) id: String,
@@ -26,8 +31,23 @@ pub(crate) struct Agent {
     pub(crate) clock: Clock,
     pub(crate) state: HostState,
     pub(crate) last_heard: Instant,
-    /// The id of the session that has claimed it.
-    pub(crate) session: Option<String>,
+    pub(crate) claims: Vec<Claim>,
+}
+
+/// An open session's hold on a host.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub(crate) session_id: String,
+    pub(crate) token: String,
+    /// None if the session traces every worker of the host.
+    pub(crate) job: Option<String>,
+}
+
+impl Claim {
+    /// A worker has one profiler, so two sessions can share a host only if they trace different jobs.
+    pub(crate) fn excludes(&self, job: Option<&str>) -> bool {
+        self.job.as_deref().zip(job).is_none_or(|(claimed, wanted)| claimed == wanted)
+    }
 }
 
 impl Agent {
@@ -35,8 +55,17 @@ impl Agent {
         self.commands.is_some()
     }
 
+    fn is_in_session(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
+    /// False once it has missed its pings.
+    pub(crate) fn answers(&self) -> bool {
+        self.is_connected() && self.last_heard.elapsed() <= SILENT_AFTER
+    }
+
     fn holds_its_name(&self) -> bool {
-        self.is_connected() || (self.session.is_some() && self.last_heard.elapsed() < RESERVED)
+        self.is_connected() || (self.is_in_session() && self.last_heard.elapsed() < RESERVED)
     }
 }
 
@@ -45,7 +74,7 @@ impl Agent {
 pub(crate) struct Fleet(pub(crate) DashMap<String, Agent>);
 
 impl Fleet {
-    /// Returns the session that has claimed the host, if one has. A connection of the same agent is replaced.
+    /// Returns the claims of sessions on the host. A connection of the same agent is replaced.
     pub(crate) fn join(
         &self,
         hello: Hello,
@@ -53,9 +82,9 @@ impl Fleet {
         clock: Clock,
         commands: mpsc::Sender<Command>,
         max_hosts: usize,
-    ) -> Result<Option<String>, Status> {
+    ) -> Result<Vec<Claim>, Status> {
         if self.0.len() >= max_hosts && !self.0.contains_key(&hello.host) {
-            self.0.retain(|_, agent| agent.is_connected() || agent.session.is_some());
+            self.0.retain(|_, agent| agent.is_connected() || agent.is_in_session());
             if self.0.len() >= max_hosts {
                 return Err(Status::resource_exhausted(format!(
                     "it has its limit of {max_hosts} hosts. Raise max_hosts, or give some hosts to another aggregator"
@@ -63,7 +92,7 @@ impl Fleet {
             }
         }
         let entry = self.0.entry(hello.host.clone());
-        let mut session = None;
+        let mut claims = Vec::new();
         if let Entry::Occupied(known) = &entry {
             if known.get().holds_its_name() && known.get().id != hello.agent_id {
                 return Err(Status::already_exists(format!(
@@ -71,7 +100,7 @@ impl Fleet {
                     hello.host
                 )));
             }
-            session = known.get().session.clone();
+            claims.clone_from(&known.get().claims);
         }
         let Hello { agent_id: id, version, state, .. } = hello;
         let (commands, state) = (Some(commands), state.unwrap_or_default());
@@ -83,17 +112,23 @@ impl Fleet {
             clock,
             state,
             last_heard: Instant::now(),
-            session: session.clone(),
+            claims: claims.clone(),
         });
-        Ok(session)
+        Ok(claims)
     }
 
     /// Lists an agent that an earlier aggregator knew, and that has yet to dial this one.
     pub(crate) fn expect(&self, host: &str, id: &str) {
-        let (version, address, commands, clock, state, session) = Default::default();
-        let agent =
-            Agent { id: id.into(), version, address, commands, clock, state, last_heard: Instant::now(), session };
-        self.0.insert(host.into(), agent);
+        self.0.entry(host.into()).or_insert_with(|| Agent {
+            id: id.into(),
+            version: String::new(),
+            address: None,
+            commands: None,
+            clock: Clock::default(),
+            state: HostState::default(),
+            last_heard: Instant::now(),
+            claims: Vec::new(),
+        });
     }
 
     /// Does nothing if a newer connection has taken the place of the one that `commands` belongs to.
@@ -105,7 +140,7 @@ impl Fleet {
 
     pub(crate) fn forget_old(&self) {
         self.0.retain(|_, agent| {
-            agent.is_connected() || agent.session.is_some() || agent.last_heard.elapsed() < REMEMBERED
+            agent.is_connected() || agent.is_in_session() || agent.last_heard.elapsed() < REMEMBERED
         });
     }
 
@@ -113,6 +148,17 @@ impl Fleet {
     pub(crate) fn command(&self, host: &str, command: Command) {
         if let Some(commands) = self.0.get(host).and_then(|agent| agent.commands.clone()) {
             let _ = commands.try_send(command);
+        }
+    }
+
+    /// The command is queued while the host's claims are locked, so that it lists every session started before it.
+    pub(crate) fn start_tracing(&self, host: &str, token: &str, options: ProfileOptions) {
+        let Some(agent) = self.0.get(host) else { return };
+        let tokens = agent.claims.iter().map(|claim| claim.token.clone());
+        let concurrent_sessions = tokens.filter(|other| other != token).collect();
+        let start = StartTracing { session: token.into(), options: Some(options), concurrent_sessions };
+        if let Some(commands) = &agent.commands {
+            let _ = commands.try_send(Command::Start(start));
         }
     }
 

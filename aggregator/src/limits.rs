@@ -64,7 +64,8 @@ impl Limits {
 
     pub(crate) fn state(&self, state: &HostState) -> Result<(), String> {
         self.workers(state.workers.len())?;
-        at_most(state.tracers.len().max(state.unfinished.len()), MAX_TRACERS, "tracers")?;
+        at_most(state.tracers.len(), MAX_TRACERS, "tracers")?;
+        state.sessions.iter().try_for_each(|work| at_most(work.unfinished_tracers.len(), MAX_TRACERS, "tracers"))?;
         let identities = state.workers.iter().flat_map(|worker| &worker.identity);
         short(identities.flat_map(|identity| [&identity.job, &identity.task]))?;
         short(state.workers.iter().map(|worker| &worker.name)).and_then(|()| small(state))

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use fleetprof_common::{Plan, Record, Sink, now_ns, phrase::root_cause};
-use fleetprof_proto::tensorflow::{
-    ProfileOptions, ProfileRequest, TerminateRequest, profiler_service_client::ProfilerServiceClient,
+use fleetprof_proto::{
+    tensorflow::{ProfileOptions, ProfileRequest, TerminateRequest, profiler_service_client::ProfilerServiceClient},
+    v1::Activity,
 };
 use futures::FutureExt;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{DialList, recorder::Recorder, timeline::StepHints, xspace};
+use crate::{DialList, recorder::Recorder, timeline::StepHints, tracers::Activities, xspace};
 
 /// A server cannot count steps, so it is asked for longer and longer windows until one holds enough.
 const FIRST_WINDOW: Duration = Duration::from_secs(2);
@@ -35,9 +36,15 @@ pub struct Traced<'a> {
 pub async fn trace_all<'a, F: Future<Output = ()>>(
     calls: Vec<Call<'a>>,
     options: &ProfileOptions,
+    activities: &Activities,
     stop: impl Fn() -> F,
 ) -> Traced<'a> {
-    let results: Vec<_> = calls.iter().map(|call| trace_within(call.address, call.allowed, options, stop())).collect();
+    let trace = async |call: &Call<'_>| {
+        let result = trace_within(call.address, call.allowed, options, activities, stop()).await;
+        activities.set(call.address, Activity::Waiting);
+        result
+    };
+    let results: Vec<_> = calls.iter().map(trace).collect();
     let (results, mut traced, mut reasons) = (futures::future::join_all(results).await, Traced::default(), Vec::new());
     let has_ops = |records: &Vec<Record>| records.iter().any(|record| !record.spans.rows.is_empty());
     let any_traced = results.iter().flatten().any(has_ops);
@@ -83,13 +90,14 @@ pub async fn trace(
     options: &ProfileOptions,
     stop: impl Future<Output = ()>,
 ) -> Result<Vec<Record>, String> {
-    trace_within(address, &DialList::default(), options, stop).await
+    trace_within(address, &DialList::default(), options, &Activities::default(), stop).await
 }
 
 async fn trace_within(
     address: &str,
     allowed: &DialList,
     options: &ProfileOptions,
+    activities: &Activities,
     stop: impl Future<Output = ()>,
 ) -> Result<Vec<Record>, String> {
     let plan = Plan::from_options(options).map_err(|faults| faults.join("; "))?;
@@ -97,6 +105,7 @@ async fn trace_within(
     let client = ProfilerServiceClient::new(channel).max_decoding_message_size(i32::MAX as usize);
     let (mut stop, mut stopped) = (std::pin::pin!(stop.fuse()), false);
     let mut window = plan.duration.unwrap_or(if plan.steps.is_some() { FIRST_WINDOW } else { UNTIL_STOPPED });
+    let mut steps_before = 0;
     loop {
         // A server remembers a Terminate for an id, so none is ever used twice.
         let session_id = format!("fleetprof-{:x}", now_ns());
@@ -113,7 +122,9 @@ async fn trace_within(
             reply = &mut call => reply,
             () = &mut stop => {
                 stopped = true;
-                let _ = client.clone().terminate(TerminateRequest { session_id }).await;
+                if client.clone().terminate(TerminateRequest { session_id }).await.is_ok() {
+                    activities.set(address, Activity::HandingOver);
+                }
                 call.await
             }
         };
@@ -131,6 +142,9 @@ async fn trace_within(
         if is_last || steps >= wanted {
             return Ok(records);
         }
+        // A window of twice the length holds more steps for as long as they are coming.
+        activities.set(address, if steps > steps_before { Activity::Stepping } else { Activity::Waiting });
+        steps_before = steps;
         window *= 2;
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleetprof_proto::tensorflow::{
-    ProfileOptions,
+    ProfileOptions, RemoteProfilerSessionManagerOptions,
     profile_options::{AdvancedConfigValue, DeviceType, advanced_config_value::Value},
 };
 
@@ -14,9 +14,15 @@ const STEPS: &str = "fleetprof.steps";
 const START_STEP: &str = "fleetprof.start_step";
 const JOB: &str = "fleetprof.job";
 const HOSTS: &str = "fleetprof.hosts";
+const WAIT_FOR_JOB: &str = "fleetprof.wait_for_job";
+const STEP_TIMEOUT_MS: &str = "fleetprof.step_timeout_ms";
 const SHARE: &str = "fleetprof.share";
 /// Only from the aggregator to an agent.
 pub const SERVICE_PORTS: &str = "fleetprof.service_ports";
+
+const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(60);
+/// TensorFlow's own least limit on a session.
+const LEAST_DEFAULT_LIMIT_MS: u64 = 60_000;
 
 /// A `ProfileOptions` with its defaults applied and our keys of `advanced_configuration` read.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,6 +32,10 @@ pub struct Plan {
     pub steps: Option<u64>,
     pub start_step: Option<i64>,
     pub job: Option<String>,
+    /// The session may begin before any worker has attached.
+    pub wait_for_job: bool,
+    /// A session that counts steps ends once the next step has been overdue for this long.
+    pub step_timeout: Option<Duration>,
     /// Agents by name, beside those that `service_addresses` picks.
     pub hosts: Vec<String>,
     /// Set where other aggregators have the rest of the hosts.
@@ -61,6 +71,10 @@ impl Plan {
                 (STEPS, Some(Value::Int64Value(steps @ 1..))) => plan.steps = Some(*steps as u64),
                 (START_STEP, Some(Value::Int64Value(step @ 0..))) => plan.start_step = Some(*step),
                 (JOB, Some(Value::StringValue(job))) => plan.job = Some(job.clone()),
+                (WAIT_FOR_JOB, Some(Value::BoolValue(waits))) => plan.wait_for_job = *waits,
+                (STEP_TIMEOUT_MS, Some(Value::Int64Value(ms @ 1..))) => {
+                    plan.step_timeout = Some(Duration::from_millis(*ms as u64))
+                }
                 (HOSTS, Some(Value::StringValue(hosts))) => {
                     plan.hosts =
                         hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(String::from).collect()
@@ -72,26 +86,77 @@ impl Plan {
                     plan.share = Share::from_json(json)
                 }
                 (SHARE, _) => faults.push(format!("{SHARE} must be JSON with a number from 1 to its count")),
-                (STEPS, _) => faults.push(format!("{STEPS} must be an int64_value of at least 1")),
+                (STEPS | STEP_TIMEOUT_MS, _) => faults.push(format!("{key} must be an int64_value of at least 1")),
+                (WAIT_FOR_JOB, _) => faults.push(format!("{key} must be a bool_value")),
                 (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),
                 (JOB | HOSTS, _) => faults.push(format!("{key} must be a string_value")),
-                _ => faults.push(format!("{key} is no option: use {STEPS}, {START_STEP}, {JOB} or {HOSTS}")),
+                _ => faults.push(format!(
+                    "{key} is no option: use {STEPS}, {START_STEP}, {JOB}, {HOSTS}, {WAIT_FOR_JOB} or {STEP_TIMEOUT_MS}"
+                )),
             }
         }
         if faults.is_empty() { Ok(plan) } else { Err(faults) }
     }
 
+    /// Whether the job's steps decide when it ends, so that nobody can tell how long it will take.
+    pub fn counts_steps(&self) -> bool {
+        self.steps.is_some() || self.start_step.is_some()
+    }
+
+    /// The limit on a timed session whose caller sets none.
+    pub fn default_limit_ms(delay_ms: u64, duration_ms: u64) -> u64 {
+        delay_ms.saturating_add(duration_ms.saturating_mul(2).max(LEAST_DEFAULT_LIMIT_MS))
+    }
+
+    /// The request that starts a session of this plan. `limit_ms` is the user's `max_session_duration_ms`. Without it,
+    /// a session that counts steps goes on for as long as they are coming.
+    pub fn into_request(mut self, delay_ms: u64, limit_ms: Option<u64>) -> RemoteProfilerSessionManagerOptions {
+        let max_session_duration_ms = match limit_ms {
+            Some(limit_ms) => limit_ms,
+            None if self.counts_steps() => {
+                self.step_timeout.get_or_insert(DEFAULT_STEP_TIMEOUT);
+                0
+            }
+            None => Self::default_limit_ms(delay_ms, self.duration_ms()),
+        };
+        RemoteProfilerSessionManagerOptions {
+            profiler_options: Some(self.to_options()),
+            delay_ms,
+            max_session_duration_ms,
+            ..Default::default()
+        }
+    }
+
+    fn duration_ms(&self) -> u64 {
+        self.duration.map_or(0, |duration| duration.as_millis() as u64)
+    }
+
+    /// Makes `options` trace that job alone.
+    pub fn name_job(options: &mut ProfileOptions, job: &str) {
+        let value = Some(Value::StringValue(job.into()));
+        options.advanced_configuration.insert(JOB.into(), AdvancedConfigValue { value });
+    }
+
+    /// Lets a session of `options` begin before any worker has attached.
+    pub fn allow_waiting(options: &mut ProfileOptions) {
+        let value = Some(Value::BoolValue(true));
+        options.advanced_configuration.insert(WAIT_FOR_JOB.into(), AdvancedConfigValue { value });
+    }
+
     pub fn to_options(&self) -> ProfileOptions {
+        let milliseconds = |length: Duration| Value::Int64Value(length.as_millis().try_into().unwrap_or(i64::MAX));
         let ours = [
             (STEPS, self.steps.map(|steps| Value::Int64Value(steps.try_into().unwrap_or(i64::MAX)))),
             (START_STEP, self.start_step.map(Value::Int64Value)),
             (JOB, self.job.clone().map(Value::StringValue)),
+            (WAIT_FOR_JOB, self.wait_for_job.then_some(Value::BoolValue(true))),
+            (STEP_TIMEOUT_MS, self.step_timeout.map(milliseconds)),
             (HOSTS, (!self.hosts.is_empty()).then(|| Value::StringValue(self.hosts.join(",")))),
             (SHARE, self.share.as_ref().and_then(|share| serde_json::to_string(share).ok()).map(Value::StringValue)),
         ];
         ProfileOptions {
             version: 1,
-            duration_ms: self.duration.map_or(0, |duration| duration.as_millis() as u64),
+            duration_ms: self.duration_ms(),
             host_tracer_level: self.host_level,
             device_tracer_level: self.device_level,
             python_tracer_level: self.python_level,

@@ -1,59 +1,13 @@
-//! Sessions over the hook's socket, with this file in the place of the training processes.
+//! Sessions over the hook's socket, with stand-ins for the training processes.
 
-use std::{
-    io::{Read, Write},
-    os::unix::net::UnixStream,
-    process::Command,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Daemon, ask, assert_holds, named, text, wait_until};
-
-struct Worker(UnixStream);
-
-impl Worker {
-    fn attach(cluster: &Cluster, host: &str, pid: usize, rank: usize) -> Self {
-        let mut worker = Self(UnixStream::connect(cluster.path(&format!("{host}.state/hook.sock"))).unwrap());
-        worker.send(json!({"type": "hello", "pid": pid, "rank": rank}), "");
-        let listed = || cluster.host_status(host)["workers"].as_array().unwrap().iter().any(|it| it["rank"] == rank);
-        wait_until("the worker is attached", listed);
-        worker
-    }
-
-    fn send(&mut self, header: Value, payload: &str) {
-        let header = header.to_string();
-        let lengths = [header.len(), payload.len()].map(|length| (length as u32).to_le_bytes());
-        self.0.write_all(&[lengths.as_flattened(), header.as_bytes(), payload.as_bytes()].concat()).unwrap();
-    }
-
-    /// Waits for session `s`, and hands over step 1 with one op.
-    fn answer(&mut self, start_us: u64, op_us: u64, loss: Option<&str>) {
-        let mut lengths = [[0; 4]; 2];
-        self.0.read_exact(lengths.as_flattened_mut()).unwrap();
-        let mut start = vec![0; u32::from_le_bytes(lengths[0]) as usize];
-        self.0.read_exact(&mut start).unwrap();
-        let session = serde_json::from_slice::<Value>(&start).unwrap()["session"].clone();
-        let events = [("user_annotation", "ProfilerStep#1", 900), ("cpu_op", "aten::mm", op_us)].map(
-            |(cat, name, dur)| json!({"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": 1, "ts": start_us, "dur": dur}),
-        );
-        self.send(json!({"type": "armed", "session": session}), "");
-        self.send(json!({"type": "kineto", "session": session}), &json!({"traceEvents": events}).to_string());
-        if let Some(text) = loss {
-            self.send(json!({"type": "loss", "session": session, "text": text}), "");
-        }
-        self.send(json!({"type": "done", "session": session}), "");
-    }
-}
-
-fn bare_agent(cluster: &Cluster, host: &str) -> Daemon {
-    cluster.join(host, &mut cluster.agent_command(host, &cluster.address))
-}
-
-fn now_us() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros() as u64
-}
+use crate::{
+    stand_in_hook::{Worker, bare_agent, now_us, wait_until_stored},
+    support::{Cluster, ask, assert_holds, named, text},
+};
 
 fn the_op(cluster: &Cluster, args: &[&str]) -> Value {
     let top = ask("top", &cluster.session("s"), args);
@@ -62,15 +16,11 @@ fn the_op(cluster: &Cluster, args: &[&str]) -> Value {
 
 const ONE_STEP: [&str; 6] = ["capture", "--steps", "1", "--detach", "--session-id", "s"];
 
-fn wait_until_stored(cluster: &Cluster) {
-    wait_until("the session is stored", || cluster.status()["sessions"] == json!([]));
-}
-
 #[test]
 fn a_session_ahead_of_its_job_warns_at_once_and_waits_for_it() {
     let cluster = Cluster::start();
     let _agents = ["a", "b", "c"].map(|host| bare_agent(&cluster, host));
-    let capture = [&ONE_STEP[..], &["--max-session-duration-ms", "5000"]].concat();
+    let capture = [&ONE_STEP[..], &["--wait"]].concat();
     cluster.run(&capture).exits(0).says(&["no process is attached yet on a, b", "fleetprof run"]);
     let mut late = Worker::attach(&cluster, "a", 1, 0);
     late.answer(now_us(), 100, None);

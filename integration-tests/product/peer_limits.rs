@@ -4,7 +4,7 @@ use std::{fs::File, net::TcpListener};
 
 use fleetprof_common::{Record, now_ns};
 use fleetprof_proto::v1::{
-    Delivery, FromAgent, Hello, Pong, WorkerRecord, agents_client::AgentsClient, delivery::Content,
+    Delivery, FromAgent, Hello, HostState, Pong, WorkerRecord, agents_client::AgentsClient, delivery::Content,
     from_agent::Message as Up, to_agent::Message as Down,
 };
 use futures::StreamExt;
@@ -73,7 +73,8 @@ fn a_host_with_too_many_workers_keeps_the_first_and_says_so() {
 async fn deliver(rig: &Rig, records: &[WorkerRecord]) -> Vec<bool> {
     let (up, outgoing) = futures::channel::mpsc::unbounded();
     let (send, mut kept) = (|message| up.unbounded_send(message).unwrap(), Vec::new());
-    send(Up::Hello(Hello { host: "a".into(), agent_id: "1".into(), ..Hello::default() }));
+    let state = Some(HostState { workers: vec![Default::default()], ..HostState::default() });
+    send(Up::Hello(Hello { host: "a".into(), agent_id: "1".into(), state, ..Hello::default() }));
     let mut client = AgentsClient::connect(rig.url()).await.unwrap();
     let mut incoming = client.attach(outgoing.map(|it| FromAgent { message: Some(it) })).await.unwrap().into_inner();
     while kept.len() < records.len() {
@@ -93,7 +94,7 @@ async fn deliver(rig: &Rig, records: &[WorkerRecord]) -> Vec<bool> {
 
 #[tokio::test]
 async fn a_bomb_a_long_name_and_a_changed_record_end_the_hosts_part() {
-    let good = WorkerRecord { worker: "w".into(), sequence: 0, record: Record::default().encode(), spans: 0 };
+    let good = WorkerRecord { worker: "w".into(), record: Record::default().encode(), ..WorkerRecord::default() };
     let bomb = zstd::bulk::compress(&vec![0; 17 << 20], 1).unwrap().into();
     for (bad, reason) in [
         (WorkerRecord { sequence: 1, record: bomb, ..good.clone() }, "decompresses to 17825792"),

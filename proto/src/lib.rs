@@ -1,6 +1,7 @@
 //! TensorFlow's wire formats and fleetprof's own, with the two readers that generated code does not offer:
 //! a borrowing field scanner ([`wire`]) and protobuf's text format ([`text`]).
 
+mod host_state;
 pub mod text;
 pub mod wire;
 

@@ -10,17 +10,14 @@ use axum::{
 };
 use fleetprof_analysis::status::{session_json, status_json};
 use fleetprof_common::Plan;
-use fleetprof_proto::{
-    tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
-    v1::StepsRequest,
-};
+use fleetprof_proto::v1::StepsRequest;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{App, Failure, Source};
 use crate::{
     rpc::Service,
-    session::{self, DEFAULT_DURATION_MS, default_max_duration_ms},
+    session::{self, DEFAULT_DURATION_MS},
 };
 
 const RECENT_STEPS: u32 = 40;
@@ -51,6 +48,7 @@ struct Capture {
     delay_ms: u64,
     hosts: Vec<String>,
     job: Option<String>,
+    wait: bool,
     session_id: String,
     host_tracer_level: Option<u32>,
     python_tracer_level: u32,
@@ -64,18 +62,15 @@ pub(super) async fn start(State(app): State<App>, body: Bytes) -> Result<Json<Va
         duration: Some(Duration::from_millis(duration_ms)),
         steps: capture.steps,
         job: capture.job.filter(|job| !job.is_empty()),
+        wait_for_job: capture.wait,
         hosts: capture.hosts,
         host_level: capture.host_tracer_level.unwrap_or(2),
         device_level: 1,
         python_level: capture.python_tracer_level,
         ..Plan::default()
     };
-    let options = RemoteProfilerSessionManagerOptions {
-        profiler_options: Some(ProfileOptions { session_id: capture.session_id, ..plan.to_options() }),
-        max_session_duration_ms: default_max_duration_ms(capture.delay_ms, duration_ms),
-        delay_ms: capture.delay_ms,
-        ..Default::default()
-    };
+    let mut options = plan.into_request(capture.delay_ms, None);
+    options.profiler_options.get_or_insert_default().session_id = capture.session_id;
     let handle = session::start(&app.live()?.0.0, options)?;
     Ok(Json(session_json(&handle.state.borrow())))
 }

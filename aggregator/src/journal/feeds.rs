@@ -1,26 +1,30 @@
 //! The journal as the merge reads it.
 
-use std::{collections::BTreeMap, fs::File};
+use std::fs::File;
 
 use fleetprof_common::{Feed, Record, Sink, phrase};
 use fleetprof_proto::v1::{Delivery, delivery::Content};
 
-use super::{Entry, Journal, Place, frame};
+use super::{Entry, Journal, Place, Places, frame};
 
 impl Journal {
     /// Each worker's records in sequence, whatever their order of arrival.
     pub(crate) fn feeds(&self) -> Vec<Feed> {
         let workers = self.records.iter().flat_map(|(host, workers)| workers.iter().map(move |worker| (host, worker)));
-        let feeds = workers.map(|(host, (worker, places))| {
-            let (file, name, places) = (self.file.clone(), worker.clone(), places.clone());
-            let read = move |sink: Sink| read_worker(&file, &name, &places, sink);
+        let feeds = workers.map(|(host, (worker, attempts))| {
+            // A worker sends everything again to a new agent, while the host's counters go on where they broke off.
+            let superseded = if worker.is_empty() { 0 } else { attempts.len().saturating_sub(1) };
+            let kept: Vec<Places> = attempts.values().skip(superseded).cloned().collect();
+            let file = self.file.clone();
+            let name = worker.clone();
+            let read = move |sink: Sink| kept.iter().for_each(|places| read_worker(&file, &name, places, sink));
             Feed { host: host.clone(), worker: worker.clone(), read: Box::new(read) }
         });
         feeds.collect()
     }
 }
 
-fn read_worker(file: &File, name: &str, places: &BTreeMap<u64, Place>, sink: Sink) {
+fn read_worker(file: &File, name: &str, places: &Places, sink: Sink) {
     let expected = places.keys().next_back().map_or(0, |last| last.saturating_add(1));
     let missing =
         expected - places.values().filter_map(|place| read_record(file, place)).map(&mut *sink).count() as u64;

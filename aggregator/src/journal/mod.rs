@@ -29,6 +29,11 @@ struct Place {
     crc: u32,
 }
 
+/// One attempt's records of a worker, by sequence number.
+type Places = BTreeMap<u64, Place>;
+/// By attempt. Each agent process that has the session makes one.
+type Attempts = BTreeMap<u32, Places>;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Novelty {
     New,
@@ -42,8 +47,8 @@ pub(crate) struct Journal {
     file: Arc<File>,
     written: u64,
     unwritten: Vec<u8>,
-    /// By host, worker and sequence number.
-    records: BTreeMap<String, BTreeMap<String, BTreeMap<u64, Place>>>,
+    /// By host and worker.
+    records: BTreeMap<String, BTreeMap<String, Attempts>>,
 }
 
 impl Journal {
@@ -89,13 +94,15 @@ impl Journal {
     }
 
     fn index(&mut self, host: &str, record: &WorkerRecord, offset: u64) {
-        let places = self.records.entry(host.into()).or_default().entry(record.worker.clone()).or_default();
+        let attempts = self.records.entry(host.into()).or_default().entry(record.worker.clone()).or_default();
+        let places = attempts.entry(record.attempt).or_default();
         places.entry(record.sequence).or_insert(Place { offset, crc: crc32fast::hash(&record.record) });
     }
 
     pub(crate) fn novelty(&self, host: &str, delivery: &Delivery) -> Novelty {
         let Some(Content::Record(record)) = &delivery.content else { return Novelty::New };
-        match self.records.get(host).and_then(|workers| workers.get(&record.worker)?.get(&record.sequence)) {
+        let attempts = self.records.get(host).and_then(|workers| workers.get(&record.worker));
+        match attempts.and_then(|attempts| attempts.get(&record.attempt)?.get(&record.sequence)) {
             None => Novelty::New,
             Some(place) if place.crc == crc32fast::hash(&record.record) => Novelty::Repeat,
             Some(_) => Novelty::Conflict,

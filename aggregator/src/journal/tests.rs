@@ -93,7 +93,7 @@ fn deliveries(workers: &[Worker], part: usize, graph_first: bool) -> Vec<(String
             worker: format!("w{index}"),
             sequence,
             record: record.encode(),
-            spans: 0,
+            ..WorkerRecord::default()
         });
         let content = sent.map(|record| Delivery { content: Some(Content::Record(record)), ..Delivery::default() });
         content.map(|delivery| (format!("host{}", worker.host), delivery)).collect::<Vec<_>>()
@@ -202,7 +202,7 @@ fn a_damaged_frame_is_a_counted_loss() {
     };
     let folder = tempfile::tempdir().unwrap();
     let journal = journal_of(&deliveries(&[worker], 9, true), folder.path());
-    journal.file.write_all_at(&[0xff], journal.records["host0"]["w0"][&3].offset - 1).unwrap();
+    journal.file.write_all_at(&[0xff], journal.records["host0"]["w0"][&0][&3].offset - 1).unwrap();
     let host = merge(journal, folder.path(), 1).summary.hosts.remove(0);
     assert_eq!((host.status.as_str(), host.events()), ("partial", 1));
     assert!(host.reason.starts_with("1 record of worker w0 could not be read"), "{}", host.reason);

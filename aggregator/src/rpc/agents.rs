@@ -25,6 +25,8 @@ use crate::{Shared, clock::Clock, limits::Limits, session::Event};
 const FIRST_PINGS: usize = 8;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// After a reconnection, each of a host's sessions sends a start and perhaps a stop.
+const MAX_COMMANDS: usize = 512;
 const MAX_UNACKNOWLEDGED: usize = 256;
 
 #[tonic::async_trait]
@@ -93,17 +95,17 @@ impl Connection {
         let greeted = tokio::time::timeout(GREETING_TIME, self.greet(&shared.limits)).await;
         let (hello, clock) =
             greeted.map_err(|_| Status::deadline_exceeded("the agent did not answer its first pings"))??;
-        let (host, (commands, orders)) = (hello.host.clone(), mpsc::channel(16));
+        let (host, (commands, orders)) = (hello.host.clone(), mpsc::channel(MAX_COMMANDS));
         let this_connection = commands.downgrade();
-        let session = shared.fleet.join(hello, address, clock, commands, shared.limits.hosts)?;
+        let claims = shared.fleet.join(hello, address, clock, commands, shared.limits.hosts)?;
         tracing::info!("{host} connected");
-        let session = session.and_then(|id| shared.sessions.get(&id));
+        let sessions: Vec<_> = claims.iter().filter_map(|claim| shared.sessions.get(&claim.session_id)).collect();
         let relayed = async {
             self.send(Down::Welcome(Welcome {
-                open_sessions: session.iter().map(|session| session.token.clone()).collect(),
+                open_sessions: sessions.iter().map(|session| session.token.clone()).collect(),
             }))
             .await?;
-            if let Some(session) = session {
+            for session in sessions {
                 let _ = session.events.send(Event::Reconnected(host.clone())).await;
             }
             self.relay(shared, &host, orders).await

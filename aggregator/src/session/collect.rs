@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use fleetprof_common::{Error, now_ns};
-use fleetprof_proto::v1::session_state::Phase;
+use fleetprof_proto::v1::{Activity, session_state::Phase};
 use tokio::{
     sync::mpsc,
     task::JoinHandle,
@@ -11,7 +11,9 @@ use tokio::{
 };
 
 use super::{
-    Event, hang,
+    Event,
+    expectation::Expectation,
+    hang,
     member::{Member, is_bystander},
     note::Stop,
     task::{Ending, Session, Stage, instant_of},
@@ -27,11 +29,14 @@ impl Session {
         let start = instant_of(self.schedule.start_ns);
         let (deadline, wind_up) =
             (self.schedule.deadline_ns.map(instant_of), self.schedule.wind_up_ns().map(instant_of));
-        let counts_steps = self.schedule.plan.steps.is_some() || self.schedule.plan.start_step.is_some();
+        let counts_steps = self.schedule.plan.counts_steps();
+        let step_timeout = self.schedule.plan.step_timeout.filter(|_| counts_steps);
+        let mut expectation = Expectation::new((!self.schedule.plan.wait_for_job).then_some(start.max(self.grace)));
         let (mut events, mut tick) = (Vec::new(), Instant::now());
         let mut syncing: Option<JoinHandle<io::Result<()>>> = Some(self.journal.sync(Vec::new(), true));
         loop {
-            let wake = deadline.map_or(tick, |deadline| deadline.max(self.grace).min(tick));
+            let coming_deadline = deadline.filter(|deadline| *deadline > Instant::now());
+            let wake = coming_deadline.map_or(tick, |deadline| deadline.min(tick));
             tokio::select! {
                 _ = inbox.recv_many(&mut events, BATCH) => events.drain(..).for_each(|event| self.handle(event)),
                 () = sleep_until(wake) => {}
@@ -39,7 +44,10 @@ impl Session {
             self.write().await;
             let now = Instant::now();
             let all_finished = self.journal.is_written() && self.members.values().all(Member::is_finished);
-            let is_past = |limit: Instant| now >= limit && (all_finished || now >= self.grace);
+            let is_past = |limit: Instant| {
+                let is_extended = now < self.grace || expectation.extends(limit, self.hang.is_some(), now);
+                now >= limit && (all_finished || !is_extended)
+            };
             match self.stage {
                 Stage::Collecting if all_finished => return Ending::Finished,
                 Stage::Draining { until } if all_finished || is_past(until) => return Ending::Stopped,
@@ -67,11 +75,17 @@ impl Session {
             if counts_steps && self.only_bystanders_remain() {
                 self.stop(Stop::default());
             }
+            expectation.observe(self.busiest_activity(), self.members.values().map(Member::events).sum(), now);
+            if self.stage == Stage::Collecting
+                && step_timeout.is_some_and(|timeout| expectation.have_steps_ceased(timeout, now))
+            {
+                self.stop(Stop { cut_short: true, drains: true, steps_ceased: true, ..Stop::default() });
+            }
             if self.stage == Stage::Collecting
                 && let JobProgress::Hung(hang) = self.job_progress()
                 && hang::ends_session(&hang, &self.schedule, now_ns())
             {
-                self.stop(Stop { cut_short: counts_steps, drains: true, hang: Some(hang) });
+                self.stop(Stop { cut_short: counts_steps, drains: true, hang: Some(hang), ..Stop::default() });
             }
             let tracing = if now < start { Phase::Waiting } else { Phase::Tracing };
             self.publish(if self.stage == Stage::Collecting { tracing } else { Phase::Draining });
@@ -98,9 +112,19 @@ impl Session {
         }
     }
 
+    fn busiest_activity(&self) -> Activity {
+        let unfinished = self.members.iter().filter(|(_, member)| !member.is_finished());
+        let activities =
+            unfinished.map(|(host, member)| member.activity(self.shared.fleet.0.get(host).as_deref(), &self.token));
+        activities.max().unwrap_or_default()
+    }
+
     fn only_bystanders_remain(&self) -> bool {
-        let stands_by = |host: &String| self.shared.fleet.0.get(host).is_some_and(|agent| is_bystander(&agent));
-        self.members.values().any(|member| member.is_finished() && member.has_events())
+        let job = self.schedule.plan.job.as_deref();
+        let stands_by = |host: &String| {
+            self.shared.fleet.0.get(host).is_some_and(|agent| agent.is_connected() && is_bystander(&agent, job))
+        };
+        self.members.values().any(|member| member.is_finished() && member.events() > 0)
             && self.members.values().any(|member| !member.is_finished() && !member.told_to_stop)
             && (self.members.iter())
                 .all(|(host, member)| member.is_finished() || (member.addresses.is_empty() && stands_by(host)))

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetprof_collector::service::{self, Call};
+use fleetprof_collector::{
+    service::{self, Call},
+    tracers::Activities,
+};
 use fleetprof_common::now_ns;
 use fleetprof_proto::{
     tensorflow::ProfileOptions,
@@ -24,6 +27,7 @@ pub(super) struct Direct {
     /// Set, or dropped, to stop.
     pub(super) stop: watch::Receiver<bool>,
     pub(super) session: Handle,
+    pub(super) activities: Activities,
 }
 
 impl Direct {
@@ -42,11 +46,13 @@ impl Direct {
             self.deliver(Content::Armed(Armed { tracer: TRACER.into(), time_ns: now_ns() })).await;
             let allowed = &self.shared.limits.dial;
             let calls = self.addresses.iter().map(|address| Call { address, allowed, must_answer: true }).collect();
-            let (traced, mut counts) = (service::trace_all(calls, &self.options, stopped).await, BTreeMap::new());
+            let (traced, mut counts) =
+                (service::trace_all(calls, &self.options, &self.activities, stopped).await, BTreeMap::new());
             for (worker, record) in traced.records {
                 let count = counts.entry(worker).or_insert(0);
                 let (sequence, spans) = (std::mem::replace(count, *count + 1), record.spans.rows.len() as u64);
-                let record = WorkerRecord { worker: worker.into(), sequence, record: record.encode(), spans };
+                let record =
+                    WorkerRecord { worker: worker.into(), sequence, record: record.encode(), spans, attempt: 0 };
                 self.deliver(Content::Record(record)).await;
             }
             idle_reason = traced.idle_reason;

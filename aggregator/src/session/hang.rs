@@ -18,8 +18,7 @@ pub(super) fn ends_session(hang: &Hang, schedule: &Schedule, now_ns: i64) -> boo
         return schedule.deadline_ns.is_some_and(|deadline| deadline - now_ns < LONG_WAIT_NS);
     }
     let is_over = |duration: std::time::Duration| (now_ns - schedule.start_ns) as u128 >= duration.as_nanos();
-    now_ns >= schedule.start_ns + ARMING_NS
-        && (plan.steps.is_some() || plan.start_step.is_some() || plan.duration.is_some_and(is_over))
+    now_ns >= schedule.start_ns + ARMING_NS && (plan.counts_steps() || plan.duration.is_some_and(is_over))
 }
 
 /// A short session can end before a hang is certain. This gives the time to be sure, one way or the other.

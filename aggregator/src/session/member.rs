@@ -1,15 +1,14 @@
 //! One host's part in a session.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
+use fleetprof_collector::tracers::Activities;
 use fleetprof_common::{Host, TracerReport, phrase};
-use fleetprof_proto::v1::{Finished, HostProgress, delivery::Content, tracer_state::Health};
+use fleetprof_proto::v1::{Activity, Finished, HostProgress, delivery::Content};
 use serde::{Deserialize, Serialize};
 
 use crate::{clock::Offset, fleet::Agent};
 
-/// Agents answer a ping every second.
-const SILENT_AFTER: Duration = Duration::from_millis(2500);
 /// A tracer that starts later than this has missed enough of the session to say so.
 const LATE_NS: i64 = 250_000_000;
 
@@ -23,11 +22,15 @@ pub(super) struct Member {
     pub(super) addresses: Vec<String>,
     /// By tracer, by the aggregator's clock.
     armed: BTreeMap<String, i64>,
+    /// The latest attempt that the host's agents have made, and how many records of it have arrived.
+    attempt: u32,
     records: u64,
     events: u64,
     finished: Option<Finished>,
-    /// It was stopped for the deadline before it had the steps asked for.
+    /// It was stopped before it had the steps asked for.
     pub(super) cut_short: bool,
+    /// Those of the aggregator's own calls, for a host that has no agent.
+    pub(super) direct_activities: Activities,
 }
 
 /// What is known of a member when its session is made.
@@ -64,10 +67,12 @@ impl Member {
             told_to_stop: false,
             addresses: Vec::new(),
             armed: BTreeMap::new(),
+            attempt: 0,
             records: 0,
             events: 0,
             finished: Some(Finished { losses, ..Finished::default() }),
             cut_short: false,
+            direct_activities: Activities::default(),
         }
     }
 
@@ -83,8 +88,17 @@ impl Member {
         self.finished.is_some()
     }
 
-    pub(super) fn has_events(&self) -> bool {
-        self.events > 0
+    pub(super) fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// What it is doing in the session of that token. An agent that has gone quiet is doing nothing.
+    pub(super) fn activity(&self, agent: Option<&Agent>, token: &str) -> Activity {
+        if self.is_direct() {
+            return self.direct_activities.busiest();
+        }
+        let work = agent.filter(|agent| agent.answers()).and_then(|agent| agent.state.work_on(token));
+        work.map_or(Activity::Waiting, |work| work.activity())
     }
 
     pub(super) fn armed_tracers(&self) -> usize {
@@ -95,12 +109,24 @@ impl Member {
     pub(super) fn take(&mut self, content: Content) {
         match content {
             Content::Record(record) => {
-                (self.records, self.events) = (self.records + 1, self.events.saturating_add(record.spans))
+                self.begin_attempt(record.attempt);
+                self.records += u64::from(record.attempt == self.attempt);
+                self.events = self.events.saturating_add(record.spans);
             }
             Content::Armed(armed) => {
-                self.armed.insert(armed.tracer, armed.time_ns.saturating_sub(self.offset.ns));
+                self.armed.entry(armed.tracer).or_insert(armed.time_ns.saturating_sub(self.offset.ns));
             }
-            Content::Finished(finished) => drop(self.finished.get_or_insert(finished)),
+            Content::Finished(finished) => {
+                self.begin_attempt(finished.attempt);
+                self.finished.get_or_insert(finished);
+            }
+        }
+    }
+
+    fn begin_attempt(&mut self, attempt: u32) {
+        if attempt > self.attempt {
+            self.attempt = attempt;
+            self.records = 0;
         }
     }
 
@@ -132,6 +158,7 @@ impl Member {
         self,
         name: String,
         agent: Option<&Agent>,
+        token: &str,
         start_ns: i64,
         ending: &str,
         caveats: &mut Vec<String>,
@@ -141,7 +168,7 @@ impl Member {
         let mut finished = self.finished.unwrap_or_else(|| {
             let tracers = agent.iter().flat_map(|agent| agent.state.tracers.clone()).collect();
             Finished {
-                losses: vec![unanswered.unwrap_or_else(|| why_unfinished(agent, ending))],
+                losses: vec![unanswered.unwrap_or_else(|| why_unfinished(agent, token, ending))],
                 tracers,
                 ..Finished::default()
             }
@@ -176,25 +203,21 @@ impl Member {
     }
 }
 
-fn why_unfinished(agent: Option<&Agent>, ending: &str) -> String {
-    match agent.filter(|agent| agent.is_connected()) {
-        None => format!("Its agent disconnected in mid-session, and had not come back when {ending}."),
-        Some(agent) if agent.last_heard.elapsed() > SILENT_AFTER => {
-            format!("Its agent stopped answering, and had not finished when {ending}. The host may be frozen.")
-        }
-        Some(agent) if agent.state.unfinished.is_empty() => format!("Its agent was still sending when {ending}."),
-        Some(agent) => {
-            format!("Its {} tracer had not finished when {ending}.", phrase::list(&agent.state.unfinished, 4))
-        }
+fn why_unfinished(agent: Option<&Agent>, token: &str, ending: &str) -> String {
+    let Some(agent) = agent.filter(|agent| agent.is_connected()) else {
+        return format!("Its agent disconnected in mid-session, and had not come back when {ending}.");
+    };
+    if !agent.answers() {
+        return format!("Its agent stopped answering, and had not finished when {ending}. The host may be frozen.");
+    }
+    match agent.state.work_on(token).map(|work| &work.unfinished_tracers).filter(|tracers| !tracers.is_empty()) {
+        Some(tracers) => format!("Its {} tracer had not finished when {ending}.", phrase::list(tracers, 4)),
+        None => format!("Its agent was still sending when {ending}."),
     }
 }
 
-/// Whether nothing on the host can end a session by counting steps: it only serves, or runs nothing.
-pub(super) fn is_bystander(agent: &Agent) -> bool {
-    let watches = agent
-        .state
-        .tracers
-        .iter()
-        .any(|tracer| ["folder", "service"].contains(&tracer.name.as_str()) && tracer.health() == Health::Active);
-    !watches && agent.state.workers.iter().all(|worker| worker.only_serves)
+/// Whether nothing on the host can end a session of `job` by counting steps: it only serves, or runs nothing of it.
+pub(super) fn is_bystander(agent: &Agent, job: Option<&str>) -> bool {
+    let mut workers = agent.state.workers.iter().filter(|worker| job.is_none_or(|job| job == worker.job()));
+    !agent.state.watches_folder_or_service() && workers.all(|worker| worker.only_serves)
 }

@@ -2,6 +2,7 @@
 
 mod collect;
 mod direct;
+mod expectation;
 mod hang;
 mod intake;
 mod member;
@@ -15,7 +16,7 @@ mod task;
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
-use fleetprof_common::{Error, lock, now_ns, store::Manifest};
+use fleetprof_common::{Error, Plan, lock, now_ns, store::Manifest};
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, SessionState, session_state::Phase},
@@ -128,11 +129,13 @@ pub(crate) fn start(shared: &Arc<Shared>, options: RemoteProfilerSessionManagerO
     open(shared, options, false)
 }
 
-/// For a session that nobody would stop after a restart, so the next aggregator does.
+/// For a stock client's call. Nobody would stop its session after a restart, so the next aggregator does. Such a client
+/// tries again until a job is there, and has no option to say so, so its session may begin ahead of the job.
 pub(crate) fn start_for_caller(
     shared: &Arc<Shared>,
-    options: RemoteProfilerSessionManagerOptions,
+    mut options: RemoteProfilerSessionManagerOptions,
 ) -> Result<Handle, Status> {
+    Plan::allow_waiting(options.profiler_options.get_or_insert_default());
     open(shared, options, true)
 }
 
@@ -157,7 +160,14 @@ fn open(
     }
     let roster = roster::choose(&shared.fleet, &schedule)?;
     let hosts = roster.members.into_iter().map(|(host, member)| (host, member.into())).collect();
-    let opening = Opening { options: options.encode_to_vec(), given_ns, hosts, caveats: roster.caveats, needs_caller };
+    let opening = Opening {
+        options: options.encode_to_vec(),
+        given_ns,
+        hosts,
+        caveats: roster.caveats,
+        only_job: roster.only_job,
+        needs_caller,
+    };
     let (id, folder) = shared.repository.create(&schedule.options.session_id)?;
     let journal = Journal::create(&folder, &Note::Opened(opening.clone()).encode()).map_err(|error| {
         let _ = std::fs::remove_dir_all(&folder);

@@ -23,6 +23,8 @@ pub(super) struct Opening {
     pub(super) given_ns: i64,
     pub(super) hosts: BTreeMap<String, Enrolment>,
     pub(super) caveats: Vec<String>,
+    /// The one job that ran on the hosts, where the options name none. A job that starts later is kept out.
+    pub(super) only_job: Option<String>,
     /// Only its caller would stop it, and a restart loses the caller.
     pub(super) needs_caller: bool,
 }
@@ -34,6 +36,9 @@ pub(super) struct Stop {
     /// The session ends after a short wait.
     pub(super) drains: bool,
     pub(super) hang: Option<Hang>,
+    /// The next step was overdue for longer than the session's step timeout.
+    #[serde(default)]
+    pub(super) steps_ceased: bool,
 }
 
 impl Note {

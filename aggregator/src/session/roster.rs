@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use fleetprof_common::{names, phrase};
+use fleetprof_common::{Plan, names, phrase};
 use tonic::Status;
 
 use super::{member::Member, schedule::Schedule};
@@ -16,10 +16,32 @@ pub(super) struct Roster {
     /// By host name.
     pub(super) members: BTreeMap<String, Member>,
     pub(super) caveats: Vec<String>,
+    /// The one job that runs on the hosts, where the options name none.
+    pub(super) only_job: Option<String>,
 }
 
 fn jobs_of(agent: &Agent) -> impl Iterator<Item = &str> {
-    agent.state.workers.iter().filter_map(|worker| worker.identity.as_ref()).map(|identity| identity.job.as_str())
+    agent.state.workers.iter().map(|worker| worker.job())
+}
+
+/// Refuses a session that would mix jobs, or that names a job which is not there. `jobs` has "" for nameless workers.
+fn check_jobs(plan: &Plan, jobs: &BTreeSet<&str>) -> Result<(), String> {
+    let named: Vec<&str> = jobs.iter().copied().filter(|job| !job.is_empty()).collect();
+    let list = phrase::list(&named, 20);
+    match &plan.job {
+        None if named.len() > 1 => Err(format!("these hosts run several jobs. Name one with --job: {list}")),
+        Some(job) if !jobs.contains(job.as_str()) && !may_be_empty(plan) => {
+            let known =
+                if named.is_empty() { "Start it with `fleetprof run`".into() } else { format!("Use one of {list}") };
+            Err(format!("no worker of job '{job}' is attached. {known}, or add --wait if it has yet to start"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Another aggregator may have a shared session's workers.
+fn may_be_empty(plan: &Plan) -> bool {
+    plan.wait_for_job || plan.share.is_some()
 }
 
 pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Status> {
@@ -70,25 +92,6 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
         }
     }
 
-    let jobs: BTreeSet<&str> = chosen.iter().flat_map(|agent| jobs_of(agent)).filter(|job| !job.is_empty()).collect();
-    match &schedule.plan.job {
-        None if jobs.len() > 1 => {
-            return Err(Status::failed_precondition(format!(
-                "these hosts run several jobs. Name one with --job: {}",
-                phrase::list(jobs, 20)
-            )));
-        }
-        Some(job) if !jobs.is_empty() && !jobs.contains(job.as_str()) => {
-            return Err(Status::failed_precondition(format!(
-                "no worker of job '{job}' is attached. Use one of {}",
-                phrase::list(jobs, 20)
-            )));
-        }
-        Some(job) if !jobs.is_empty() && named.is_empty() => {
-            chosen.retain(|agent| jobs_of(agent).any(|own| own == job))
-        }
-        _ => {}
-    }
     if chosen.is_empty() && calls.is_empty() {
         return Err(Status::failed_precondition(match phrase::list(connected.iter().map(|agent| agent.key()), 20) {
             known if known.is_empty() => {
@@ -97,10 +100,36 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
             known => format!("no agent is connected as {}. The connected hosts are {known}", phrase::list(named, 20)),
         }));
     }
-    if let Some((host, id)) = chosen.iter().find_map(|agent| Some((agent.key(), agent.session.as_ref()?))) {
+    let plan = &schedule.plan;
+    let jobs: BTreeSet<&str> = chosen.iter().flat_map(|agent| jobs_of(agent)).collect();
+    check_jobs(plan, &jobs).map_err(Status::failed_precondition)?;
+    // With the hook turned off, the user wants the hosts' counters, which need no worker.
+    let wants_steps = plan.host_level > 0 || plan.counts_steps();
+    let has_source = !calls.is_empty() || chosen.iter().any(|agent| agent.state.can_give_steps());
+    if wants_steps && !has_source && !may_be_empty(plan) {
         return Err(Status::failed_precondition(format!(
-            "host {host} is in session {id}. Wait for it, or end it with `fleetprof stop {id}`"
+            "no worker is attached on {}. Start the job with `fleetprof run`, or the agent with --profiler-service or \
+             --watch, or add --wait if the job has yet to start",
+            phrase::list(chosen.iter().map(|agent| agent.key()), 8)
         )));
+    }
+    match plan.job.as_deref() {
+        // A job that is still starting may be about to attach on any host.
+        Some(job) if jobs.contains(job) && named.is_empty() && !plan.wait_for_job => {
+            chosen.retain(|agent| jobs_of(agent).any(|own| own == job))
+        }
+        None if jobs.len() == 1 => roster.only_job = jobs.first().filter(|job| !job.is_empty()).map(|&job| job.into()),
+        _ => {}
+    }
+    let job = plan.job.as_deref().or(roster.only_job.as_deref());
+    for agent in &chosen {
+        if let Some(claim) = agent.claims.iter().find(|claim| claim.excludes(job)) {
+            let id = &claim.session_id;
+            return Err(Status::failed_precondition(format!(
+                "host {} is in session {id}. Wait for it, or end it with `fleetprof stop {id}`",
+                agent.key()
+            )));
+        }
     }
     roster.members.extend(chosen.into_iter().map(|agent| (agent.key().clone(), Member::new(agent))));
     for (host, address) in calls {

@@ -8,7 +8,7 @@ const YEAR_MS: u64 = 365 * 24 * 3600 * 1000;
 
 /// The limit for a caller that sets none: TensorFlow's own, with the delay added.
 pub fn default_max_duration_ms(delay_ms: u64, duration_ms: u64) -> u64 {
-    delay_ms.saturating_add(duration_ms.saturating_mul(2).max(60_000))
+    Plan::default_limit_ms(delay_ms, duration_ms)
 }
 
 /// Instants are Unix time by the aggregator's clock.
@@ -78,6 +78,11 @@ impl Schedule {
             max_ms,
         };
         if faults.is_empty() { Ok(schedule) } else { Err(faults) }
+    }
+
+    pub(super) fn restrict_to(&mut self, job: String) {
+        Plan::name_job(&mut self.options, &job);
+        self.plan.job = Some(job);
     }
 
     /// When to stop tracers that no duration will stop, so that they can hand over before the deadline.

@@ -8,7 +8,7 @@ use fleetprof_proto::{
         ProfileOptions,
         profile_options::{AdvancedConfigValue, advanced_config_value::Value},
     },
-    v1::{SessionState, StartTracing, StopTracing, session_state::Phase, to_agent::Message as Command},
+    v1::{SessionState, StopTracing, session_state::Phase, to_agent::Message as Command},
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, watch},
@@ -25,11 +25,12 @@ use super::{
 };
 use crate::{
     Shared,
+    fleet::Claim,
     journal::{Journal, Receipt},
     watch::Progress as JobProgress,
 };
 
-/// How long hosts get to hand over after a stop.
+/// How long hosts get to answer a stop. One whose trace is on its way gets longer.
 const DRAIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -65,7 +66,8 @@ pub(super) struct Session {
     /// Before this, no limit of time ends it while a host is unfinished.
     pub(super) grace: Instant,
     /// The hang for which the session was ended early.
-    hang: Option<Hang>,
+    pub(super) hang: Option<Hang>,
+    steps_ceased: bool,
     stop_direct: watch::Sender<bool>,
     pub(super) state: watch::Sender<SessionState>,
 }
@@ -80,10 +82,13 @@ impl Session {
         shared: Arc<Shared>,
         id: String,
         folder: PathBuf,
-        schedule: Schedule,
+        mut schedule: Schedule,
         opening: Opening,
         journal: Journal,
     ) -> Self {
+        if let Some(job) = opening.only_job {
+            schedule.restrict_to(job);
+        }
         let (created_ns, start_ns, path) = (schedule.created_ns, schedule.start_ns, folder.display().to_string());
         let state = SessionState { session_id: id.clone(), created_ns, start_ns, path, ..SessionState::default() };
         let session = Self {
@@ -100,6 +105,7 @@ impl Session {
             stage: Stage::Collecting,
             grace: Instant::now(),
             hang: None,
+            steps_ceased: false,
             stop_direct: watch::Sender::new(false),
             state: watch::Sender::new(state),
         };
@@ -110,15 +116,22 @@ impl Session {
     pub(super) fn claim_hosts(&self, handle: &Handle) {
         for (host, member) in self.members.iter().filter(|(_, member)| !member.is_finished()) {
             if member.is_direct() {
-                let (host, addresses, options) =
-                    (host.clone(), member.addresses.clone(), self.schedule.options.clone());
-                let (start, stop) = (instant_of(self.schedule.start_ns), self.stop_direct.subscribe());
-                let (shared, session) = (self.shared.clone(), handle.clone());
-                tokio::spawn(Direct { shared, host, addresses, options, start, stop, session }.run());
+                let direct = Direct {
+                    shared: self.shared.clone(),
+                    host: host.clone(),
+                    addresses: member.addresses.clone(),
+                    options: self.schedule.options.clone(),
+                    start: instant_of(self.schedule.start_ns),
+                    stop: self.stop_direct.subscribe(),
+                    session: handle.clone(),
+                    activities: member.direct_activities.clone(),
+                };
+                tokio::spawn(direct.run());
                 continue;
             }
             if let Some(mut agent) = self.shared.fleet.0.get_mut(host) {
-                agent.session = Some(self.id.clone());
+                let job = self.schedule.plan.job.clone();
+                agent.claims.push(Claim { session_id: self.id.clone(), token: self.token.clone(), job });
             }
             self.instruct(host, member);
         }
@@ -131,8 +144,7 @@ impl Session {
         options
             .advanced_configuration
             .insert(SERVICE_PORTS.into(), AdvancedConfigValue { value: Some(Value::StringValue(ports.join(","))) });
-        let options = Some(options);
-        self.shared.fleet.command(host, Command::Start(StartTracing { session: self.token.clone(), options }));
+        self.shared.fleet.start_tracing(host, &self.token, options);
         if member.told_to_stop {
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: false }));
         }
@@ -143,9 +155,11 @@ impl Session {
         self.apply(stop);
     }
 
-    pub(super) fn apply(&mut self, Stop { cut_short, drains, hang }: Stop) {
+    pub(super) fn apply(&mut self, Stop { cut_short, drains, hang, steps_ceased }: Stop) {
         if drains {
-            (self.stage, self.hang) = (Stage::Draining { until: Instant::now() + DRAIN }, hang);
+            self.stage = Stage::Draining { until: Instant::now() + DRAIN };
+            self.hang = hang;
+            self.steps_ceased = steps_ceased;
         }
         self.stop_direct.send_replace(true);
         for (host, member) in
@@ -184,7 +198,7 @@ impl Session {
         }
         for host in self.members.keys() {
             if let Some(mut agent) = self.shared.fleet.0.get_mut(host) {
-                agent.session.take_if(|id| *id == self.id);
+                agent.claims.retain(|claim| claim.token != self.token);
             }
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: true }));
         }
@@ -202,18 +216,19 @@ impl Session {
     fn describe(&mut self, ending: Ending) -> Manifest {
         let (ended_by, when) = match ending {
             _ if self.hang.is_some() => ("hang", "the job hung"),
+            _ if self.steps_ceased => ("step_timeout", "steps had stopped coming (see --step-timeout-ms)"),
             Ending::Finished => ("finished", "the session ended"),
             Ending::Stopped => ("stopped", "the session was stopped"),
             Ending::Deadline => ("max_session_duration_ms", "max_session_duration_ms ran out"),
         };
         let progress = self.hang.take().map_or_else(|| self.job_progress(), JobProgress::Hung);
-        let Self { shared, id, schedule, members, caveats, journal, .. } = self;
+        let Self { shared, id, token, schedule, members, caveats, journal, .. } = self;
         if !journal.is_written() {
             caveats.push(format!("The aggregator could not write to its disk when {when}, and held agents up."));
         }
         let host = |(name, member): (String, Member)| {
             let agent = shared.fleet.0.get(&name);
-            member.into_host(name, agent.as_deref(), schedule.start_ns, when, caveats)
+            member.into_host(name, agent.as_deref(), token, schedule.start_ns, when, caveats)
         };
         let hosts = std::mem::take(members).into_iter().map(host).collect();
         let mut summary = Summary { hosts, caveats: std::mem::take(caveats), ..Summary::default() };

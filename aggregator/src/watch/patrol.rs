@@ -31,7 +31,6 @@ pub(super) struct Wanted {
     alert: u64,
     job: String,
     hosts: BTreeSet<String>,
-    step_ns: f64,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,18 +73,13 @@ pub(crate) async fn patrol(shared: Arc<Shared>, interval: Option<Duration>) {
 fn options(wanted: &Wanted) -> RemoteProfilerSessionManagerOptions {
     let plan = Plan {
         steps: Some(STEPS),
-        job: Some(wanted.job.clone()).filter(|job| !job.is_empty()),
+        job: Some(wanted.job.clone()),
         hosts: wanted.hosts.iter().cloned().collect(),
         host_level: 2,
         device_level: 1,
         ..Plan::default()
     };
-    let expected_ms = (STEPS as f64 * wanted.step_ns / 1e6) as u64;
-    RemoteProfilerSessionManagerOptions {
-        profiler_options: Some(plan.to_options()),
-        max_session_duration_ms: session::default_max_duration_ms(0, expected_ms),
-        ..Default::default()
-    }
+    plan.into_request(0, None)
 }
 
 async fn diagnose(shared: Arc<Shared>, wanted: Wanted, session: Handle) {
@@ -114,10 +108,9 @@ impl Watch {
         let jobs = state.jobs.iter().filter(|(name, job)| job.stop.is_none() && may_capture(name));
         let wanted = jobs.filter_map(|(name, job)| {
             let alert = state.alerts.get(job.pace_alert?).filter(|alert| alert.session_id.is_empty())?;
-            let present = || job.workers.values().filter(|worker| worker.is_present());
-            let hosts = present().map(|worker| worker.host.clone()).collect();
-            let step_ns = present().map(|worker| worker.typical_ns()).reduce(f64::max)?;
-            Some(Wanted { alert: alert.id, job: name.clone(), hosts, step_ns })
+            let present = job.workers.values().filter(|worker| worker.is_present());
+            let hosts: BTreeSet<String> = present.map(|worker| worker.host.clone()).collect();
+            (!hosts.is_empty()).then(|| Wanted { alert: alert.id, job: name.clone(), hosts })
         });
         wanted.collect()
     }

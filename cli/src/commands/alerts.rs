@@ -1,7 +1,9 @@
 //! Alerts on stderr, for `run`.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
+use anyhow::Context;
+use fleetprof_agent::StateDir;
 use fleetprof_analysis::monitor;
 use fleetprof_common::Credentials;
 use fleetprof_proto::v1::AlertFilter;
@@ -10,10 +12,10 @@ use crate::{client::Client, output};
 
 /// Prints the alerts of the jobs on the host whose agent has `state_dir`. It never ends, and says nothing of a lost
 /// aggregator: the job outlives that.
-pub(super) async fn relay(address: String, credentials: Credentials, state_dir: PathBuf) {
+pub(super) async fn relay(address: String, credentials: Credentials, state_dir: StateDir) {
     loop {
         let _ = async {
-            let host = fleetprof_agent::host_of(&state_dir)?;
+            let host = state_dir.standing().context("no agent has run yet")?.host;
             let client = Client::connect(&address, &credentials).await?;
             let mut alerts = client.sessions().watch_alerts(AlertFilter { host }).await?.into_inner();
             while let Some(alert) = alerts.message().await? {

@@ -3,15 +3,15 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::bail;
-use fleetprof_aggregator::{DEFAULT_DURATION_MS, default_max_duration_ms};
+use fleetprof_aggregator::DEFAULT_DURATION_MS;
 use fleetprof_analysis::{
     Tool,
     status::{phase_name, session_json},
 };
 use fleetprof_common::{Plan, Share, phrase};
 use fleetprof_proto::{
-    tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOptions},
-    v1::{AgentStatus, SessionRef, SessionState, StatusRequest, session_state::Phase, tracer_state::Health},
+    tensorflow::RemoteProfilerSessionManagerOptions,
+    v1::{AgentStatus, SessionRef, SessionState, StatusRequest, session_state::Phase},
 };
 
 use super::{query, serve::interruption, shares, status::events};
@@ -33,6 +33,8 @@ pub(super) fn session_options(
         steps: args.steps,
         start_step: args.start_step,
         job: args.job.clone(),
+        wait_for_job: args.wait,
+        step_timeout: args.step_timeout_ms.map(Duration::from_millis),
         hosts: hosts.into(),
         share,
         host_level: args.host_tracer_level,
@@ -40,29 +42,17 @@ pub(super) fn session_options(
         python_level: args.python_tracer_level,
         ..Plan::default()
     };
-    RemoteProfilerSessionManagerOptions {
-        profiler_options: Some(ProfileOptions {
-            session_id: args.session_id.clone().unwrap_or_default(),
-            ..plan.to_options()
-        }),
-        service_addresses: args.service_address.clone(),
-        // The aggregator's clock is the session's, and ours may differ from it.
-        session_creation_timestamp_ns: 0,
-        max_session_duration_ms: args
-            .max_session_duration_ms
-            .unwrap_or(default_max_duration_ms(args.delay_ms, duration_ms)),
-        delay_ms: args.delay_ms,
-    }
+    let mut options = plan.into_request(args.delay_ms, args.max_session_duration_ms);
+    options.profiler_options.get_or_insert_default().session_id = args.session_id.clone().unwrap_or_default();
+    options.service_addresses.clone_from(&args.service_address);
+    options
 }
 
-fn can_give_steps(agent: &AgentStatus) -> bool {
-    agent.state.as_ref().is_some_and(|state| {
-        let mut active = state.tracers.iter().filter(|tracer| tracer.health() == Health::Active);
-        !state.workers.is_empty() || active.any(|tracer| ["folder", "service"].contains(&tracer.name.as_str()))
-    })
+pub(super) fn can_give_steps(agent: &AgentStatus) -> bool {
+    agent.state.as_ref().is_some_and(|state| state.can_give_steps())
 }
 
-/// No refusal, since a session may be started ahead of its job.
+/// For the hosts that have no worker while others do, or while the session waits for its job.
 pub(super) async fn warn_of_empty_hosts(client: &Client, session: &SessionState) {
     let Ok(status) = client.sessions().get_status(StatusRequest {}).await else { return };
     let agents = status.into_inner().agents.into_iter();

@@ -12,7 +12,7 @@ use fleetprof_proto::v1::{AgentStatus, ClockRequest, SessionRef, SessionState, S
 use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 
-use super::capture::{follow, session_options, warn_of_empty_hosts};
+use super::capture::{can_give_steps, follow, session_options, warn_of_empty_hosts};
 use crate::{
     args::{CaptureArgs, ListFormat, Remote, StopArgs},
     client::Client,
@@ -63,12 +63,16 @@ impl Part {
     }
 
     /// Those of the hosts that it is asked for.
-    fn jobs(&self) -> impl Iterator<Item = &str> {
+    fn chosen_agents(&self) -> impl Iterator<Item = &AgentStatus> {
         let is_named = |agent: &&AgentStatus| {
             self.hosts.is_empty() || self.hosts.iter().any(|host| names::same_host(host, &agent.host))
         };
-        let workers = self.agents.iter().filter(is_named).flat_map(|agent| &agent.state).flat_map(|it| &it.workers);
-        workers.flat_map(|worker| &worker.identity).map(|it| it.job.as_str()).filter(|job| !job.is_empty())
+        self.agents.iter().filter(is_named)
+    }
+
+    fn jobs(&self) -> impl Iterator<Item = &str> {
+        let workers = self.chosen_agents().flat_map(|agent| &agent.state).flat_map(|state| &state.workers);
+        workers.map(|worker| worker.job()).filter(|job| !job.is_empty())
     }
 }
 
@@ -103,10 +107,24 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
         None if jobs.len() > 1 => {
             bail!("these hosts run several jobs. Name one with --job: {}", phrase::list(jobs, 20))
         }
-        Some(job) if jobs.contains(job) && args.hosts.is_empty() && args.service_address.is_empty() => {
+        Some(job) if jobs.contains(job) && !args.wait && args.hosts.is_empty() && args.service_address.is_empty() => {
             parts.retain(|part| part.jobs().any(|own| own == job))
         }
+        Some(job) if !jobs.contains(job) && !args.wait => {
+            let known = if jobs.is_empty() {
+                "Start it with `fleetprof run`".into()
+            } else {
+                format!("Use one of {}", phrase::list(jobs, 20))
+            };
+            bail!("no worker of job '{job}' is attached. {known}, or add --wait if it has yet to start")
+        }
         _ => {}
+    }
+    // No single aggregator can refuse for lack of workers, since another may have them.
+    let mut agents = parts.iter().flat_map(Part::chosen_agents).peekable();
+    let needs_worker = args.host_tracer_level > 0 && args.service_address.is_empty() && !args.wait;
+    if needs_worker && agents.peek().is_some() && !agents.any(can_give_steps) {
+        bail!("no worker is attached to any of these aggregators. Start the job with `fleetprof run`, or add --wait");
     }
     Ok(())
 }

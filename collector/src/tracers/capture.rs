@@ -1,6 +1,7 @@
 //! One session as this host's tracers see it: when to start, when to stop, and where records go.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Condvar, Mutex},
     time::{Duration, Instant},
 };
@@ -8,6 +9,7 @@ use std::{
 use fleetprof_common::{Plan, Record, lock};
 use fleetprof_proto::tensorflow::ProfileOptions;
 
+use super::Activities;
 use crate::DialList;
 
 pub trait Outlet: Send + Sync {
@@ -18,6 +20,18 @@ pub trait Outlet: Send + Sync {
     fn has_room(&self) -> bool;
 
     fn armed(&self, tracer: &str);
+
+    /// Until [`Self::worker_finished`], an agent that takes over the session waits for this worker.
+    fn worker_joined(&self, worker: &str);
+
+    fn worker_finished(&self, worker: &str);
+}
+
+/// What an earlier agent process left of a session, by worker name.
+#[derive(Debug, Clone, Default)]
+pub struct Predecessor {
+    pub finished: BTreeSet<String>,
+    pub unfinished: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -39,6 +53,9 @@ pub struct Capture {
     pub(super) outlet: Arc<dyn Outlet>,
     /// Bounds the ports that the session names on this host.
     pub(super) dial: DialList,
+    /// Empty unless this agent took the session over.
+    pub(super) predecessor: Predecessor,
+    pub activities: Activities,
     start: Instant,
     phase: Arc<(Mutex<Phase>, Condvar)>,
 }
@@ -46,7 +63,21 @@ pub struct Capture {
 impl Capture {
     pub fn new(token: String, plan: Plan, options: ProfileOptions, start: Instant, outlet: Arc<dyn Outlet>) -> Self {
         let phase = Arc::new((Mutex::new(Phase::Open), Condvar::new()));
-        Self { token, plan, options, outlet, dial: DialList::loopback(), start, phase }
+        Self {
+            token,
+            plan,
+            options,
+            outlet,
+            dial: DialList::loopback(),
+            predecessor: Predecessor::default(),
+            activities: Activities::default(),
+            start,
+            phase,
+        }
+    }
+
+    pub fn taken_over_from(self, predecessor: Predecessor) -> Self {
+        Self { predecessor, ..self }
     }
 
     pub fn dialling_only(self, dial: DialList) -> Self {

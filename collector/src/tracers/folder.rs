@@ -50,6 +50,10 @@ impl Tracer for FolderTracer {
         "folder"
     }
 
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
     /// A folder that is not there yet is no fault, as the job may make it.
     fn check(&self) -> Result<(), Unavailable> {
         let folder = self.folder()?;
@@ -94,7 +98,8 @@ impl Tracer for FolderTracer {
         }
         let idle =
             if folder.exists() { "holds no trace that an earlier session has not had" } else { "does not exist" };
-        Ok(Report { idle_reason: (!found).then(|| format!("The watched folder {} {idle}.", folder.display())) })
+        let idle_reason = (!found).then(|| format!("The watched folder {} {idle}.", folder.display()));
+        Ok(Report { idle_reason, ..Report::default() })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fleetprof_common::Plan;
+
 use super::{Capture, Report, Tracer, Unavailable};
 use crate::{
     DialList,
@@ -13,6 +15,14 @@ pub struct ServiceTracer(pub Vec<String>);
 impl Tracer for ServiceTracer {
     fn name(&self) -> &'static str {
         "service"
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
+    fn has_source(&self, plan: &Plan) -> bool {
+        !self.0.is_empty() || !plan.service_ports.is_empty()
     }
 
     fn check(&self) -> Result<(), Unavailable> {
@@ -51,11 +61,11 @@ impl Tracer for ServiceTracer {
             Call { address, allowed: if is_own { &anywhere } else { &capture.dial }, must_answer: is_own }
         });
         let Traced { records, idle_reason } =
-            runtime.block_on(service::trace_all(calls.collect(), &capture.options, stopped));
+            runtime.block_on(service::trace_all(calls.collect(), &capture.options, &capture.activities, stopped));
         records.into_iter().for_each(|(worker, record)| capture.send_when_there_is_room(worker, record));
         if idle_reason.is_none() && capture.plan.steps.is_some() {
             capture.end();
         }
-        Ok(Report { idle_reason: idle_reason.filter(|reason| !reason.is_empty()) })
+        Ok(Report { idle_reason: idle_reason.filter(|reason| !reason.is_empty()), ..Report::default() })
     }
 }

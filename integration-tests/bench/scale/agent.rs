@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fleetprof_common::now_ns;
 use fleetprof_proto::v1::{
-    Delivery, Finished, FromAgent, Heartbeat, Hello, Pong, WorkerBeat, WorkerRecord, agents_client::AgentsClient,
-    delivery::Content, from_agent::Message as Up, to_agent::Message as Down,
+    AttachedWorker, Delivery, Finished, FromAgent, Heartbeat, Hello, HostState, Pong, WorkerBeat, WorkerRecord,
+    agents_client::AgentsClient, delivery::Content, from_agent::Message as Up, to_agent::Message as Down,
 };
 use futures::{StreamExt, channel::mpsc};
 use prost::bytes::Bytes;
@@ -27,13 +27,15 @@ pub(crate) async fn run(
     let (up, outgoing) = mpsc::unbounded();
     let send = |message| drop(up.unbounded_send(message));
     let host = format!("host-{rank:04}");
-    send(Up::Hello(Hello { agent_id: host.clone(), host, ..Hello::default() }));
+    let worker = AttachedWorker { name: WORKER.into(), ..AttachedWorker::default() };
+    let state = Some(HostState { workers: vec![worker], ..HostState::default() });
+    send(Up::Hello(Hello { agent_id: host.clone(), host, state, ..Hello::default() }));
     let mut client = AgentsClient::connect(format!("http://{address}")).await?;
     let mut incoming = client.attach(outgoing.map(|message| FromAgent { message: Some(message) })).await?.into_inner();
 
     let finished = Content::Finished(Finished { records: records.len() as u64, ..Finished::default() });
     let records = records.into_iter().zip(0..).map(|((record, spans), sequence)| {
-        Content::Record(WorkerRecord { worker: WORKER.into(), sequence, record, spans })
+        Content::Record(WorkerRecord { worker: WORKER.into(), attempt: 0, sequence, record, spans })
     });
     let mut unsent = records.chain([finished]).zip(1..).peekable();
     let (mut steps, mut heartbeats) = (interval(STEP_TIME), interval(Duration::from_millis(500)));

@@ -15,6 +15,12 @@ const MAX_FRAMES: usize = 64;
 const MAX_FRAME_CHARS: usize = 400;
 /// A hook beats once a second.
 const MISSED: Duration = Duration::from_millis(1500);
+/// A process that has been silent for this long is frozen, and no step is overdue before it.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+/// A step is overdue once it has taken this many times as long as the one before.
+const OVERDUE_FACTOR: i64 = 5;
+/// The time that a job gets to compile its first step, or to evaluate on its way to a session's first step.
+const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The last step's number, the count of steps, their end, their length, their wait, and their time without a core.
 type Summary = (i64, u32, i64, i64, Option<i64>, i64);
@@ -64,6 +70,19 @@ impl Beats {
 
     pub(super) fn set_deaf(&mut self, deaf: bool) {
         (self.deaf, self.heard) = (deaf, self.heard.map(|_| Instant::now()));
+    }
+
+    /// Whether the process is on its way to another step. `waited` is the time since it joined the session.
+    pub(super) fn expects_step(&self, start_step: Option<i64>, waited: Duration) -> bool {
+        let answers = self.heard.is_some_and(|heard| self.deaf || heard.elapsed() < LEAST_PATIENCE);
+        if !answers || self.latest.ended {
+            return false;
+        }
+        let Some(step) = self.latest.step else { return waited < LONG_PATIENCE };
+        let length = |ns: i64| Duration::from_nanos(ns.max(0) as u64);
+        let is_early = self.latest.finished == 0 || start_step.is_some_and(|first| step < first);
+        let least = if is_early { LONG_PATIENCE } else { LEAST_PATIENCE };
+        length(self.latest.open_ns) < least.max(length(self.latest.previous_ns.saturating_mul(OVERDUE_FACTOR)))
     }
 
     /// Leaves the worker's identity to the caller.

@@ -1,7 +1,8 @@
 //! One attached training process.
 
 use std::{
-    io::{self, BufReader},
+    io::{self, BufReader, Write},
+    net::Shutdown,
     os::unix::net::UnixStream,
     sync::{
         Arc, Mutex,
@@ -12,51 +13,51 @@ use std::{
 };
 
 use fleetprof_common::{device, lock};
-use fleetprof_proto::v1::{AttachedWorker, StepNumber, WorkerBeat, WorkerIdentity};
+use fleetprof_proto::v1::{AttachedWorker, WorkerBeat, WorkerIdentity};
 
 use super::{
     beats::Beats,
-    protocol::{self, Event, FromHook, Hello, ToHook},
+    part::{Part, Progress},
+    protocol::{self, Event, FromHook, Hello, PastCapture, ToHook},
 };
-use crate::{kineto, tensorflow::Reader, timeline::StepHints, tracers::Capture, xspace};
+use crate::tracers::Capture;
+
+/// A frozen process must not hold up the others' commands.
+const WRITE_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(super) struct Link {
     stream: UnixStream,
     hello: Mutex<Option<Hello>>,
-    tracing: Mutex<Option<Tracing>>,
+    /// A process has one profiler, so it is in one session at a time. The lock is held while a trace is read.
+    part: Mutex<Option<Part>>,
+    /// The session of `part`, for those who must not wait for that lock.
+    session: Mutex<Option<String>>,
     beats: Mutex<Beats>,
-    armed: AtomicBool,
-    done: AtomicBool,
+    /// The agent closed the connection, and leaves the process's part to the next agent.
+    passed_on: AtomicBool,
     closed: AtomicBool,
-}
-
-/// The process's part in one session.
-struct Tracing {
-    capture: Capture,
-    worker: String,
-    reader: Reader,
-}
-
-impl Tracing {
-    fn flush(&mut self) {
-        self.reader.recorder.flush(&mut |record| self.capture.outlet.send(&self.worker, record));
-    }
 }
 
 impl Link {
     pub(super) fn serve(stream: UnixStream) -> io::Result<Arc<Self>> {
-        // A frozen process must not hold up the others' commands.
-        stream.set_write_timeout(Some(Duration::from_millis(20)))?;
-        let [armed, done, closed] = [false; 3].map(AtomicBool::new);
-        let (hello, tracing, beats) = Default::default();
-        let link = Arc::new(Self { stream, hello, tracing, beats, armed, done, closed });
+        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        let link = Arc::new(Self {
+            stream,
+            hello: Mutex::default(),
+            part: Mutex::default(),
+            session: Mutex::default(),
+            beats: Mutex::default(),
+            passed_on: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+        });
         let served = link.clone();
         thread::Builder::new().name("hook link".into()).spawn(move || served.read_until_closed())?;
         Ok(link)
     }
 
     fn read_until_closed(&self) {
-        let (mut stream, mut payload) = (BufReader::new(&self.stream), Vec::new());
+        let mut stream = BufReader::new(&self.stream);
+        let mut payload = Vec::new();
         let error = loop {
             match protocol::read(&mut stream, &mut payload) {
                 Ok(FromHook { event: Event::Beat, .. }) => lock(&self.beats).add(&payload),
@@ -68,116 +69,108 @@ impl Link {
                 Err(error) => break error,
             }
         };
-        let gone = matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
-        let what = if gone { "ended in mid-session".into() } else { format!("was cut off ({error})") };
-        self.give_up(None, &what);
+        let mut part = lock(&self.part);
+        if let Some(part) = part.take().filter(|_| !self.passed_on.load(Relaxed)) {
+            match error.kind() {
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => part.give_up("ended in mid-session"),
+                _ => part.give_up(&format!("was cut off ({error})")),
+            }
+        }
         self.closed.store(true, Relaxed);
-        let _ = self.stream.shutdown(std::net::Shutdown::Both);
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 
     fn take(&self, FromHook { session, event }: FromHook, payload: &[u8]) {
-        if let Event::Hello(hello) = &event {
-            *lock(&self.hello) = Some(hello.clone());
-        }
-        let mut guard = lock(&self.tracing);
-        let Some(tracing) = guard.as_mut().filter(|tracing| session.is_empty() || tracing.capture.token == session)
-        else {
-            return;
-        };
-        let Tracing { capture, worker, reader } = tracing;
-        let sink = &mut |record| capture.outlet.send(worker, record);
-        let read = match event {
-            Event::Graph => reader.add_graph(payload, sink),
-            Event::OpLog => reader.add_op_log(payload, sink),
-            Event::Run { step, from_job } => reader
-                .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
-                .map(drop),
-            Event::Kineto { steps } => {
-                let stream = fleetprof_common::limits::decompressed(payload).unwrap_or(Box::new(payload));
-                let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
-                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
-                return;
+        let mut part = lock(&self.part);
+        let is_its_session = |part: &Part| part.capture.token == session;
+        match event {
+            Event::Hello(hello) => {
+                *lock(&self.hello) = Some(hello);
+                if let Some(part) = part.as_mut() {
+                    part.identify(self.identity());
+                }
             }
-            Event::Xspace { steps } => {
-                let trace = xspace::read(payload, "The trace", &mut reader.recorder);
-                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
-                return reader.recorder.add_xspace(payload, sink);
-            }
-            Event::Hello(_) => return reader.recorder.identify(self.describe().identity.unwrap_or_default()),
-            Event::Armed => return self.armed.store(true, Relaxed),
-            Event::Loss { text } => return reader.recorder.lose(text, 0),
-            Event::Caveat { text } => return reader.recorder.caveat(text),
-            Event::Beat | Event::Unknown => return,
             Event::Done => {
-                tracing.flush();
-                *guard = None;
-                return self.done.store(true, Relaxed);
+                if let Some(part) = part.take_if(|part| is_its_session(part)) {
+                    *lock(&self.session) = None;
+                    part.finish();
+                }
+                // A process that exits does not wait for this, and the link must stay open for its last frames.
+                let _ = protocol::write(&mut &self.stream, &ToHook::Received { session: &session });
             }
-        };
-        if let Err(error) = read {
-            reader.recorder.lose(format!("Worker {worker} sent a message that cannot be read: {error}."), 0);
-        }
-    }
-
-    /// Ends the process's part in a session that it has not finished, and says why.
-    fn give_up(&self, token: Option<&str>, what: &str) {
-        if let Some(mut tracing) =
-            lock(&self.tracing).take_if(|tracing| token.is_none_or(|token| tracing.capture.token == token))
-        {
-            tracing
-                .reader
-                .recorder
-                .lose(format!("Worker {} {what}, so its last steps are missing.", tracing.worker), 0);
-            tracing.flush();
+            event => {
+                if let Some(part) = part.as_mut().filter(|part| is_its_session(part)) {
+                    part.take(event, payload);
+                }
+            }
         }
     }
 
     fn command(&self, command: &ToHook) {
         if protocol::write(&mut &self.stream, command).is_err() {
-            let _ = self.stream.shutdown(std::net::Shutdown::Both);
+            let _ = self.stream.shutdown(Shutdown::Both);
         }
     }
 
-    pub(super) fn start(&self, capture: &Capture, worker: String) {
+    /// None if the process has gone, or is still in another session.
+    pub(super) fn start(&self, capture: &Capture, worker: &str) -> Option<Arc<Progress>> {
+        if lock(&self.session).is_some() {
+            return None;
+        }
+        let mut part = lock(&self.part);
+        if part.is_some() || self.is_closed() {
+            return None;
+        }
+        *lock(&self.session) = Some(capture.token.clone());
         let plan = &capture.plan;
-        [&self.armed, &self.done].into_iter().for_each(|flag| flag.store(false, Relaxed));
-        let mut tracing = lock(&self.tracing);
-        let duration_ms = plan.start_step.and(plan.duration).map(|duration| duration.as_millis() as u64);
         self.command(&ToHook::Start {
             session: &capture.token,
+            worker,
             steps: plan.steps,
             start_step: plan.start_step,
-            duration_ms,
+            duration_ms: plan.start_step.and(plan.duration).map(|duration| duration.as_millis() as u64),
             host_tracer_level: plan.host_level,
             device_tracer_level: plan.device_level,
             python_tracer_level: plan.python_level,
             include_dataset_ops: !plan.without_dataset_ops,
             enable_hlo_proto: !plan.without_hlo,
         });
-        let tracing = tracing.insert(Tracing { capture: capture.clone(), worker, reader: Reader::default() });
-        tracing.reader.recorder.identify(self.describe().identity.unwrap_or_default());
-        let options = &capture.options;
-        let theirs =
-            options.advanced_configuration.keys().filter(|key| !key.starts_with("fleetprof.")).map(String::as_str);
-        for option in theirs.chain(
-            options
-                .trace_options
-                .filter(|it| !matches!(it.host_traceme_filter_mask, 0 | u64::MAX))
-                .map(|_| "trace_options"),
-        ) {
-            tracing.reader.recorder.caveat(format!("The hook cannot honour {option}. Only a profiler service can."));
-        }
-        tracing.flush();
+        Some(part.insert(Part::begin(capture, worker.into(), self.identity())).progress.clone())
     }
 
     pub(super) fn stop(&self, capture: &Capture) {
-        if !self.is_done() {
-            self.command(&ToHook::Stop { session: &capture.token });
+        self.command(&ToHook::Stop { session: &capture.token });
+    }
+
+    /// Ends the process's part in the session, if it has not done so itself.
+    pub(super) fn leave(&self, capture: &Capture) {
+        if let Some(part) = lock(&self.part).take_if(|part| part.capture.token == capture.token) {
+            *lock(&self.session) = None;
+            if part.progress.has_begun_hand_over() {
+                part.give_up("had not handed over its trace when the session ended");
+            } else {
+                part.give_up("did not answer the request to stop");
+            }
         }
     }
 
-    pub(super) fn leave(&self, capture: &Capture) {
-        self.give_up(Some(&capture.token), "did not answer the request to stop");
+    /// The frames that have arrived are still read.
+    pub(super) fn pass_on(&self) {
+        self.passed_on.store(self.is_alive(), Relaxed);
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
+    /// An empty write fails once the process has exited, even while its last frames wait to be read.
+    fn is_alive(&self) -> bool {
+        (&self.stream).write(&[]).is_ok()
+    }
+
+    pub(super) fn is_alive_in(&self, session: &str) -> bool {
+        lock(&self.session).as_deref() == Some(session) && self.is_alive()
+    }
+
+    fn identity(&self) -> WorkerIdentity {
+        self.describe().identity.unwrap_or_default()
     }
 
     pub(super) fn describe(&self) -> AttachedWorker {
@@ -191,11 +184,19 @@ impl Link {
         }
     }
 
+    /// Its part in that session under an earlier agent.
+    pub(super) fn past_capture(&self, session: &str) -> Option<PastCapture> {
+        lock(&self.hello).as_ref()?.capture.clone().filter(|capture| capture.session == session)
+    }
+
+    pub(super) fn expects_step(&self, start_step: Option<i64>, waited: Duration) -> bool {
+        lock(&self.beats).expects_step(start_step, waited)
+    }
+
     pub(super) fn take_beat(&self) -> Option<WorkerBeat> {
-        let (pid, name, rank, job) = lock(&self.hello)
-            .as_ref()
-            .map(|hello| (hello.pid, hello.name(), hello.rank_in_job(), hello.job.clone()))?;
-        Some(WorkerBeat { name, rank, job, ..lock(&self.beats).take(pid)? })
+        let hello = lock(&self.hello).clone()?;
+        let beat = lock(&self.beats).take(hello.pid)?;
+        Some(WorkerBeat { name: hello.name(), rank: hello.rank_in_job(), job: hello.job, ..beat })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -204,13 +205,5 @@ impl Link {
 
     pub(super) fn is_attached(&self) -> bool {
         !self.is_closed() && lock(&self.hello).is_some()
-    }
-
-    pub(super) fn is_armed(&self) -> bool {
-        self.armed.load(Relaxed) || self.is_closed()
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.done.load(Relaxed) || self.is_closed()
     }
 }

@@ -4,22 +4,31 @@ mod beats;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod link;
+mod part;
+mod participants;
 mod protocol;
 
 use std::{
-    collections::BTreeSet,
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::net::UnixListener},
+    net::Shutdown,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream},
+    },
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
 
 use fleetprof_common::lock;
-use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
+use fleetprof_proto::v1::{Activity, AttachedWorker, WorkerBeat};
 use link::Link;
+use participants::Participants;
 
 use super::{Capture, Report, Tracer, Unavailable};
 
@@ -28,32 +37,50 @@ const SOCKET: &str = "hook.sock";
 const MAX_PROCESSES: usize = 1024;
 const POLL: Duration = Duration::from_millis(10);
 
-type Links = Arc<Mutex<Vec<Arc<Link>>>>;
+/// Arming is polled more often, since a session's start waits for it.
+const ARMING_POLL: Duration = Duration::from_millis(1);
+
+/// The socket, and the processes that have connected to it.
+struct Listener {
+    socket: UnixListener,
+    links: Mutex<Vec<Arc<Link>>>,
+    closed: AtomicBool,
+}
 
 pub struct HookTracer {
-    links: Result<Links, Unavailable>,
+    listener: Result<Arc<Listener>, Unavailable>,
     state_dir: String,
 }
 
 impl HookTracer {
     /// The caller must be the only agent that uses `state_dir`.
     pub fn listen(state_dir: &Path) -> Self {
-        let links = bind(state_dir).and_then(|listener| {
-            let links = Links::default();
-            let accepted = links.clone();
-            thread::Builder::new().name("hook".into()).spawn(move || accept(&listener, &accepted))?;
-            Ok(links)
+        let listener = bind(state_dir).and_then(|socket| {
+            let listener = Arc::new(Listener { socket, links: Mutex::default(), closed: AtomicBool::new(false) });
+            let accepting = listener.clone();
+            thread::Builder::new().name("hook".into()).spawn(move || accepting.accept())?;
+            Ok(listener)
         });
         let failed =
             |error| Unavailable::Failed(format!("{} cannot be listened on: {error}", state_dir.join(SOCKET).display()));
-        Self { links: links.map_err(failed), state_dir: state_dir.display().to_string() }
+        Self { listener: listener.map_err(failed), state_dir: state_dir.display().to_string() }
     }
 
     fn attached(&self) -> Vec<Arc<Link>> {
-        self.links
-            .as_ref()
-            .map(|links| lock(links).iter().filter(|link| link.is_attached()).cloned().collect())
-            .unwrap_or_default()
+        let Ok(listener) = &self.listener else { return Vec::new() };
+        lock(&listener.links).iter().filter(|link| link.is_attached()).cloned().collect()
+    }
+
+    fn idle_reason(&self, capture: &Capture, participants: &Participants) -> String {
+        if participants.ever_had_any() {
+            return "A training process is attached, but no step ran during the session. Capture for longer, or with --steps."
+                .into();
+        }
+        let of_job = capture.plan.job.as_ref().map(|job| format!(" of job '{job}'")).unwrap_or_default();
+        format!(
+            "No training process{of_job} is attached. Start the job with `fleetprof run`, or call fleetprof.attach() in it, with FLEETPROF_STATE_DIR={}.",
+            self.state_dir
+        )
     }
 }
 
@@ -66,18 +93,38 @@ fn bind(state_dir: &Path) -> io::Result<UnixListener> {
     })
 }
 
-fn accept(listener: &UnixListener, links: &Links) {
-    for stream in listener.incoming() {
-        let Ok(stream) = stream else {
-            thread::sleep(Duration::from_millis(100));
-            continue;
-        };
-        let mut links = lock(links);
-        links.retain(|link| !link.is_closed());
-        if links.len() < MAX_PROCESSES {
-            links.extend(
-                Link::serve(stream).inspect_err(|error| tracing::warn!("a training process cannot attach: {error}")),
-            );
+impl Listener {
+    fn accept(&self) {
+        for stream in self.socket.incoming() {
+            let mut links = lock(&self.links);
+            if self.closed.load(Relaxed) {
+                return;
+            }
+            links.retain(|link| !link.is_closed());
+            match stream {
+                Ok(stream) if links.len() < MAX_PROCESSES => match Link::serve(stream) {
+                    Ok(link) => links.push(link),
+                    Err(error) => tracing::warn!("a training process cannot attach: {error}"),
+                },
+                Ok(_) => {}
+                Err(_) => {
+                    drop(links);
+                    thread::sleep(POLL);
+                }
+            }
+        }
+    }
+
+    fn close(&self) {
+        self.closed.store(true, Relaxed);
+        // This refuses further connections, and wakes the thread that waits for one.
+        if let Ok(socket) = self.socket.try_clone() {
+            let _ = UnixStream::from(OwnedFd::from(socket)).shutdown(Shutdown::Both);
+        }
+        let links = lock(&self.links).clone();
+        links.iter().for_each(|link| link.pass_on());
+        while !links.iter().all(|link| link.is_closed()) {
+            thread::sleep(POLL);
         }
     }
 }
@@ -88,7 +135,17 @@ impl Tracer for HookTracer {
     }
 
     fn check(&self) -> Result<(), Unavailable> {
-        self.links.as_ref().map(drop).map_err(Clone::clone)
+        self.listener.as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    fn awaits_live_worker(&self, session: &str) -> bool {
+        self.attached().iter().any(|link| link.is_alive_in(session))
+    }
+
+    fn close(&self) {
+        if let Ok(listener) = &self.listener {
+            listener.close();
+        }
     }
 
     fn workers(&self) -> Vec<AttachedWorker> {
@@ -107,49 +164,34 @@ impl Tracer for HookTracer {
         if !capture.await_start() {
             return Ok(Report::default());
         }
-        let (mut joined, mut names, mut armed) = (Vec::<Arc<Link>>::new(), BTreeSet::new(), false);
-        let mut pause = Duration::from_millis(1);
+        let mut participants = Participants::new(capture);
+        let mut armed = false;
         loop {
-            for link in self.attached() {
-                let worker = link.describe();
-                let in_job = capture
-                    .plan
-                    .job
-                    .as_ref()
-                    .is_none_or(|job| worker.identity.is_some_and(|identity| identity.job == *job));
-                if in_job && !joined.iter().any(|known| Arc::ptr_eq(known, &link)) {
-                    let numbered = (2..).map(|copy| format!("{}#{copy}", worker.name));
-                    let name =
-                        [worker.name.clone()].into_iter().chain(numbered).find(|name| names.insert(name.clone()));
-                    link.start(capture, name.unwrap_or_default());
-                    joined.push(link);
-                }
-            }
-            if !armed && joined.iter().all(|link| link.is_armed()) {
+            let links = self.attached();
+            participants.readmit(&links);
+            participants.admit(&links);
+            capture.activities.set(self.name(), participants.activity());
+            if !armed && participants.are_armed() {
                 capture.outlet.armed(self.name());
-                (armed, pause) = (true, POLL);
+                armed = true;
             }
-            let mut stepping = joined.iter().filter(|link| !link.describe().only_serves).peekable();
-            let ends_by_steps = capture.plan.steps.is_some() || capture.plan.start_step.is_some();
-            if ends_by_steps && stepping.peek().is_some() && stepping.all(|link| link.is_done()) {
+            if capture.plan.counts_steps() && participants.have_their_steps() {
                 capture.end();
             }
-            if capture.sleep(pause) {
+            if capture.sleep(if armed { POLL } else { ARMING_POLL }) {
                 break;
             }
         }
-        joined.iter().for_each(|link| link.stop(capture));
-        while !joined.iter().all(|link| link.is_done()) && !capture.linger(POLL) {}
-        let idle_reason = if joined.is_empty() {
-            format!(
-                "No training process is attached. Start the job with `fleetprof run`, or call fleetprof.attach() in it, with FLEETPROF_STATE_DIR={}.",
-                self.state_dir
-            )
-        } else {
-            "A training process is attached, but no step ran during the session. Capture for longer, or with --steps."
-                .into()
-        };
-        joined.iter().for_each(|link| link.leave(capture));
-        Ok(Report { idle_reason: Some(idle_reason) })
+        loop {
+            participants.readmit(&self.attached());
+            participants.stop();
+            capture.activities.set(self.name(), participants.activity());
+            if participants.are_over() || capture.linger(POLL) {
+                break;
+            }
+        }
+        capture.activities.set(self.name(), Activity::Waiting);
+        let idle_reason = Some(self.idle_reason(capture, &participants));
+        Ok(Report { idle_reason, losses: participants.leave() })
     }
 }

@@ -22,6 +22,17 @@ pub(super) struct Hello {
     pub(super) job: String,
     pub(super) task: String,
     pub(super) cluster: BTreeMap<String, String>,
+    /// The latest session that the process took part in, under this agent or an earlier one.
+    pub(super) capture: Option<PastCapture>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct PastCapture {
+    pub(super) session: String,
+    /// The name that it was given in that session.
+    pub(super) worker: String,
+    /// It can still send all that it has traced, and a `Start` of that session makes it do so.
+    pub(super) resumable: bool,
 }
 
 impl Hello {
@@ -57,6 +68,8 @@ pub(super) enum Event {
     /// Belongs to no session. The payload is JSON.
     Beat,
     Armed,
+    /// Tracing is over, and the trace will follow once the framework has written it.
+    HandingOver,
     /// The payloads are a GraphDef, an OpLogProto and a RunMetadata.
     Graph,
     OpLog,
@@ -91,6 +104,7 @@ pub(super) enum ToHook<'a> {
     /// The hook keeps `duration_ms` itself only when it counts from `start_step`.
     Start {
         session: &'a str,
+        worker: &'a str,
         steps: Option<u64>,
         start_step: Option<i64>,
         duration_ms: Option<u64>,
@@ -101,6 +115,10 @@ pub(super) enum ToHook<'a> {
         enable_hlo_proto: bool,
     },
     Stop {
+        session: &'a str,
+    },
+    /// All that it sent is in the spool, so it need not keep the trace for another agent.
+    Received {
         session: &'a str,
     },
 }

@@ -1,0 +1,72 @@
+//! How far this host has got in each open session. It is on disk, so that the next agent process can take them up.
+
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Mutex};
+
+use fleetprof_collector::tracers::Predecessor;
+use fleetprof_common::lock;
+use serde::{Deserialize, Serialize};
+
+use crate::state_dir::write_json;
+
+pub(crate) struct Ledger {
+    path: PathBuf,
+    /// By session token.
+    entries: Mutex<BTreeMap<String, Entry>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// How many agent processes had the session before the latest.
+    pub(crate) attempt: u32,
+    /// By name, whether all that the worker traced has reached the spool.
+    pub(crate) workers: BTreeMap<String, bool>,
+    /// The tracers at work that no other agent process can take up.
+    pub(crate) exclusive_tracers: Vec<String>,
+    /// The host's last message has reached the spool.
+    pub(crate) finished: bool,
+}
+
+impl Entry {
+    pub(crate) fn predecessor(&self) -> Predecessor {
+        let workers = |wanted: bool| {
+            let matching = self.workers.iter().filter(|(_, is_finished)| **is_finished == wanted);
+            matching.map(|(name, _)| name.clone()).collect()
+        };
+        Predecessor { finished: workers(true), unfinished: workers(false) }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn open(path: PathBuf) -> Self {
+        let entries = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Self { path, entries: Mutex::new(entries) }
+    }
+
+    pub(crate) fn get(&self, token: &str) -> Option<Entry> {
+        lock(&self.entries).get(token).cloned()
+    }
+
+    /// Adds the session if it is new.
+    pub(crate) fn update(&self, token: &str, change: impl FnOnce(&mut Entry)) {
+        let mut entries = lock(&self.entries);
+        change(entries.entry(token.into()).or_default());
+        self.save(&entries);
+    }
+
+    pub(crate) fn retain(&self, is_open: impl Fn(&str) -> bool) {
+        let mut entries = lock(&self.entries);
+        let count = entries.len();
+        entries.retain(|token, _| is_open(token));
+        if entries.len() < count {
+            self.save(&entries);
+        }
+    }
+
+    /// An outdated ledger would hide a loss. With none, the next agent's records clash with ours, which is reported.
+    fn save(&self, entries: &BTreeMap<String, Entry>) {
+        if let Err(error) = write_json(&self.path, entries) {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

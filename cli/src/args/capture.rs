@@ -1,0 +1,59 @@
+//! The arguments of `capture`.
+
+use clap::Args;
+
+use super::ListArgs;
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("length").args(["duration_ms", "steps", "start_step"]).multiple(true))]
+pub(crate) struct CaptureArgs {
+    #[command(flatten)]
+    pub(crate) list: ListArgs,
+    /// How long to trace; 0 traces until stopped [default: 2000]
+    #[arg(long, value_name = "N", conflicts_with = "steps")]
+    pub(crate) duration_ms: Option<u64>,
+    /// Trace this many steps of each worker
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) steps: Option<u64>,
+    /// Start on all hosts this long from now
+    #[arg(long, value_name = "N", default_value = "0", conflicts_with = "start_step")]
+    pub(crate) delay_ms: u64,
+    /// Start when each worker reaches this step
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    pub(crate) start_step: Option<i64>,
+    /// End the session this long from now, and keep what it has; 0 waits until stopped [default: none when counting
+    /// steps, else the delay + the greater of 60 s and twice the duration]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_session_duration_ms: Option<u64>,
+    /// When counting steps, end the session once the next has been overdue for this long [default: 60000, or none with
+    /// --max-session-duration-ms]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) step_timeout_ms: Option<u64>,
+    /// Begin although the job has yet to start, and trace its workers as they attach
+    #[arg(long, requires = "length")]
+    pub(crate) wait: bool,
+    /// The session's name [default: the time, in UTC]
+    #[arg(long, value_name = "ID")]
+    pub(crate) session_id: Option<String>,
+    /// Trace only this job's workers. Needed when the hosts run several
+    #[arg(long)]
+    pub(crate) job: Option<String>,
+    /// Trace only these hosts [default: every agent]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(crate) hosts: Vec<String>,
+    /// Trace the host of this HOST:PORT (repeatable)
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) service_address: Vec<String>,
+    /// 0 turns the hook off
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
+    pub(crate) host_tracer_level: u32,
+    /// 0 turns GPU tracing and counters off
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
+    pub(crate) device_tracer_level: u32,
+    /// 1 asks for Python calls, from tracers that record them
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
+    pub(crate) python_tracer_level: u32,
+    /// Print the session's id and return at once
+    #[arg(long)]
+    pub(crate) detach: bool,
+}

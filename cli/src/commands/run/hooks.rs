@@ -1,0 +1,53 @@
+//! The Python package, unpacked for one run, so that the job needs nothing installed.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::anyhow;
+use tempfile::TempDir;
+
+const PYTHON: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
+
+/// The environment that makes a job's Python processes load the hooks.
+pub(super) struct Hooks {
+    /// Also holds what else the run keeps only for itself.
+    pub(super) scratch: TempDir,
+    python_path: OsString,
+    binary: PathBuf,
+}
+
+impl Hooks {
+    pub(super) fn unpack() -> anyhow::Result<Self> {
+        let temporary = env::temp_dir();
+        let unpack = || -> anyhow::Result<Self> {
+            let scratch = tempfile::Builder::new().prefix("fleetprof-run").tempdir_in(&temporary)?;
+            let package = scratch.path().join("python");
+            for (name, source) in PYTHON {
+                let path = package.join(name);
+                fs::create_dir_all(path.parent().unwrap_or(&package))?;
+                fs::write(&path, source)?;
+            }
+            let theirs = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
+            let ours = [package.join("fleetprof/_boot"), package];
+            let python_path = env::join_paths(ours.into_iter().chain(theirs.iter().flat_map(env::split_paths)))?;
+            Ok(Self { scratch, python_path, binary: env::current_exe()? })
+        };
+        unpack().map_err(|cause| {
+            anyhow!("cannot unpack the hooks into {}: {cause}. Make room there, or set TMPDIR", temporary.display())
+        })
+    }
+
+    pub(super) fn environment(&self, state_dir: &Path) -> Environment {
+        vec![
+            ("PYTHONPATH", self.python_path.clone()),
+            ("FLEETPROF_STATE_DIR", state_dir.into()),
+            ("FLEETPROF_BINARY", self.binary.clone().into()),
+        ]
+    }
+}
+
+pub(super) type Environment = Vec<(&'static str, OsString)>;

@@ -1,0 +1,132 @@
+//! One training process's part in one session: its messages, turned into records.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use fleetprof_proto::v1::{StepNumber, WorkerIdentity};
+
+use super::protocol::Event;
+use crate::{
+    kineto,
+    tensorflow::Reader,
+    timeline::StepHints,
+    tracers::{Capture, HAND_OVER_LIMIT},
+    xspace,
+};
+
+/// How far the process has got. It can be read while the [`Part`] is busy with a trace.
+#[derive(Default)]
+pub(super) struct Progress {
+    armed: AtomicBool,
+    hand_over_began: OnceLock<Instant>,
+    over: AtomicBool,
+}
+
+impl Progress {
+    pub(super) fn is_armed(&self) -> bool {
+        self.armed.load(Relaxed) || self.is_over()
+    }
+
+    pub(super) fn has_begun_hand_over(&self) -> bool {
+        self.hand_over_began.get().is_some()
+    }
+
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.hand_over_began.get().is_some_and(|began| began.elapsed() < HAND_OVER_LIMIT)
+    }
+
+    /// Nothing more will come, whether or not all has.
+    pub(super) fn is_over(&self) -> bool {
+        self.over.load(Relaxed)
+    }
+}
+
+pub(super) struct Part {
+    pub(super) capture: Capture,
+    pub(super) worker: String,
+    pub(super) progress: Arc<Progress>,
+    reader: Reader,
+}
+
+impl Part {
+    pub(super) fn begin(capture: &Capture, worker: String, identity: WorkerIdentity) -> Self {
+        capture.outlet.worker_joined(&worker);
+        let mut part = Self { capture: capture.clone(), worker, progress: Arc::default(), reader: Reader::default() };
+        let recorder = &mut part.reader.recorder;
+        recorder.identify(identity);
+        for option in options_for_services_only(capture) {
+            recorder.caveat(format!("The hook cannot honour {option}. Only a profiler service can."));
+        }
+        if capture.predecessor.unfinished.contains(&part.worker) {
+            recorder.caveat("Another agent took over in mid-session, so the host's counters have a gap.".into());
+        }
+        part.flush();
+        part
+    }
+
+    pub(super) fn identify(&mut self, identity: WorkerIdentity) {
+        self.reader.recorder.identify(identity);
+    }
+
+    pub(super) fn take(&mut self, event: Event, payload: &[u8]) {
+        let Self { capture, worker, reader, progress } = self;
+        let sink = &mut |record| capture.outlet.send(worker, record);
+        let read = match event {
+            Event::Graph => reader.add_graph(payload, sink),
+            Event::OpLog => reader.add_op_log(payload, sink),
+            Event::Run { step, from_job } => reader
+                .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
+                .map(drop),
+            Event::Kineto { steps } => {
+                let stream = fleetprof_common::limits::decompressed(payload).unwrap_or(Box::new(payload));
+                let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
+                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
+                return;
+            }
+            Event::Xspace { steps } => {
+                let trace = xspace::read(payload, "The trace", &mut reader.recorder);
+                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
+                return reader.recorder.add_xspace(payload, sink);
+            }
+            Event::Armed => return progress.armed.store(true, Relaxed),
+            Event::HandingOver => {
+                progress.hand_over_began.get_or_init(Instant::now);
+                return;
+            }
+            Event::Loss { text } => return reader.recorder.lose(text, 0),
+            Event::Caveat { text } => return reader.recorder.caveat(text),
+            Event::Hello(_) | Event::Beat | Event::Done | Event::Unknown => return,
+        };
+        if let Err(error) = read {
+            reader.recorder.lose(format!("Worker {worker} sent a message that cannot be read: {error}."), 0);
+        }
+    }
+
+    pub(super) fn finish(mut self) {
+        self.flush();
+        self.capture.outlet.worker_finished(&self.worker);
+        self.progress.over.store(true, Relaxed);
+    }
+
+    /// Ends a part that the process has not finished. `what` follows the worker's name, and says why.
+    pub(super) fn give_up(mut self, what: &str) {
+        self.reader.recorder.lose(format!("Worker {} {what}, so its last steps are missing.", self.worker), 0);
+        self.finish();
+    }
+
+    fn flush(&mut self) {
+        self.reader.recorder.flush(&mut |record| self.capture.outlet.send(&self.worker, record));
+    }
+}
+
+fn options_for_services_only(capture: &Capture) -> impl Iterator<Item = &str> {
+    let options = &capture.options;
+    let foreign_keys = options.advanced_configuration.keys().filter(|key| !key.starts_with("fleetprof."));
+    let filters = options.trace_options.is_some_and(|it| !matches!(it.host_traceme_filter_mask, 0 | u64::MAX));
+    foreign_keys.map(String::as_str).chain(filters.then_some("trace_options"))
+}
