@@ -9,6 +9,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use fleetprof_proto::tensorflow::{
+    GetSnapshotRequest, ProfileRequest, StopContinuousProfilingRequest, profiler_service_client::ProfilerServiceClient,
+};
+
 use crate::{
     support::{Cluster, Daemon, assert_holds, command, run, text, wait_until},
     traces::{Scratch, save_host, write},
@@ -38,6 +42,7 @@ fn wait_for_removal(cluster: &Cluster, id: &str, setting: &str) {
 /// Has an aggregator store these sessions, and then stops it.
 fn capture(ids: &[&str]) -> Scratch {
     let cluster = start(Scratch::new(), &[]);
+    fs::create_dir(cluster.path("in")).unwrap();
     let _agent = cluster.agent("a", &cluster.path("in"));
     for (id, step) in ids.iter().zip(1..) {
         save_host(&cluster.path("in"), [step], 100);
@@ -88,6 +93,22 @@ fn age_takes_old_sessions_and_no_copy_of_one() {
     let expected: Vec<String> = before.into_iter().filter(|path| !path.starts_with("old/")).collect();
     assert_eq!(listing(&cluster.path("repository")), expected);
     cluster.run(&["hosts", "link"]).exits(0);
+    assert_holds(&fs::read_to_string(cluster.path("log")).unwrap(), &["leaves 5 sessions alone"]);
+}
+
+#[test]
+fn a_snapshot_that_the_aggregator_renamed_expires_too() {
+    let cluster = start(Scratch::new(), &["--retention-days", "7"]);
+    save_host(&cluster.path("in"), [1], 100);
+    let _agent = cluster.agent("a", &cluster.path("in"));
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut client = ProfilerServiceClient::connect(format!("http://{}", cluster.address)).await.unwrap();
+        client.start_continuous_profiling(ProfileRequest::default()).await.unwrap();
+        client.get_snapshot(GetSnapshotRequest { snapshot_session_id: "snapshot".into() }).await.unwrap();
+        age(&cluster.session("snapshot"), 8);
+        client.stop_continuous_profiling(StopContinuousProfilingRequest::default()).await.unwrap();
+    });
+    wait_for_removal(&cluster, "snapshot", "retention_days = 7");
 }
 
 #[test]

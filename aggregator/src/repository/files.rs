@@ -32,10 +32,6 @@ impl Written {
         self.0.get(path).is_some_and(|written| written.is_none_or(|written| written == bytes))
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        self.0.values().flatten().copied().fold(0, u64::saturating_add)
-    }
-
     fn folders(&self) -> BTreeSet<&Path> {
         self.0.keys().flat_map(|path| path.ancestors().skip(1)).collect()
     }

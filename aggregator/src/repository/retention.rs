@@ -1,10 +1,18 @@
 //! Which sessions have outlived the limits on age and size.
 
-use std::{fs, path::Path, time::UNIX_EPOCH};
+use std::{
+    fs,
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::UNIX_EPOCH,
+};
 
-use fleetprof_common::store::{MANIFEST, Manifest};
+use fleetprof_common::{
+    phrase,
+    store::{MANIFEST, Manifest, PROFILE_PB},
+};
 
-use super::files::{Written, is_original};
+use super::files::is_original;
 use crate::{Settings, journal::JOURNAL};
 
 const DAY_NS: f64 = 86_400e9;
@@ -21,9 +29,12 @@ pub(super) struct Kept {
     pub(super) is_original: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Retention {
     days: Option<f64>,
     gb: Option<f64>,
+    /// How many sessions it last said that it leaves alone.
+    exempt: AtomicUsize,
 }
 
 impl Retention {
@@ -34,15 +45,29 @@ impl Retention {
             Some(format!("{name} is {limit}, and must be above 0. Leave it out to keep every session"))
         };
         let faults: Vec<_> = [("retention_days", days), ("retention_gb", gb)].into_iter().filter_map(fault).collect();
-        if faults.is_empty() { Ok(Self { days, gb }) } else { Err(faults.join("\n")) }
+        if faults.is_empty() { Ok(Self { days, gb, ..Self::default() }) } else { Err(faults.join("\n")) }
     }
 
     pub(super) fn is_on(&self) -> bool {
         self.days.or(self.gb).is_some()
     }
 
+    /// Says when their number changes, because they can fill the disk although a limit is set.
+    fn report_exempt(&self, sessions: &[Kept]) {
+        let ids: Vec<&String> = sessions.iter().filter(|it| !it.is_original).map(|it| &it.id).collect();
+        let before = self.exempt.swap(ids.len(), Ordering::Relaxed);
+        if self.is_on() && !ids.is_empty() && before != ids.len() {
+            tracing::info!(
+                "retention leaves {} alone, for lack of a record that an aggregator stored them here: {}",
+                phrase::count(ids.len(), "session"),
+                phrase::list(ids, 5)
+            );
+        }
+    }
+
     /// Oldest first, each with the reason. Size never takes the newest, which someone may be waiting for.
     pub(super) fn expired(&self, mut sessions: Vec<Kept>, now_ns: i64) -> Vec<(Kept, String)> {
+        self.report_exempt(&sessions);
         sessions.retain(|session| session.is_original);
         sessions.sort_by(|a, b| (a.stored_ns, &a.id).cmp(&(b.stored_ns, &b.id)));
         let (mut bytes, count) = (sessions.iter().map(|it| it.bytes as f64).sum::<f64>(), sessions.len());
@@ -76,7 +101,8 @@ pub(super) fn measure(root: &Path, id: &str) -> Option<Kept> {
     let folder = root.join(id);
     let stored_ns = stored_ns(&folder)?;
     let manifest = Manifest::read(&folder).ok()?;
-    let bytes = Written::of(&manifest).bytes().saturating_add(folder.join(MANIFEST).metadata().ok()?.len());
+    let unlisted = [MANIFEST, PROFILE_PB].map(|file| folder.join(file).metadata().map_or(0, |it| it.len()));
+    let bytes = manifest.files.iter().map(|file| file.bytes).chain(unlisted).fold(0, u64::saturating_add);
     Some(Kept { id: id.into(), stored_ns, bytes, is_original: is_original(&folder, &manifest) })
 }
 
@@ -92,7 +118,11 @@ mod tests {
             is_original: id != "copy",
         };
         let sessions = [("c", 9), ("a", 1), ("d", 10), ("copy", 0), ("b", 5)].map(kept).into();
-        Retention { days, gb }.expired(sessions, 11 * DAY_NS as i64).into_iter().map(|it| it.0.id).collect()
+        Retention { days, gb, ..Retention::default() }
+            .expired(sessions, 11 * DAY_NS as i64)
+            .into_iter()
+            .map(|it| it.0.id)
+            .collect()
     }
 
     #[test]
