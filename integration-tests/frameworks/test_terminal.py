@@ -39,8 +39,9 @@ def test_completion_and_history(cluster):
 
 def test_completion_shows_no_name_that_would_drive_the_terminal(cluster, tmp_path):
     (traces,) = (SHARED / "corpus/tfprof/single_cnn/hosts").iterdir()
-    for host in ("node-a", "node-b", "node-\x1b[2J\u202e"):
-        shutil.copytree(traces, tmp_path / "in" / host)
+    for step, host in enumerate(["node-a", "node-b", "node-\x1b[2J\u202e"]):
+        (tmp_path / "in" / host).mkdir(parents=True)
+        shutil.copy(traces / f"run_meta_{step}.pb", tmp_path / "in" / host)
     run("merge", tmp_path / "in", "--out", tmp_path / "out")
     screen = converse(cluster, ("host node-\t\t", "node-b"), ("\x15hosts\r", "CLOCK"), profile=tmp_path / "out")
     assert "\x1b[2J" not in screen and "\u202e" not in screen and "\\u{202e}" in screen

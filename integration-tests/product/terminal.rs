@@ -33,12 +33,12 @@ fn harmless(ran: Ran) -> String {
 /// A profile in `out` whose host, node and op type have the hostile name.
 fn hostile_profile() -> Scratch {
     let scratch = Scratch::new();
-    for host in [HOSTILE, "plain"] {
+    for (host, micros) in [(HOSTILE, 9000), ("plain", 3000)] {
         let folder = scratch.path("in").join(host);
         save(&folder.join("graph.pb"), &GraphDef { node: vec![node(HOSTILE, HOSTILE, &[])] });
         for step in 1..=2 {
             let start = 1_700_000_000_000_000 + step * 10_000;
-            save(&folder.join(format!("run_meta_{step}.pb")), &runs(start, &[(CPU, HOSTILE, 5000)]));
+            save(&folder.join(format!("run_meta_{step}.pb")), &runs(start, &[(CPU, HOSTILE, micros)]));
         }
     }
     harmless(scratch.merge().exits(0));
