@@ -23,6 +23,6 @@ job=$!
 
 connected() { fleetprof status --format json 2>/dev/null | grep -o '"connected":true' | wc -l; }
 while kill -0 "$job" 2>/dev/null && [ "$(connected)" -lt "$SLURM_JOB_NUM_NODES" ]; do sleep 1; done
-fleetprof capture --start-step "${START_STEP:-20}" --steps 10 --max-session-duration-ms 0 --session-id warm &
+fleetprof capture --wait --start-step "${START_STEP:-20}" --steps 10 --max-session-duration-ms 0 --session-id warm &
 
 wait "$job"
