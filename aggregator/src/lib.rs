@@ -23,8 +23,8 @@ pub use http::Ui;
 use port::Port;
 use repository::Repository;
 pub use repository::{bucket_url, download};
+pub use session::DEFAULT_DURATION_MS;
 use session::Registry;
-pub use session::{DEFAULT_DURATION_MS, default_max_duration_ms};
 pub use settings::Settings;
 
 use watch::Watch;

@@ -18,6 +18,9 @@ use output::{Outcome, UsageError};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if commands::run::witness::is_this_process() {
+        return commands::run::witness::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     match run(args::parse()) {
         Ok(Outcome::Whole) => ExitCode::SUCCESS,
         Ok(Outcome::Status(status)) => ExitCode::from(status),
@@ -31,19 +34,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome> {
     let settings = settings::Settings::load(config.as_deref(), access)?;
-    // A file that a query or an export writes is meant to be passed on, and keeps the usual permissions.
-    if matches!(
-        command,
-        Command::Aggregator(_)
-            | Command::Agent(_)
-            | Command::Run(_)
-            | Command::Demo(_)
-            | Command::Merge(_)
-            | Command::Fetch(_)
-            | Command::Ui(_)
-    ) {
-        privacy::set(settings.umask);
-    }
+    privacy::set(settings.umask);
     if let Some(threads) = threads.or(settings.threads) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get().into()).build_global()?;
     }
@@ -78,6 +69,7 @@ fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome>
         Command::Code(args) => view(Tool::Code, args),
         Command::Advise(args) => view(Tool::Advise, args),
         Command::Shell(args) => commands::shell::run(args, &settings),
+        Command::Authority => commands::authority::run(&settings),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::command(), "fleetprof", &mut script);

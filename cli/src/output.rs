@@ -62,6 +62,11 @@ fn write_to_stdout(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
+/// Several lines for the user, which scripts that read stdout must not get.
+pub(crate) fn aside(text: &str) {
+    let _ = io::stderr().write_all(printable_document(text).as_bytes());
+}
+
 pub(crate) fn tell(label: &str, sentence: &str) {
     let _ = writeln!(io::stderr(), "{label}: {}", printable(sentence));
 }

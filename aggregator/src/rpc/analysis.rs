@@ -1,7 +1,7 @@
 //! `tensorflow.ProfileAnalysis`. A request's `repository_root` is the client's own folder, so it is never used as a path here.
 
 use fleetprof_analysis::{Format, Query, Tool};
-use fleetprof_common::{Profile, names, now_ns};
+use fleetprof_common::{Plan, Profile, names, now_ns};
 use fleetprof_proto::{
     tensorflow::{
         EnumProfileSessionsAndToolsRequest, EnumProfileSessionsAndToolsResponse, NewProfileSessionRequest,
@@ -13,7 +13,7 @@ use fleetprof_proto::{
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service};
-use crate::session::{self, default_max_duration_ms};
+use crate::session;
 
 /// The ports of `hosts` are ignored.
 pub(super) fn session_options(
@@ -27,6 +27,8 @@ pub(super) fn session_options(
     if options.duration_ms == 0 {
         options.duration_ms = profile.duration_ms;
     }
+    // A stock client tries again until a job is there, and has no option to say so.
+    Plan::allow_waiting(&mut options);
     let delay_ms = options.start_timestamp_ns.saturating_sub(now_ns() as u64) / 1_000_000;
     let with_port = |host: String| match host.rsplit_once(':').filter(|_| names::host_and_port(&host).is_some()) {
         Some((name, _)) => format!("{name}:0"),
@@ -36,7 +38,7 @@ pub(super) fn session_options(
         max_session_duration_ms: if options.duration_ms == 0 {
             0
         } else {
-            default_max_duration_ms(delay_ms, options.duration_ms)
+            Plan::default_limit_ms(delay_ms, options.duration_ms)
         },
         service_addresses: hosts.into_iter().map(with_port).collect(),
         profiler_options: Some(options),

@@ -16,7 +16,7 @@ mod task;
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
-use fleetprof_common::{Error, Plan, lock, now_ns, store::Manifest};
+use fleetprof_common::{Error, lock, now_ns, store::Manifest};
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, SessionState, session_state::Phase},
@@ -25,7 +25,6 @@ use note::{Note, Opening};
 use prost::Message;
 pub(crate) use recover::recover;
 use schedule::Schedule;
-pub use schedule::default_max_duration_ms;
 use task::Session;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tonic::Status;
@@ -129,13 +128,11 @@ pub(crate) fn start(shared: &Arc<Shared>, options: RemoteProfilerSessionManagerO
     open(shared, options, false)
 }
 
-/// For a stock client's call. Nobody would stop its session after a restart, so the next aggregator does. Such a client
-/// tries again until a job is there, and has no option to say so, so its session may begin ahead of the job.
+/// For a session that nobody would stop after a restart, so the next aggregator does.
 pub(crate) fn start_for_caller(
     shared: &Arc<Shared>,
-    mut options: RemoteProfilerSessionManagerOptions,
+    options: RemoteProfilerSessionManagerOptions,
 ) -> Result<Handle, Status> {
-    Plan::allow_waiting(options.profiler_options.get_or_insert_default());
     open(shared, options, true)
 }
 

@@ -6,11 +6,6 @@ use fleetprof_proto::tensorflow::{ProfileOptions, RemoteProfilerSessionManagerOp
 const MS: i64 = 1_000_000;
 const YEAR_MS: u64 = 365 * 24 * 3600 * 1000;
 
-/// The limit for a caller that sets none: TensorFlow's own, with the delay added.
-pub fn default_max_duration_ms(delay_ms: u64, duration_ms: u64) -> u64 {
-    Plan::default_limit_ms(delay_ms, duration_ms)
-}
-
 /// Instants are Unix time by the aggregator's clock.
 pub(super) struct Schedule {
     pub(super) options: ProfileOptions,

@@ -9,7 +9,7 @@ use std::{
 
 use fleetprof_common::{
     Error,
-    store::{MANIFEST, Manifest},
+    store::{MANIFEST, Manifest, PROFILE_PB},
 };
 use fleetprof_proto::v1::session_state::Phase;
 
@@ -69,13 +69,19 @@ impl Session {
     }
 }
 
-/// Removes all but the journal. The manifest goes first, so that the folder never looks whole when it is not.
+/// Removes what a merge writes, and leaves the journal and users' files. The manifest goes first, so that the folder never looks whole when it is not.
 pub(super) fn clear(folder: &Path) -> io::Result<()> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(|entry| entry.file_name() != MANIFEST);
-    entries.iter().filter(|entry| entry.file_name() != JOURNAL).try_for_each(|entry| {
+    entries.iter().filter(|entry| is_from_merge(&entry.file_name().to_string_lossy())).try_for_each(|entry| {
         if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
     })
+}
+
+fn is_from_merge(name: &str) -> bool {
+    let name = name.strip_suffix(".partial").unwrap_or(name);
+    [MANIFEST, PROFILE_PB, "events"].contains(&name)
+        || [".parquet", ".xspace", ".xplane.pb"].iter().any(|end| name.ends_with(end))
 }
 
 fn sync(folder: &Path) -> io::Result<()> {

@@ -89,15 +89,13 @@ impl Alerts {
 }
 
 fn announce(changes: &broadcast::Sender<Alert>, alert: &Alert) {
-    let text = fleetprof_analysis::monitor::alert_lines(alert)
-        .iter()
-        .map(|line| printable(line))
-        .collect::<Vec<_>>()
-        .join("\n");
-    if alert.cleared_ns.is_some() {
-        tracing::info!("{text}");
-    } else {
-        tracing::warn!("{text}");
+    for line in fleetprof_analysis::monitor::alert_lines(alert) {
+        let line = printable(&line);
+        if alert.cleared_ns.is_some() {
+            tracing::info!("{line}");
+        } else {
+            tracing::warn!("{line}");
+        }
     }
     let _ = changes.send(alert.clone());
 }

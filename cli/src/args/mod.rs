@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod capture;
 mod examples;
 mod queries;
 
@@ -10,6 +11,7 @@ use std::{
 };
 
 pub(crate) use access::AccessArgs;
+pub(crate) use capture::CaptureArgs;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
@@ -84,6 +86,8 @@ pub(crate) enum Command {
     Ui(UiArgs),
     /// Write a profile, or some hosts of it, for another viewer
     Export(ExportArgs),
+    /// Print the certificate that other programs need to trust a server with --tls-from-token
+    Authority,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -94,8 +98,15 @@ pub(crate) fn command() -> clap::Command {
 
 /// Exits on bad usage, and after help.
 pub(crate) fn parse() -> Cli {
-    let matches = command().get_matches_from(queries::respell(std::env::args_os()));
-    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    let matches = command().try_get_matches_from(queries::respell(std::env::args_os()));
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        // It quotes the arguments, which may be file names that a shell has expanded.
+        crate::output::aside(&error.to_string());
+        std::process::exit(error.exit_code())
+    })
 }
 
 #[derive(Args, Clone, Default)]
@@ -232,51 +243,6 @@ pub(crate) struct StatusArgs {
     /// Refresh every second until interrupted. Where stdout is no terminal, print only when something changes
     #[arg(long)]
     pub(crate) watch: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct CaptureArgs {
-    #[command(flatten)]
-    pub(crate) list: ListArgs,
-    /// How long to trace; 0 traces until stopped [default: 2000]
-    #[arg(long, value_name = "N", conflicts_with = "steps")]
-    pub(crate) duration_ms: Option<u64>,
-    /// Trace this many steps of each worker
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    pub(crate) steps: Option<u64>,
-    /// Start on all hosts this long from now
-    #[arg(long, value_name = "N", default_value = "0", conflicts_with = "start_step")]
-    pub(crate) delay_ms: u64,
-    /// Start when each worker reaches this step
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
-    pub(crate) start_step: Option<i64>,
-    /// Stop waiting for hosts this long from now; 0 waits until stopped [default: the delay + the greater of 60 s and twice the duration]
-    #[arg(long, value_name = "N")]
-    pub(crate) max_session_duration_ms: Option<u64>,
-    /// The session's name [default: the time, in UTC]
-    #[arg(long, value_name = "ID")]
-    pub(crate) session_id: Option<String>,
-    /// Trace only this job's workers. Needed when the hosts run several
-    #[arg(long)]
-    pub(crate) job: Option<String>,
-    /// Trace only these hosts [default: every agent]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    pub(crate) hosts: Vec<String>,
-    /// Trace the host of this HOST:PORT (repeatable)
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) service_address: Vec<String>,
-    /// 0 turns the hook off
-    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
-    pub(crate) host_tracer_level: u32,
-    /// 0 turns GPU tracing and counters off
-    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
-    pub(crate) device_tracer_level: u32,
-    /// 1 asks for Python calls, from tracers that record them
-    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
-    pub(crate) python_tracer_level: u32,
-    /// Print the session's id and return at once
-    #[arg(long)]
-    pub(crate) detach: bool,
 }
 
 #[derive(Args)]

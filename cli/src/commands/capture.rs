@@ -1,6 +1,6 @@
 //! `capture` and `stop`.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use anyhow::bail;
 use fleetprof_aggregator::DEFAULT_DURATION_MS;
@@ -155,9 +155,9 @@ async fn report(client: &Client, session: &SessionState, format: ListFormat) -> 
     output::caveats(&session.caveats);
     if let Some(diagnosis) = diagnosis {
         output::caveats(diagnosis.caveats.iter().filter(|caveat| !session.caveats.contains(caveat)));
-        let _ = std::io::stderr().write_all(&[b"\n", &diagnosis.bytes[..], b"\n"].concat());
+        output::aside(&format!("\n{}\n", String::from_utf8_lossy(&diagnosis.bytes)));
     }
     let (hosts, events) = (phrase::count(session.hosts.len(), "host"), phrase::count(events(session), "event"));
     output::tell("stored", &format!("session {} is {}: {hosts}, {events}", session.session_id, phase_name(session)));
-    output::print(format!("{}\n", session.path))
+    output::print_path(session.path.as_ref())
 }

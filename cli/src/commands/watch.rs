@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use fleetprof_common::phrase::printable;
+use fleetprof_common::terminal::{printable, printable_document};
 use fleetprof_proto::v1::{Status, StatusRequest};
 
 use super::{serve::interruption, status};
@@ -33,8 +33,8 @@ async fn refresh(client: &Client, format: ListFormat) -> anyhow::Result<()> {
     loop {
         match client.sessions().get_status(StatusRequest {}).await.map(tonic::Response::into_inner) {
             Ok(now) if redraws || is_lost || shown.as_ref().is_none_or(|shown| is_news(shown, &now)) => {
-                let (mut text, caveats) =
-                    (status::render(&now, client, format), fleetprof_analysis::status::caveats(&now, &client.address));
+                let mut text = printable_document(&status::render(&now, client, format)).into_owned();
+                let caveats = fleetprof_analysis::status::caveats(&now, &client.address);
                 if redraws {
                     text = screen(
                         caveats.iter().map(|it| format!("caveat: {}\n", printable(it))).collect::<String>() + &text,

@@ -74,7 +74,7 @@ pub struct SessionOptions {
     pub created_ns: i64,
     pub start_ns: i64,
     pub ended_ns: i64,
-    /// `finished`, `stopped` or `max_session_duration_ms`.
+    /// `finished`, `stopped`, `max_session_duration_ms`, `step_timeout` or `hang`.
     pub ended_by: String,
     pub delay_ms: u64,
     pub duration_ms: u64,
