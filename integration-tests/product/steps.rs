@@ -37,6 +37,91 @@ fn collectives_give_offsets_within_their_bounds_and_line_up_in_exports() {
     assert!(ends.len() == 6 && ends.iter().all(|end| (end - ends[0]).abs() <= bound_us), "{ends:?}");
 }
 
+/// Two ranks on CPUs. Rank 1 pauses for 600 ms after the all-reduce of every fourth step, so rank 0 waits for it in
+/// the step after. `first_numbers` are what each rank's profiler calls step 2.
+fn pausing_job(first_numbers: [i64; 2]) -> Scratch {
+    let mut events = [Vec::new(), Vec::new()];
+    let mut starts_ms = [1000.0f64; 2];
+    for step in 2..10 {
+        let reduced_ms = starts_ms[0].max(starts_ms[1]) + 105.0;
+        for (rank, start_ms) in starts_ms.iter_mut().enumerate() {
+            let resumed_ms = reduced_ms + if rank == 1 && step % 4 == 0 { 600.0 } else { 0.0 };
+            let marker = format!("ProfilerStep#{}", first_numbers[rank] + step - 2);
+            for (cat, name, tid, from_ms, to_ms) in [
+                ("user_annotation", marker.as_str(), 1, *start_ms, resumed_ms + 1.0),
+                ("cpu_op", "model", 1, *start_ms, *start_ms + 100.0),
+                ("user_annotation", "gloo:all_reduce", 2, *start_ms + 100.0, reduced_ms),
+                ("cpu_op", "update", 1, resumed_ms, resumed_ms + 1.0),
+            ] {
+                let duration = 1e3 * (to_ms - from_ms);
+                events[rank].push(
+                    json!({"ph": "X", "cat": cat, "name": name, "tid": tid, "ts": 1e3 * from_ms, "dur": duration}),
+                );
+            }
+            *start_ms = resumed_ms + 1.0;
+        }
+    }
+    let scratch = Scratch::new();
+    for (rank, events) in events.iter().enumerate() {
+        let trace = json!({"host_name": "h", "distributedInfo": {"rank": rank}, "traceEvents": events});
+        write(&scratch.path(&format!("in/rank{rank}.json")), trace.to_string());
+    }
+    scratch
+}
+
+#[test]
+fn a_pause_on_one_rank_moves_no_step_and_is_found_in_its_own_steps() {
+    for first_numbers in [[2, 2], [2, 1], [2, 40]] {
+        let scratch = pausing_job(first_numbers);
+        let ran = scratch.merge().exits(0);
+        assert_eq!(ran.stderr.contains("counted their steps differently"), first_numbers != [2, 2]);
+        for worker in named(&scratch.ask("hosts", &[]), "h")["workers"].as_array().unwrap() {
+            assert_eq!(worker["steps"], json!([2, 3, 4, 5, 6, 7, 8, 9]));
+        }
+        let finding = &scratch.ask("diagnose", &[])["findings"][0];
+        assert_eq!(
+            [&finding["cause"], &finding["ranks"], &finding["steps"]],
+            [&json!("pause"), &json!([1]), &json!([4, 8])]
+        );
+    }
+}
+
+#[test]
+fn a_background_checkpoints_collective_is_neither_a_wait_nor_a_reason_to_renumber() {
+    let scratch = Scratch::new();
+    // Rank 1 has 60 ms more input. Its saving thread waits from step 4 on for that of rank 0, which joins in step 8.
+    for (rank, input_ms, joins_ms) in [(0, 40.0, 1100.0), (1, 100.0, 561.0)] {
+        let span = |cat: &str, name: &str, tid: i64, from_ms: f64, to_ms: f64| json!({"ph": "X", "cat": cat, "name": name, "tid": tid, "ts": 1e3 * from_ms, "dur": 1e3 * (to_ms - from_ms)});
+        let mut events = vec![
+            span("cpu_op", "c10d::allgather_", 3, joins_ms, joins_ms + 0.1),
+            span("user_annotation", "gloo:all_gather", 4, joins_ms + 0.2, 1101.0),
+            span("cpu_op", "aten::copy_", 4, joins_ms + 0.3, joins_ms + 2.0),
+        ];
+        for step in 2..10 {
+            let start_ms = 140.0 * f64::from(step);
+            let ready_ms = start_ms + input_ms + 30.0;
+            events.extend([
+                span("user_annotation", &format!("ProfilerStep#{step}"), 1, start_ms, start_ms + 140.0),
+                span("cpu_op", "model", 1, start_ms + input_ms, ready_ms),
+                span("cpu_op", "c10d::allreduce_", 1, ready_ms, ready_ms + 0.1),
+                span("user_annotation", "gloo:all_reduce", 2, ready_ms + 0.2, start_ms + 135.0),
+                span("cpu_op", "update", 1, start_ms + 135.0, start_ms + 140.0),
+            ]);
+        }
+        let trace = json!({"host_name": "h", "distributedInfo": {"rank": rank}, "traceEvents": events});
+        write(&scratch.path(&format!("in/rank{rank}.json")), trace.to_string());
+    }
+    scratch.merge().exits(0);
+    let answer = scratch.ask("diagnose", &[]);
+    let finding = &answer["findings"][0];
+    assert_eq!([&finding["cause"], &finding["ranks"]], [&json!("input"), &json!([1])], "{answer}");
+    assert_eq!(finding["steps"], json!([2, 3, 4, 5, 6, 7, 8, 9]));
+    assert!((finding["saving_ns_per_step"].as_f64().unwrap() - 60e6).abs() < 1e6, "{finding}");
+    let steps = scratch.ask("steps", &["--rank", "1"]);
+    assert!(rows(&steps).iter().all(|row| ms(row, "input") == 100.0 && ms(row, "wait") == 0.0), "{steps}");
+    assert_holds(&answer["caveats"].to_string(), &["beside the training loop"]);
+}
+
 #[test]
 fn merging_profiles_again_finds_the_offsets_anew() {
     let scratch = Simulation { skews: vec![0.0, 7e5], ..Simulation::default() }.write();

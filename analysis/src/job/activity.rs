@@ -39,6 +39,7 @@ pub(crate) struct Activity {
     /// The tasks that it used, each with the bytes moved. The first stands for none.
     pub(crate) servers: Vec<(String, i64)>,
     pub(super) moved_servers: bool,
+    pub(super) has_background: bool,
     pub(super) last_work_ns: i64,
     /// The first and last instants of its spans, by its clock.
     pub(crate) reach: Option<(i64, i64)>,
@@ -151,6 +152,7 @@ impl Activity {
                 .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
             servers: reading.servers,
             moved_servers,
+            has_background: reading.has_background,
         })
     }
 }

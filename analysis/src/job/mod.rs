@@ -1,6 +1,7 @@
 //! The job as a whole: every worker's steps on one clock, joined by their collectives.
 
 mod activity;
+mod background;
 mod bands;
 mod device;
 mod fragments;
@@ -194,6 +195,9 @@ impl<'a> Job<'a> {
             hosts.dedup();
             (!hosts.is_empty()).then(|| phrase::list(hosts, 5))
         };
+        caveats.extend(hosts_where(&|it| it.has_background).map(|hosts| {
+            format!("{hosts}: A thread ran collectives beside the training loop, as for a background checkpoint. Its time is left out of the steps.")
+        }));
         caveats.extend(hosts_where(&|it| it.moved_servers).map(|hosts| {
             format!("{hosts}: A server's clock is far off and was not measured, so its ops are taken to start with each step.")
         }));

@@ -9,7 +9,10 @@ use fleetprof_common::{
 use fleetprof_proto::v1::NodeDefinition;
 use foldhash::HashMap;
 
-use super::fragments::{Class, Flattener, Fragment};
+use super::{
+    background::Background,
+    fragments::{Class, Flattener, Fragment},
+};
 
 const COLUMNS: &[&str] = &[
     "node",
@@ -101,10 +104,25 @@ pub(super) struct Reading {
     pub(super) servers: Vec<(String, i64)>,
     /// By step id.
     pub(super) reaches: Vec<Reach>,
+    /// Whether the spans of a background thread were left out.
+    pub(super) has_background: bool,
+    enqueuing_threads: foldhash::HashSet<i64>,
 }
 
 impl Reading {
     pub(super) fn of(profile: &Profile, index: usize) -> Result<Self> {
+        let reading = Self::without(&Background::default(), profile, index)?;
+        // The search reads the events again, so it is made only for the few workers that can have such a thread.
+        if reading.enqueuing_threads.len() > 1 && reading.calls.iter().any(|found| !found.call.on_device) {
+            let background = Background::of(profile, index)?;
+            if !background.is_empty() {
+                return Ok(Self { has_background: true, ..Self::without(&background, profile, index)? });
+            }
+        }
+        Ok(reading)
+    }
+
+    fn without(background: &Background, profile: &Profile, index: usize) -> Result<Self> {
         let (worker, own) = (&profile.workers[index], &profile.info(index).task);
         let roles: Vec<Role> = worker.nodes.iter().map(|node| role(&node.definition)).collect();
         let (offsets, own_offset) = (profile.clock_offsets(index), profile.host_of(index).clock_offset_ns);
@@ -123,11 +141,14 @@ impl Reading {
             known.unwrap_or_else(|| (reading.servers.push((task, 0)), reading.servers.len() - 1).1) as u16
         };
         let servers: Vec<u16> = worker.strings.iter().map(other_task).collect();
-        let background = worker.strings.iter().position(|text| text == INPUT_PIPELINE).map(|id| id as u32);
+        let input_pipeline = worker.strings.iter().position(|text| text == INPUT_PIPELINE).map(|id| id as u32);
 
         profile.scan(index, Some(COLUMNS), None, |spans| {
             let timed = spans.rows.iter().filter(|span| span.start_ns > 0 && span.duration_ns >= 0);
-            for span in timed.filter(|span| span.kind != Kind::Frame && Some(span.label) != background) {
+            for span in timed.filter(|span| span.kind != Kind::Frame && Some(span.label) != input_pipeline) {
+                if !background.is_empty() && background.holds(span) {
+                    continue;
+                }
                 let (role, device) = (roles[span.node as usize], span.device as usize);
                 let mut fragment =
                     Fragment { node: span.node, ..Fragment::new(span.start_ns, span.end_ns(), Class::Server) };
@@ -193,6 +214,7 @@ impl Reading {
         }
         if role == Role::Enqueue {
             self.enqueues.push((span.step_id, fragment.start));
+            self.enqueuing_threads.insert(span.thread);
         }
         if on_device {
             self.devices.insert(span.device);

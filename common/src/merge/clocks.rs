@@ -1,9 +1,9 @@
 //! Gives hosts that were never pinged a clock offset, from their workers' collectives.
 
-use super::Folded;
+use super::{Folded, steps::WorkerStep};
 use crate::{
     Host,
-    collectives::{Caller, Clock, Flow, align},
+    collectives::{Caller, Clock, Flow, align, pair},
 };
 
 impl Host {
@@ -14,8 +14,32 @@ impl Host {
     }
 }
 
-/// `homes` gives each worker's host. Returns each worker's offset, and by step when its last collective ended.
-pub(super) fn set(hosts: &mut [Host], homes: &[usize], folded: &mut [Folded]) -> Vec<(Option<i64>, Vec<Option<i64>>)> {
+/// Each worker's first collectives, and the clock that they or pings gave it.
+pub(super) struct Alignment {
+    callers: Vec<Caller>,
+    clocks: Vec<Option<Clock>>,
+}
+
+impl Alignment {
+    pub(super) fn offset_ns(&self, worker: usize) -> i64 {
+        self.clocks[worker].map_or(0, |clock| clock.offset_ns)
+    }
+
+    /// The steps that took part in each collective. Sends and broadcasts are left out, since their members need not
+    /// be in them at one time.
+    pub(super) fn steps_of_collectives(&self) -> Vec<Vec<WorkerStep>> {
+        let step_of = |(worker, call): (usize, usize)| {
+            let call = &self.callers[worker].calls[call];
+            let step = (call.step_id as usize).checked_sub(1)?;
+            (call.flow == Flow::Together).then_some(WorkerStep { worker, step })
+        };
+        let collectives = pair(&self.callers.iter().collect::<Vec<_>>(), &self.clocks);
+        collectives.into_iter().map(|calls| calls.into_iter().filter_map(step_of).collect()).collect()
+    }
+}
+
+/// `homes` gives each worker's host.
+pub(super) fn set(hosts: &mut [Host], homes: &[usize], folded: &mut [Folded]) -> Alignment {
     // An earlier merge may have taken another host's clock as the common one.
     for host in hosts.iter_mut().filter(|host| host.clock_from_collectives) {
         (host.clock_offset_ns, host.clock_error_ns, host.clock_from_collectives) = (0, None, false);
@@ -36,19 +60,5 @@ pub(super) fn set(hosts: &mut [Host], homes: &[usize], folded: &mut [Folded]) ->
             host.clock_from_collectives = true;
         }
     }
-
-    let last_ends = |(caller, folded): (&Caller, &Folded)| {
-        let mut ends = vec![None; folded.worker.steps.len()];
-        for call in caller.calls.iter().filter(|call| call.flow == Flow::Together && call.step_id > 0) {
-            let end = &mut ends[call.step_id as usize - 1];
-            *end = Some(call.end_ns).max(*end);
-        }
-        ends
-    };
-    let ends: Vec<Vec<Option<i64>>> = callers.iter().zip(&*folded).map(last_ends).collect();
-    let all_meet = (ends.iter().zip(&clocks))
-        .all(|(ends, clock)| ends.is_empty() || (clock.is_some() && ends.iter().any(Option::is_some)));
-    let timing =
-        |(clock, ends): (Option<Clock>, _)| (clock.map(|it| it.offset_ns), if all_meet { ends } else { Vec::new() });
-    clocks.into_iter().zip(ends).map(timing).collect()
+    Alignment { callers, clocks }
 }

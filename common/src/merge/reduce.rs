@@ -8,6 +8,9 @@ use super::{
 };
 use crate::{Host, HostStatus, Profile, Summary, Worker, device, names, phrase, profile::Events};
 
+/// How the caveat on changed step numbers begins. Stored profiles hold these words.
+const RENUMBERED: &str = "The workers counted their steps differently";
+
 /// `summary` says what is known of each host from outside its records: its clock, its losses, and in `reason` why it
 /// may be idle. A host that only a worker names is added. The result does not depend on the order of either.
 pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) -> Profile {
@@ -32,20 +35,21 @@ pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) 
     place_tasks(&mut summary.hosts, &host_index, &folded);
 
     let homes: Vec<usize> = folded.iter().map(|folded| host_index[&folded.host]).collect();
-    let timings = clocks::set(&mut summary.hosts, &homes, &mut folded);
-    let mut timelines: Vec<Timeline> = (folded.iter_mut().zip(timings))
-        .map(|(folded, (clock_offset_ns, meetings))| Timeline {
-            clock_offset_ns,
-            meetings,
+    let alignment = clocks::set(&mut summary.hosts, &homes, &mut folded);
+    let mut timelines: Vec<Timeline> = (folded.iter_mut().enumerate())
+        .map(|(worker, folded)| Timeline {
             steps: &mut folded.worker.steps,
+            clock_offset_ns: alignment.offset_ns(worker),
+            is_pinged: summary.hosts[homes[worker]].pinged_clock().is_some(),
         })
         .collect();
-    if match_steps(&mut timelines) {
-        summary.caveats.push(
-            "The workers counted their steps differently, so steps were matched by time. \
+    // The steps of a stored profile are matched anew, so what its own merge said of them no longer holds.
+    summary.caveats.retain(|caveat| !caveat.starts_with(RENUMBERED));
+    if match_steps(&mut timelines, || alignment.steps_of_collectives()) {
+        summary.caveats.push(format!(
+            "{RENUMBERED}, so steps were matched by time and by shared collectives. \
              Call fleetprof.step(N) in the job, or end each file's name with its step, to use the job's numbers."
-                .into(),
-        );
+        ));
     }
     summary.caveats = summary.caveats.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
 
