@@ -1,13 +1,14 @@
 //! The parallel merge: workers fold on rayon, then reduce into one session folder. Files and live sessions share it.
 
 use std::{
+    fs,
     path::Path,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use fleetprof_common::{
-    Feed, Result, Summary,
-    merge::{Catalog, Fold, Folded, reduce},
+    Error, Feed, Result, Summary,
+    merge::{Catalog, Fold, Folded, reduce, take_repeated_workers},
     store::{self, EventWriter, Manifest, XSpaceWriter},
 };
 use rayon::prelude::*;
@@ -38,6 +39,13 @@ impl Merge<'_> {
         let feeds = self.feeds.into_par_iter().enumerate().with_max_len(1);
         let folds = feeds.map(|(id, feed)| fold(feed, id as u32, &catalog, self.folder, self.progress));
         let mut folded = folds.collect::<Result<Vec<_>>>()?;
+        // In a live session each worker has its own connection, so only files can repeat one.
+        if self.manifest.options.is_none() {
+            for file in take_repeated_workers(&mut folded).into_iter().flat_map(|repeat| repeat.files) {
+                let path = self.folder.join(file.path);
+                fs::remove_file(&path).map_err(Error::writing(&path))?;
+            }
+        }
         let counters = folded.iter_mut().flat_map(|folded| std::mem::take(&mut folded.counters)).collect();
         store::write_folder(
             self.folder,

@@ -1,6 +1,9 @@
 //! A profile as an input to a merge: its workers become records again.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fleetprof_common::{Feed, Host, HostStatus, Profile, Record, Sink, Spans, StalledWorker, Summary};
 use fleetprof_proto::{
@@ -26,10 +29,20 @@ pub(crate) fn join_hang(merged: &mut Summary, added: &Summary, rename: impl Fn(&
     hang.workers.dedup_by(|a, b| (&a.host, &a.worker) == (&b.host, &b.worker));
 }
 
-/// Equal for the same worker in two copies of one session.
-pub(crate) fn fingerprint(profile: &Profile, worker: usize) -> (String, Vec<(i64, i64)>) {
-    let steps = profile.workers[worker].steps.iter().map(|step| (step.local_number, step.start_ns));
-    (profile.info(worker).name.clone(), steps.collect())
+/// The steps that the profiles so far have given, by host and worker name. A step is its number and its start.
+#[derive(Default)]
+pub(crate) struct Replayed(BTreeMap<(String, String), BTreeSet<(i64, i64)>>);
+
+impl Replayed {
+    /// False if the worker brings nothing new, as in a copy of a session or an export of some of its steps.
+    pub(crate) fn add(&mut self, host: &str, profile: &Profile, worker: usize) -> bool {
+        let name = (host.to_owned(), profile.info(worker).name.clone());
+        let is_new_worker = !self.0.contains_key(&name);
+        let known = self.0.entry(name).or_default();
+        let known_before = known.len();
+        known.extend(profile.workers[worker].steps.iter().map(|step| (step.local_number, step.start_ns)));
+        is_new_worker || known.len() > known_before
+    }
 }
 
 pub(crate) fn worker_feed(profile: Arc<Profile>, worker: usize, host: String) -> Feed {

@@ -50,7 +50,7 @@ impl Format {
 }
 
 /// The file's bytes, with gzip or zstd undone.
-fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     limits::decompressed(BufReader::new(File::open(path)?))
 }
 

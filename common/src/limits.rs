@@ -11,7 +11,7 @@ pub const MAX_INSTANT_NS: i64 = 1 << 62;
 /// About eleven days.
 pub(crate) const MAX_DURATION_NS: i64 = 1_000_000_000_000_000;
 
-pub(crate) fn expands_too_far(compressed: u64, plain: u64) -> bool {
+pub fn expands_too_far(compressed: u64, plain: u64) -> bool {
     plain > FREE_BYTES.max(compressed.saturating_mul(MAX_EXPANSION))
 }
 
@@ -71,15 +71,23 @@ impl<D: Read> Read for Bounded<D> {
     }
 }
 
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+/// Whether a stream that starts with `head` is gzip or zstd.
+pub fn is_compressed(head: &[u8]) -> bool {
+    head.starts_with(GZIP_MAGIC) || head.starts_with(ZSTD_MAGIC)
+}
+
 /// The bytes of `source` with gzip or zstd undone. Reading fails with [`Expansion`] at that limit.
 pub fn decompressed<'a>(mut source: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let counted = |source| Counted { source, bytes: 0 };
     Ok(match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => {
+        head if head.starts_with(GZIP_MAGIC) => {
             let decoder = flate2::bufread::MultiGzDecoder::new(counted(source));
             Box::new(Bounded { decoder, consumed: |it| it.get_ref().bytes, produced: 0 })
         }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+        head if head.starts_with(ZSTD_MAGIC) => {
             let decoder = zstd::Decoder::with_buffer(counted(source))?;
             Box::new(Bounded { decoder, consumed: |it| it.get_ref().bytes, produced: 0 })
         }

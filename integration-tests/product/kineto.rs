@@ -231,3 +231,26 @@ fn the_last_of_a_million_and_one_events_is_exported() {
     assert_eq!(fleetprof_proto::wire::fields(&bytes).map(Result::unwrap).count(), 2 + 2 * 1_000_001);
     assert!(bytes[..200].windows(13).any(|window| window == b"ProfilerStep*"));
 }
+
+#[test]
+fn a_rank_keeps_its_value_in_any_spelling_and_a_host_name_that_is_no_name_is_absent() {
+    let events = json!([span("cpu_op", "mm", 1.0, 1.0)]);
+    for (rank, world_size, host_name) in [
+        ("3.0", "4.0", "null"),
+        (r#""3""#, r#""4""#, r#""""#),
+        ("3e0", r#"" 4.00""#, r#"" ""#),
+        ("3", "4", "7"),
+        ("3", "4", "[]"),
+    ] {
+        let info = format!(r#"{{"rank": {rank}, "world_size": {world_size}}}"#);
+        let text = format!(r#"{{"host_name": {host_name}, "distributedInfo": {info}, "traceEvents": {events}}}"#);
+        let scratch = merged(text, 0, &[]);
+        assert_eq!(named(&scratch.ask("hosts", &[]), "rank3")["workers"][0]["rank"], 3);
+        assert_holds(&scratch.ask("steps", &[])["caveats"].to_string(), &["1 of the job's 4 ranks"]);
+    }
+    for rank in [json!(null), json!(-1), json!(0.5)] {
+        let trace = json!({"host_name": "null", "distributedInfo": {"rank": rank}, "traceEvents": events});
+        let hosts = merged(trace.to_string(), 0, &[]).ask("hosts", &[]);
+        assert_eq!(named(&hosts, "null")["workers"][0]["rank"], Value::Null);
+    }
+}

@@ -1,6 +1,11 @@
 //! Offline input: finds the traces in files and folders, and says whose they are.
 
+mod archive;
+mod copies;
+mod listing;
+mod own_output;
 mod reader;
+mod same_bytes;
 mod walk;
 pub(crate) mod whole;
 
@@ -10,15 +15,20 @@ use std::{
     sync::Arc,
 };
 
+pub use archive::collect_with_archives;
 use fleetprof_common::{Error, Feed, Host, Profile, Summary, content::Format, phrase};
+pub(crate) use listing::visible_files;
 pub(crate) use reader::{TraceFile, read_file};
 use walk::Found;
 pub use walk::host_of_loose_file;
-pub(crate) use walk::{Sorted, sort_file, visible_files};
+pub(crate) use walk::{Sorted, sort_file};
 
 use whole::{HostRule, WholeTrace};
 
 use crate::{stored, tensorflow::Reader};
+
+/// A note names this many paths, and counts the rest.
+const LISTED_PATHS: usize = 5;
 
 /// One argument of `merge`.
 #[derive(Debug, Clone)]
@@ -65,51 +75,44 @@ pub fn collect(inputs: &[Input], ranks_per_host: Option<u32>) -> Result<Collecte
     let mut collected = Collected::default();
     let (mut groups, mut profiles) = (BTreeMap::<(String, String), Group>::new(), Vec::new());
     let (mut passed_over, mut seen) = (Vec::new(), BTreeSet::new());
-    for input in inputs {
-        for Found { host, worker, loose, path, sorted } in walk::find(input)? {
-            let real_path = path.canonicalize().unwrap_or_else(|_| path.clone());
-            if !seen.insert((host.clone(), worker.clone(), real_path)) {
-                continue;
+    for Found { input, host, worker, loose, path, sorted } in walk::find(inputs, &mut collected.notes)? {
+        let input = &inputs[input];
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.clone());
+        if !seen.insert((host.clone(), worker.clone(), real_path)) {
+            continue;
+        }
+        match sorted {
+            Sorted::Other => passed_over.push(path),
+            Sorted::Profile => {
+                profiles.push((input.host.clone().or((!loose).then(|| host.clone())), input.host.is_some(), host, path))
             }
-            match sorted {
-                Sorted::Other => passed_over.push(path.display().to_string()),
-                Sorted::Profile => profiles.push((
-                    input.host.clone().or((!loose).then(|| host.clone())),
-                    input.host.is_some(),
-                    host,
-                    path,
-                )),
-                Sorted::Trace(TraceFile { format, .. }) if format.is_whole_trace() => {
-                    let rule = if input.host.is_some() {
-                        HostRule::Given
-                    } else if loose {
-                        HostRule::Rank(ranks_per_host)
-                    } else {
-                        HostRule::Folder
-                    };
-                    let worker = Path::new(&worker).join(whole::stem(&path)).to_string_lossy().into();
-                    let trace = WholeTrace { path, format, host: rule };
-                    collected.feeds.push(Feed { host, worker, read: Box::new(move |sink| _ = trace.read(None, sink)) });
-                }
-                Sorted::Trace(file) => {
-                    groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).files.push(file)
-                }
-                Sorted::Unusable(loss) => groups
-                    .entry((host, worker))
-                    .or_insert_with(|| Group { loose, ..Group::default() })
-                    .losses
-                    .push(loss),
+            Sorted::Trace(TraceFile { format, .. }) if format.is_whole_trace() => {
+                let rule = if input.host.is_some() {
+                    HostRule::Given
+                } else if loose {
+                    HostRule::Rank(ranks_per_host)
+                } else {
+                    HostRule::Folder
+                };
+                let worker = Path::new(&worker).join(whole::stem(&path)).to_string_lossy().into();
+                let trace = WholeTrace { path, format, host: rule };
+                collected.feeds.push(Feed { host, worker, read: Box::new(move |sink| _ = trace.read(None, sink)) });
+            }
+            Sorted::Trace(file) => {
+                groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).files.push(file)
+            }
+            Sorted::Unusable(loss) => {
+                groups.entry((host, worker)).or_insert_with(|| Group { loose, ..Group::default() }).losses.push(loss)
             }
         }
     }
-    if !passed_over.is_empty() {
-        let files = phrase::count(passed_over.len(), "file");
-        collected.notes.push(format!("Passed over {files} of no trace format: {}.", phrase::list(passed_over, 5)));
-    }
+    collected.notes.extend(notes_on_other_files(passed_over));
     share_loose_graphs(&mut groups);
 
     let mut hosts = BTreeMap::<String, Host>::new();
-    let mut replayed = BTreeSet::new();
+    let mut replayed = stored::Replayed::default();
+    // A session folder holds more than a profile.pb made from it, so it is the one to keep.
+    profiles.sort_by_key(|(.., path)| !path.is_dir());
     for (name, forced, folder_host, path) in profiles {
         let added = Profile::open(&path).and_then(|profile| {
             let name = name.filter(|_| forced || !profile.names_its_hosts());
@@ -150,6 +153,24 @@ pub fn collect(inputs: &[Input], ranks_per_host: Option<u32>) -> Result<Collecte
     Ok(collected)
 }
 
+fn notes_on_other_files(mut paths: Vec<PathBuf>) -> Vec<String> {
+    let archives: Vec<PathBuf> = paths.extract_if(.., |path| archive::archive_stem(path).is_some()).collect();
+    let listed = |paths: &[PathBuf]| phrase::list(paths.iter().map(|path| path.display()), LISTED_PATHS);
+    let mut notes = Vec::new();
+    if !paths.is_empty() {
+        let files = phrase::count(paths.len(), "file");
+        notes.push(format!("Passed over {files} of no trace format: {}.", listed(&paths)));
+    }
+    if !archives.is_empty() {
+        let count = phrase::count(archives.len(), "archive");
+        notes.push(format!(
+            "Passed over {count}: {}. An archive is opened only if it is an input itself.",
+            listed(&archives)
+        ));
+    }
+    notes
+}
+
 /// A graph or op log that lies beside the hosts' folders is meant for them all. Their own files come first.
 fn share_loose_graphs(groups: &mut BTreeMap<(String, String), Group>) {
     let has_runs = |group: &Group| group.files.iter().any(|file| file.format == Format::RunMetadata);
@@ -175,13 +196,11 @@ fn read_group(Group { mut files, losses, .. }: Group, sink: fleetprof_common::Si
     reader.recorder.flush(sink);
 }
 
-type Replayed = BTreeSet<(String, (String, Vec<(i64, i64)>))>;
-
 /// `name` replaces the host's name in a profile of one host.
 fn add_profile(
     collected: &mut Collected,
     hosts: &mut BTreeMap<String, Host>,
-    replayed: &mut Replayed,
+    replayed: &mut stored::Replayed,
     profile: Profile,
     name: Option<String>,
     path: &Path,
@@ -204,7 +223,7 @@ fn add_profile(
     let profile = Arc::new(profile);
     for worker in 0..profile.workers.len() {
         let host = rename(&profile.host_of(worker).name);
-        if replayed.insert((host.clone(), stored::fingerprint(&profile, worker))) {
+        if replayed.add(&host, &profile, worker) {
             collected.feeds.push(stored::worker_feed(profile.clone(), worker, host));
         } else {
             collected

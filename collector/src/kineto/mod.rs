@@ -2,6 +2,7 @@
 
 mod events;
 mod flops;
+mod header;
 mod json;
 
 use std::io::{self, Read};
@@ -11,7 +12,7 @@ use fleetprof_common::{Sink, limits::Expansion, phrase};
 use json::{Cursor, Limit, MAX_DEPTH, Stop};
 
 use crate::{
-    recorder::{MAX_NAME_BYTES, Recorder, long_name},
+    recorder::{Recorder, long_name},
     timeline::{StepHints, Timeline},
 };
 
@@ -206,23 +207,16 @@ pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Re
                     .parse(|cursor| cursor.string().and_then(|key| cursor.expect(b':').map(|()| key.to_vec())))?[..]
                 {
                     b"traceEvents" => read_events(&mut window, &mut trace.timeline)?,
-                    key => match (key, window.parse(|cursor| cursor.value().map(<[u8]>::to_vec))?) {
-                        (b"baseTimeNanoseconds", value) => base_ns = json::integer(&value).unwrap_or(0),
-                        (b"host_name", value) if value.len() <= MAX_NAME_BYTES => {
-                            trace.host = Some(json::unescape(&value).into()).filter(|_| !value.is_empty())
+                    key => {
+                        let is_string = window.parse(|cursor| cursor.peek())? == b'"';
+                        let value = window.parse(|cursor| cursor.value().map(<[u8]>::to_vec))?;
+                        match key {
+                            b"baseTimeNanoseconds" => base_ns = header::whole_number(&value).unwrap_or(0),
+                            b"host_name" => trace.host = header::host_name(&value).filter(|_| is_string),
+                            b"distributedInfo" => header::read_distributed_info(&value, &mut trace),
+                            _ => {}
                         }
-                        (b"distributedInfo", value) => {
-                            let _ = Cursor { bytes: &value, at: 0 }.object(|key, cursor| {
-                                match (key, json::integer(cursor.value()?)) {
-                                    (b"rank", rank) => trace.rank = rank,
-                                    (b"world_size", size) => trace.world_size = size,
-                                    _ => {}
-                                }
-                                Ok(())
-                            });
-                        }
-                        _ => {}
-                    },
+                    }
                 },
             }
         }

@@ -6,6 +6,7 @@ mod clocks;
 mod fold;
 mod graph;
 mod reduce;
+mod repeats;
 mod steps;
 
 pub use catalog::Catalog;
@@ -13,3 +14,4 @@ pub(crate) use fold::resolve as resolve_frame;
 pub use fold::{Fold, Folded};
 pub use graph::{Graph, GraphNode, Member};
 pub use reduce::reduce;
+pub use repeats::take_repeated_workers;

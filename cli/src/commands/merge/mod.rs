@@ -1,6 +1,9 @@
 //! `merge`.
 
+mod draft;
+
 use std::{
+    fs,
     path::Path,
     sync::{atomic::Ordering::Relaxed, mpsc},
     time::Duration,
@@ -12,31 +15,32 @@ use fleetprof_aggregator::{
     merge::{self, Merge},
 };
 use fleetprof_collector::files::{self, Collected, Input};
-use fleetprof_common::{Host, HostStatus, phrase, store::Manifest};
+use fleetprof_common::{Error, Host, HostStatus, phrase, store::Manifest};
 
+use self::draft::Draft;
 use super::fetch;
 use crate::{
     args::MergeArgs,
-    output::{self, NewFolder, Outcome, Progress},
+    output::{self, Outcome, Progress},
     settings::Settings,
-    source,
 };
 
 pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcome> {
     let mut inputs: Vec<Input> = args.inputs.iter().map(|argument| Input::parse(argument)).collect();
-    let (folder, mut downloads) = (NewFolder::create(&args.out)?, Vec::new());
-    for input in &mut inputs {
+    let draft = Draft::create(&args.out)?;
+    for (index, input) in inputs.iter_mut().enumerate() {
         if let Some(url) = bucket_url(&input.path) {
-            let scratch = source::scratch()?;
-            crate::block_on(fetch::from_bucket(url, scratch.path(), settings))?;
-            input.path = scratch.path().into();
-            downloads.push(scratch);
+            let download = draft.scratch(&format!("download-{index}"));
+            fs::create_dir(&download).map_err(Error::writing(&download))?;
+            crate::block_on(fetch::from_bucket(url, &download, settings))?;
+            input.path = download;
         }
     }
     let profile_pb_bytes =
         args.size.max_profile_mb.unwrap_or(settings.aggregator.max_profile_mb).saturating_mul(1 << 20);
-    let (manifest, outcome) = into_folder(&inputs, args.ranks_per_host, &args.out, profile_pb_bytes)?;
-    folder.keep();
+    let destination = Destination { folder: &draft.session(), session_id: name_of(&args.out)?, profile_pb_bytes };
+    let (manifest, outcome) = merge_inputs(&inputs, args.ranks_per_host, destination)?;
+    draft.publish()?;
     output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
     let (hosts, events) = (&manifest.summary.hosts, manifest.summary.hosts.iter().map(Host::events).sum::<u64>());
     output::tell("merged", &format!("{}, {}", phrase::count(hosts.len(), "host"), phrase::count(events, "event")));
@@ -49,18 +53,42 @@ pub(crate) fn into_folder(
     folder: &Path,
     profile_pb_bytes: u64,
 ) -> anyhow::Result<(Manifest, Outcome)> {
-    let Collected { summary, feeds, notes, stray_losses } = files::collect(inputs, ranks_per_host)?;
+    merge_inputs(inputs, ranks_per_host, Destination { folder, session_id: name_of(folder)?, profile_pb_bytes })
+}
+
+fn name_of(folder: &Path) -> anyhow::Result<String> {
+    Ok(folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into())
+}
+
+struct Destination<'a> {
+    /// An existing folder, which the caller removes if the merge fails.
+    folder: &'a Path,
+    session_id: String,
+    profile_pb_bytes: u64,
+}
+
+fn merge_inputs(
+    inputs: &[Input],
+    ranks_per_host: Option<u32>,
+    Destination { folder, session_id, profile_pb_bytes }: Destination,
+) -> anyhow::Result<(Manifest, Outcome)> {
+    // The session's disk is likelier to have room for an archive's traces than TMPDIR is.
+    let unpacked = folder.join(".unpacked");
+    let Collected { summary, feeds, notes, stray_losses } =
+        files::collect_with_archives(inputs, ranks_per_host, &unpacked)?;
     notes.iter().for_each(|note| output::tell("note", note));
-    let name = folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
     let progress = &merge::Progress::default();
     let manifest = with_progress(Merge {
         folder,
-        manifest: Manifest::new(name, None),
+        manifest: Manifest::new(session_id, None),
         summary,
         feeds,
         profile_pb_bytes,
         progress,
     })?;
+    if unpacked.exists() {
+        fs::remove_dir_all(&unpacked).map_err(Error::writing(&unpacked))?;
+    }
     let hung = manifest.summary.hang.is_some();
     if !hung && !manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0) {
         output::caveats(&manifest.summary.caveats_for(|_| true));
