@@ -2,9 +2,12 @@
 
 mod access;
 mod advisor;
+mod archives;
+mod captures;
 mod counters;
 mod damaged;
 mod diagnosis;
+mod duplicates;
 mod faults;
 mod hook_socket;
 mod http;
@@ -12,19 +15,25 @@ mod kineto;
 mod limits;
 mod live;
 mod offline;
+mod own_user;
 mod parsers;
 mod peer_limits;
 mod recovery;
 mod retention;
+mod run_safety;
 mod shares;
 mod shell;
+mod signals;
 mod simulation;
 mod snapshots;
+mod stand_in_hook;
 mod steps;
 mod stored_format;
 mod storm;
 #[path = "../support/mod.rs"]
 mod support;
+mod takeover;
+mod terminal;
 mod traces;
 mod usage;
 mod views;
