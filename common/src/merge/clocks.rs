@@ -25,6 +25,10 @@ impl Alignment {
         self.clocks[worker].map_or(0, |clock| clock.offset_ns)
     }
 
+    pub(super) fn error_ns(&self, worker: usize) -> i64 {
+        self.clocks[worker].map_or(0, |clock| clock.error_ns)
+    }
+
     /// The steps that took part in each collective. Sends and broadcasts are left out, since their members need not
     /// be in them at one time.
     pub(super) fn steps_of_collectives(&self) -> Vec<Vec<WorkerStep>> {

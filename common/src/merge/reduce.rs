@@ -40,6 +40,7 @@ pub fn reduce(mut summary: Summary, mut folded: Vec<Folded>, catalog: &Catalog) 
         .map(|(worker, folded)| Timeline {
             steps: &mut folded.worker.steps,
             clock_offset_ns: alignment.offset_ns(worker),
+            clock_error_ns: alignment.error_ns(worker),
             is_pinged: summary.hosts[homes[worker]].pinged_clock().is_some(),
         })
         .collect();

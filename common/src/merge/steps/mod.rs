@@ -25,6 +25,8 @@ pub(super) struct Timeline<'a> {
     pub(super) steps: &'a mut [Step],
     /// The worker's clock less the common one, or 0 if that is not known.
     pub(super) clock_offset_ns: i64,
+    /// How far off that offset may be.
+    pub(super) clock_error_ns: i64,
     /// Whether pings measured the clock, as they do in a live session.
     pub(super) is_pinged: bool,
 }
@@ -65,6 +67,17 @@ impl Timeline<'_> {
             counted.sort_by_key(|&step| self.steps[step].start_ns);
             counted.into_iter().zip(numbers).for_each(|(step, number)| self.steps[step].number = number);
         }
+    }
+
+    /// Steps repeat, so a clock that was found from collectives can be in doubt by whole steps. Numbers that differ from
+    /// the worker's own by no more than that doubt prove nothing.
+    fn is_within_clock_error(&self, counted: &[usize], numbers: &[i64]) -> bool {
+        let mut durations: Vec<i64> = self.steps.iter().map(|step| step.end_ns.saturating_sub(step.start_ns)).collect();
+        durations.sort_unstable();
+        let usual_step_ns = durations[durations.len() / 2].max(1);
+        let steps_in_doubt = (self.clock_error_ns as f64 / usual_step_ns as f64).round() as u64;
+        let is_near = |(&step, &number): (&usize, &i64)| self.steps[step].number.abs_diff(number) <= steps_in_doubt;
+        !self.is_pinged && counted.iter().zip(numbers).all(is_near)
     }
 
     /// Beside the job's own numbers, a counted step may land below 0 or on another step of its worker.
@@ -122,7 +135,9 @@ fn place_workers(timelines: &mut [Timeline], mut collectives: SharedCollectives,
             continue;
         }
         let numbers = collectives.numbers_for(worker, timeline).unwrap_or_else(|| numbered.numbers_for(timeline));
-        counted.into_iter().zip(numbers).for_each(|(step, number)| timeline.steps[step].number = number);
+        if !timeline.is_within_clock_error(&counted, &numbers) {
+            counted.into_iter().zip(numbers).for_each(|(step, number)| timeline.steps[step].number = number);
+        }
         if has_job_numbers {
             timeline.move_clashes_past(numbered.highest());
         }

@@ -22,7 +22,7 @@ fn run_of(numbers: Range<i64>, mut start_ns: i64, length: impl Fn(i64) -> i64) -
 /// Each collective is given by the index of each worker's step in it.
 fn matched(mut workers: Vec<Vec<Step>>, collectives: &[[usize; 2]], is_pinged: bool) -> Vec<Vec<i64>> {
     let mut timelines: Vec<_> =
-        workers.iter_mut().map(|steps| Timeline { steps, clock_offset_ns: 0, is_pinged }).collect();
+        workers.iter_mut().map(|steps| Timeline { steps, clock_offset_ns: 0, clock_error_ns: 0, is_pinged }).collect();
     let members = |steps: &[usize; 2]| (0..2).map(|worker| WorkerStep { worker, step: steps[worker] }).collect();
     match_steps(&mut timelines, || collectives.iter().map(members).collect());
     workers.iter().map(|steps| steps.iter().map(|step| step.number).collect()).collect()
@@ -41,7 +41,7 @@ proptest! {
             (first..end).map(|true_step| step(100 * worker + true_step - first, false, start(true_step), PERIOD / 2)).collect()
         }).collect();
         let mut timelines: Vec<_> = workers.iter_mut().zip(&shapes)
-            .map(|(steps, &(_, _, skew, _))| Timeline { steps, clock_offset_ns: skew * PERIOD, is_pinged: true })
+            .map(|(steps, &(_, _, skew, _))| Timeline { steps, clock_offset_ns: skew * PERIOD, clock_error_ns: 0, is_pinged: true })
             .collect();
         match_steps(&mut timelines, Vec::new);
         let shift = workers[0][0].number - shapes[0].0;
@@ -97,6 +97,20 @@ fn collectives_show_where_a_count_missed_a_step() {
 fn unnumbered_files_may_lack_one_and_come_in_any_order() {
     let files = |times: &[i64]| times.iter().zip(0..).map(|(at, count)| step(count, false, at * PERIOD, 900)).collect();
     assert_eq!(matched(vec![files(&[1, 2, 3, 4]), files(&[4, 1, 3])], &[], false), [numbers(0..4), vec![3, 0, 2]]);
+}
+
+#[test]
+fn a_clock_that_is_in_doubt_by_a_whole_step_moves_no_count() {
+    for (clock_error_ns, first_number) in [(PERIOD, 0), (PERIOD / 10, 1)] {
+        let mut first = run_of(0..8, 5 * PERIOD, |_| PERIOD);
+        let mut second = first.clone();
+        let mut timelines = [
+            Timeline { steps: &mut first, clock_offset_ns: 0, clock_error_ns: 0, is_pinged: false },
+            Timeline { steps: &mut second, clock_offset_ns: -PERIOD, clock_error_ns, is_pinged: false },
+        ];
+        match_steps(&mut timelines, Vec::new);
+        assert_eq!(second[0].number, first_number);
+    }
 }
 
 #[test]
