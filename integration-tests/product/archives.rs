@@ -53,6 +53,7 @@ fn tar(entries: &[Entry]) -> Vec<u8> {
 struct Claims {
     encrypted: bool,
     size: Option<u32>,
+    method: Option<u16>,
 }
 
 fn zip(entries: &[Entry], claims: Claims) -> Vec<u8> {
@@ -64,7 +65,7 @@ fn zip(entries: &[Entry], claims: Claims) -> Vec<u8> {
         let packed = encoder.write_all(&entry.content).and_then(|()| encoder.finish()).unwrap();
         let size = claims.size.unwrap_or(entry.content.len() as u32);
         let facts = [
-            [20, claims.encrypted.into(), DEFLATE, 0, 0x21].map(u16::to_le_bytes).concat(),
+            [20, claims.encrypted.into(), claims.method.unwrap_or(DEFLATE), 0, 0x21].map(u16::to_le_bytes).concat(),
             [crc32fast::hash(&entry.content), packed.len() as u32, size].map(u32::to_le_bytes).concat(),
             [entry.name.len() as u16, 0].map(u16::to_le_bytes).concat(),
         ]
@@ -97,7 +98,7 @@ fn every_kind_of_archive_merges_as_its_folder_does() {
     let scratch = Simulation::default().merged();
     for prefix in ["", "./", "in/", "in\\"] {
         let mut entries = traces(&scratch, prefix);
-        entries[1] = entry(&format!("{prefix}rank1.json.gz"), FILE, gzip(&entries[1].content));
+        entries[1] = entry(&format!("{prefix}rank1.JSON.GZ"), FILE, gzip(&entries[1].content));
         entries.push(entry(&format!("{prefix}._rank0.json"), FILE, APPLE_DOUBLE));
         entries.push(entry("__MACOSX/in/._rank0.json", FILE, APPLE_DOUBLE));
         entries.push(entry(&format!("{prefix}latest.json"), SYMBOLIC_LINK, "rank3.json"));
@@ -202,6 +203,8 @@ fn an_archive_that_is_cut_short_corrupt_or_encrypted_is_refused() {
     }
     let encrypted = zip(&entries, Claims { encrypted: true, ..Claims::default() });
     is_refused(&scratch, "secret.zip", &encrypted, &["is encrypted", "password"]);
+    let bzip2 = zip(&entries, Claims { method: Some(12), ..Claims::default() });
+    is_refused(&scratch, "bzip2.zip", &bzip2, &["other than deflate", "Unpack it"]);
     is_refused(&scratch, "t.tar.xz", b"\xfd7zXZ\x00\x00", &["compressed with xz"]);
 }
 

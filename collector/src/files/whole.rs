@@ -33,10 +33,13 @@ pub(crate) struct WholeTrace {
 pub(crate) fn stem(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let extensions = [".gz", ".zst", ".json", ".pb", ".xplane", ".trace", ".pt"];
-    extensions
-        .iter()
-        .fold(&*name, |name, extension| name.strip_suffix(extension).filter(|rest| !rest.is_empty()).unwrap_or(name))
-        .into()
+    let mut stem = &*name;
+    for extension in extensions {
+        if stem.len() > extension.len() && stem.to_ascii_lowercase().ends_with(extension) {
+            stem = &stem[..stem.len() - extension.len()];
+        }
+    }
+    stem.into()
 }
 
 impl WholeTrace {

@@ -94,7 +94,7 @@ fn merge_inputs(
         output::caveats(&manifest.summary.caveats_for(|_| true));
         let inputs = phrase::list(inputs.iter().map(|input| input.path.display()), 5);
         bail!(
-            "found nothing usable in {inputs}. Give XSpace, Kineto, GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders"
+            "found nothing usable in {inputs}. Give XSpace, Kineto, GraphDef, RunMetadata or OpLogProto files, saved profiles or session folders, or an archive of them"
         );
     }
     // A graph alone is a whole profile of parameters and shapes. Beside hosts with steps, it lacks something.

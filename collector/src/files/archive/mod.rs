@@ -30,7 +30,7 @@ enum ArchiveError {
     #[error("is encrypted. Unpack it with its password, and merge the folder")]
     Encrypted,
     #[error("is compressed with {0}, which fleetprof does not read. Unpack it, and merge what comes out")]
-    Method(String),
+    Method(&'static str),
     #[error(transparent)]
     Expansion(#[from] Expansion),
     #[error("has more entries than the limit of {MAX_ENTRIES}. Unpack it, and merge the folder")]
@@ -139,7 +139,7 @@ fn unpack(kind: Kind, archive: File, folder: &Path) -> Result<Vec<PathBuf>, Arch
     match kind {
         Kind::Zip => zip_file::unpack(archive, &mut destination)?,
         Kind::Tar => tar_file::unpack(archive, &mut destination)?,
-        Kind::Unsupported(method) => return Err(ArchiveError::Method(method.into())),
+        Kind::Unsupported(method) => return Err(ArchiveError::Method(method)),
     }
     destination.make_links()
 }

@@ -5,7 +5,7 @@ use std::{
     io::{BufReader, Read},
 };
 
-use zip::{ZipArchive, result::ZipError};
+use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
 use super::{ArchiveError, destination::Destination};
 
@@ -14,10 +14,7 @@ const MAX_LINK_BYTES: u64 = 4096;
 
 impl From<ZipError> for ArchiveError {
     fn from(error: ZipError) -> Self {
-        match error {
-            ZipError::CompressionMethodNotSupported(method) => Self::Method(format!("zip method {method}")),
-            error => Self::Damaged(error.to_string()),
-        }
+        Self::Damaged(error.to_string())
     }
 }
 
@@ -30,6 +27,9 @@ pub(super) fn unpack(file: File, destination: &mut Destination) -> Result<(), Ar
         let entry = archive.by_index_raw(index)?;
         if entry.encrypted() {
             return Err(ArchiveError::Encrypted);
+        }
+        if ![CompressionMethod::STORE, CompressionMethod::DEFLATE].contains(&entry.compression()) {
+            return Err(ArchiveError::Method("a zip method other than deflate"));
         }
         stated_bytes = stated_bytes.saturating_add(entry.size());
     }
