@@ -17,6 +17,8 @@ SHARED = Path(os.environ.get("FLEETPROF_SHARED", ROOT.parent / "shared"))
 
 os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="2")
 os.environ.update(PYTHONPATH=str(ROOT / "python"), FLEETPROF_BINARY=BINARY)
+# The hooks as `fleetprof run` loads them, for a job whose signals and status a test needs first-hand.
+HOOKED = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python/fleetprof/_boot"), str(ROOT / "python")])}
 
 
 def pytest_sessionstart(session):

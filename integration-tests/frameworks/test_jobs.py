@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, ROOT, SHARED, Cluster, ask, named, run, wait_until
+from conftest import BINARY, HOOKED, ROOT, SHARED, Cluster, ask, named, run, wait_until
 
 PYTHONS = {
-    "torch": os.environ["VENVS"] + "/torch/bin/python",
+    "torch": f"{os.environ['VENVS']}/{os.environ.get('TORCH_VENV', 'torch')}/bin/python",
     "jax": os.environ["VENVS"] + "/jax/bin/python",
     "tensorflow": sys.executable,
 }
@@ -159,8 +159,11 @@ class Puppet(Fleet):
         self.do("step(3)")
         wait_until(self.workers)
 
-    def do(self, code):
+    def tell(self, code):
         print(code, file=self.job.stdin, flush=True)
+
+    def do(self, code):
+        self.tell(code)
         assert self.job.stdout.readline() == "ok\n"
 
     def begin(self, *options):
@@ -180,6 +183,23 @@ class Puppet(Fleet):
         self.begin(*options)
         self.do(f"until(is_done, {loop})")
         return self.end()
+
+
+class BarePuppet(Puppet):
+    """The job is this process's own child, with no `fleetprof run` between."""
+
+    def agent(self, host):
+        self.the_agent = super().agent(host)
+
+    def launch(self, host, *command, env=None, **options):
+        return self.start(command, {**HOOKED, **self.host_env(host)}, text=True, **options)
+
+
+@pytest.fixture
+def bare_puppet(tmp_path, request):
+    puppet = BarePuppet(tmp_path, getattr(request, "param", "torch"))
+    yield puppet
+    puppet.close()
 
 
 @pytest.fixture(scope="module", params=PYTHONS)

@@ -12,11 +12,13 @@ import os
 
 from . import _hook
 from ._context import ProfileContext
+from ._guard import guarded
 from ._profiler import Profiler
 
 __all__ = ["ProfileContext", "Profiler", "attach", "step"]
 
 
+@guarded
 def attach(state_dir: str | os.PathLike[str] | None = None) -> None:
     """Make this process a worker of its host's agent, now or whenever that agent starts.
 
@@ -27,6 +29,7 @@ def attach(state_dir: str | os.PathLike[str] | None = None) -> None:
     _hook.attach(state_dir)
 
 
+@guarded
 def step(number: int | None = None) -> None:
     """Mark the start of a training step. From the first call on, only these marks divide steps.
 

@@ -17,6 +17,9 @@ class Capture:
         self.session: str = command["session"]
         # What each framework's hook has sent in this session. Only the link's thread uses it.
         self.sent: dict[object, Any] = {}
+        # Set once there is something to lose, and once the agent has been sent all of it. The end sets both.
+        self.began = threading.Event()
+        self.finished = threading.Event()
         self._link = link
         self._steps_left: float = command.get("steps") or float("inf")
         self._start_step: int | None = command.get("start_step")
@@ -41,6 +44,7 @@ class Capture:
                 return False
             self._steps_left -= 1
             self._holds += 1
+            self.began.set()
             return True
 
     def hold(self) -> bool:
@@ -100,3 +104,5 @@ class Capture:
             self.send(kind, text=sentence)
         self.send("done")
         self.sent.clear()
+        self.finished.set()
+        self.began.set()

@@ -10,14 +10,17 @@ import random
 import shutil
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _hook
 from ._guard import guarded, log
+from ._intercept import Call, wrap
 from ._profiler import Options, Profiler
-from ._tf1 import Trace
+from ._tf1 import RunArguments, Trace
 from ._tf1_fetches import fetch_names
 
 _VIEWS = ("graph", "scope", "op", "code")
@@ -30,13 +33,24 @@ _DEFAULT_DUMP_STEP = 100
 _MAX_WAITING = 64
 
 
+@dataclass
+class _Step:
+    number: int
+    run: RunArguments
+    trace: Trace | None
+
+
 class ProfileContext:
     """Traces `Session.run` calls inside a `with` block, and writes `profile_<step>` files that tfprof opens too.
 
     As in tfprof, every call is a step, and they count from 0. `trace_steps` defaults to a sample. `dump_steps` defaults
     to step 100 and the end of the block. Files and automatic profiles are made on a side thread, which the end of the
     block waits for. The process also attaches to its host's agent, if there is one.
+
+    Only a mistake in its use raises. A folder that cannot be written, for one, gives a warning.
     """
+
+    _is_one_open = False
 
     def __init__(
         self,
@@ -63,6 +77,7 @@ class ProfileContext:
         self._room = threading.Semaphore(_MAX_WAITING)
         self._profiler: Profiler | None = None
         self._restore: Callable[[], None] | None = None
+        self._process = os.getpid()
 
     @property
     def profiler(self) -> Profiler | None:
@@ -93,37 +108,29 @@ class ProfileContext:
     def __enter__(self) -> ProfileContext:
         if not self._enabled:
             return self
-        from tensorflow.python.client.session import BaseSession
-
-        # The agent's hook goes on first, so that taking ours off leaves it in place.
-        _hook.attach(None)
-        original, process = BaseSession.run, os.getpid()
-        if getattr(original, "in_profile_context", False):
+        if ProfileContext._is_one_open:
             raise RuntimeError("a ProfileContext is open already")
-        self._dir.mkdir(parents=True, exist_ok=True)
-        self._profiler = Profiler(Path(tempfile.mkdtemp(prefix=".fleetprof-", dir=self._dir)))
-
-        @functools.wraps(original)
-        def run(
-            session: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None
-        ) -> Any:
-            begun = self._begin(fetches, options, run_metadata) if os.getpid() == process else None
-            if begun is None:
-                return original(session, fetches, feed_dict, options, run_metadata)
-            step, trace = begun
-            arguments = (trace.options, trace.metadata) if trace else (options, run_metadata)
-            result = original(session, fetches, feed_dict, *arguments)
-            self._end(step, trace, session.graph, fetches, feed_dict)
-            return result
-
-        run.in_profile_context = True  # type: ignore[attr-defined]
-        BaseSession.run = run
-        self._restore = lambda: setattr(BaseSession, "run", original)
+        self._open()
         return self
 
+    @guarded
+    def _open(self) -> None:
+        from tensorflow.python.client.session import BaseSession
+
+        folder = self._dir / f".fleetprof-{uuid.uuid4().hex}"
+        self._profiler = Profiler(folder)
+        self._process = os.getpid()
+        # The agent's hook goes on first, so that taking ours off leaves it in place.
+        guarded(_hook.attach)(None)
+        self._restore = wrap(BaseSession, "run", before=self._before_run, after=self._after_run)
+        ProfileContext._is_one_open = True
+        folder.mkdir(mode=0o700, parents=True)
+
+    @guarded
     def __exit__(self, *_: object) -> None:
         if self._restore is None or self._profiler is None:
             return
+        ProfileContext._is_one_open = False
         self._restore()
         self._restore = None
         if self._dumps_at_exit and self._last_traced > self._last_dumped:
@@ -137,20 +144,27 @@ class ProfileContext:
                 self._scratch = tempfile.TemporaryDirectory(prefix="fleetprof-")
                 self._profiler._move_to(Path(shutil.move(self._profiler._folder, self._scratch.name)))
 
-    @guarded
-    def _begin(self, fetches: Any, options: Any, metadata: Any) -> tuple[int, Trace | None]:
+    def _before_run(self, call: Call) -> None:
+        run = RunArguments.of(call)
+        if run is None or self._restore is None or os.getpid() != self._process:
+            return
         step = self._last_step = next(self._steps)
         wanted, self._trace_next = self._trace_next or step in self._trace_steps, False
         if self._samples and step > _WARM_UP_STEPS and self._traced < _MAX_SAMPLED_STEPS:
-            names = frozenset(fetch_names(fetches))
+            names = frozenset(fetch_names(run.fetches))
             wanted = wanted or names not in self._seen_fetches or self._random.random() < _SAMPLED_SHARE
             self._seen_fetches.add(names)
-        return step, Trace(options, metadata) if wanted else None
+        call.state = _Step(step, run, run.trace(call) if wanted else None)
 
-    @guarded
-    def _end(self, step: int, trace: Trace | None, graph: Any, fetches: Any, feeds: Any) -> None:
-        if trace is not None:
-            self._keep(step, graph, frozenset(fetch_names(fetches)), *trace.finish(feeds))
+    def _after_run(self, call: Call) -> None:
+        begun: _Step | None = call.state
+        if begun is None or not call.returned:
+            return
+        step = begun.number
+        graph = begun.run.session.graph
+        if begun.trace is not None:
+            names = frozenset(fetch_names(begun.run.fetches))
+            self._keep(step, graph, names, *begun.trace.finish(begun.run.feed_dict))
         dump, self._dump_next = self._dump_next or step in self._dump_steps, False
         if dump:
             # With no traced step, the profile still has the graph's shapes and parameters.

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from types import FrameType
 
-from ._guard import guarded
+from ._guard import PACKAGE_FOLDER, guarded, start_thread
 from ._link import Header, Link
 from ._pulse import pulse
 
@@ -24,7 +24,6 @@ _MAX_FRAMES = 64
 _BUSY_CORES = 0.2
 # With these loaded, a process that waits may spin, and its CPU time says nothing of its work.
 _SPINNING = re.compile(rb"/lib(cuda\.so|tpu|amdhip|ze_loader|mpi|nrt\.so)")
-_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Heartbeat:
@@ -46,7 +45,7 @@ class Heartbeat:
             descriptor = os.memfd_create("fleetprof-step")
             os.ftruncate(descriptor, 8)
             pulse.shared_number, self._step_file = memoryview(mmap.mmap(descriptor, 8)).cast("Q"), descriptor
-        threading.Thread(target=self._run, name="fleetprof", daemon=True).start()
+        start_thread(self._run)
 
     def end(self) -> None:
         """A process that is slow to exit must not look as if it hung."""
@@ -133,7 +132,7 @@ def _frames(frame: FrameType | None) -> list[str]:
     frames: list[str] = []
     while frame is not None and len(frames) < _MAX_FRAMES:
         code = frame.f_code
-        if not code.co_filename.startswith(_PACKAGE):
+        if not code.co_filename.startswith(PACKAGE_FOLDER):
             # A file's name need not be valid UTF-8, and a beat must be.
             text = f"{code.co_filename[-200:]}:{frame.f_lineno} in {code.co_name[:100]}"
             frames.append(text.encode(errors="replace").decode())

@@ -12,21 +12,21 @@ import time
 from collections.abc import Callable
 from typing import Optional
 
-from . import _identity, _jax, _slot, _tf1, _tf2, _torch
+from . import _identity, _jax, _slot, _tf1, _tf2, _torch, _training_thread
 from ._capture import Capture
-from ._guard import guarded
+from ._guard import guarded, report_failures_to, start_thread
 from ._heartbeat import Heartbeat
 from ._link import Header, Link, default_state_dir
 from ._pulse import pulse
 from ._recording import Recording
 from ._steps import Steps
+from ._termination import Termination
 from ._tracer import Claim, Tracer
 
 # After a stop, a step that is under way gets this long to make its next call.
 _QUIET_SECONDS = 1.0
-# At exit, a profiler gets this long to give up its trace, and traces that still wait this long to reach the agent.
-_COLLECT_SECONDS = 30.0
-_EXIT_SECONDS = 5.0
+# The most that an exit waits for a profiler to stop, and for a large trace to reach an agent that keeps reading.
+_EXIT_SECONDS = 120.0
 _LAST_BEAT_SECONDS = 0.1
 
 HookSource = Callable[[Claim, Optional[Tracer], Callable[[], Header]], Optional["Hook"]]
@@ -38,7 +38,12 @@ class Hook:
         self.claim = Claim.NONE
         # Session.run is traced call by call, through `steps`. Every other framework has a tracer.
         self.steps = Steps(lambda: self.capture if self._tracer is None else None, self._session_step)
-        self.link = Link(state_dir, _identity.from_environment(), self._obey)
+        self.link = Link(state_dir, _identity.of_process({}), self._obey)
+        self.termination = Termination(self._end_abruptly)
+        # Gives PyTorch's default group, as of the last step.
+        self.process_group: Callable[[], object] = lambda: None
+        # What frameworks have said of who this process is.
+        self._told: Header = {}
         self._heartbeat = Heartbeat(self.link)
         self._tracer: Tracer | None = None
         self._recording: Recording | None = None
@@ -54,9 +59,14 @@ class Hook:
         self.link.start()
         self._heartbeat.start()
 
+    def identify(self, told: Header) -> None:
+        """The environment is read again too, since jobs set it as they start."""
+        with self._lock:
+            self._told.update(told)
+            self.link.identify(_identity.of_process(self._told))
+
     def use(self, claim: Claim, tracer: Tracer | None, identity: Header) -> None:
-        framework = "tensorflow" if tracer is None else tracer.framework
-        self.link.identify({**_identity.of_framework(identity, self.link.identity), "framework": framework})
+        self.identify({**identity, "framework": "tensorflow" if tracer is None else tracer.framework})
         with self._lock:
             self.claim = claim
             if tracer is not self._tracer:
@@ -86,11 +96,18 @@ class Hook:
     def _session_step(self, number: int) -> None:
         if self._tracer is None:
             pulse.begin_step(number)
+            self._listen_if_traced()
+
+    def _listen_if_traced(self) -> None:
+        capture = self.capture
+        if capture is not None and not capture.finished.is_set():
+            _training_thread.listen()
 
     def _begin_step(self, number: int, from_job: bool) -> None:
         pulse.begin_step(number)
         self._last_step, recording = number, self._recording
         _slot.pause_if_unwanted()
+        self._listen_if_traced()
         if recording is not None:
             recording.begin_step(number, from_job)
 
@@ -118,16 +135,20 @@ class Hook:
             if following is not None:
                 following.send("armed")
                 following.release()
+                self.termination.protect(following)
         elif command["type"] == "stop" and capture is not None and capture.session == command["session"]:
             recording = self._recording
             capture.stop()
             if recording is not None:
                 recording.stop()
-            # If the step under way hangs, the aggregator must hear of that before it hears that the capture is done.
-            beat = threading.Timer(0.4 * _QUIET_SECONDS, self.link.later, [self._heartbeat.beat])
-            for timer in (beat, threading.Timer(_QUIET_SECONDS, self._end, [capture, recording])):
-                timer.daemon = True
-                timer.start()
+            start_thread(lambda: self._end_when_quiet(capture, recording))
+
+    def _end_when_quiet(self, capture: Capture, recording: Recording | None) -> None:
+        # If the step under way hangs, the aggregator must hear of that before it hears that the capture is done.
+        time.sleep(0.4 * _QUIET_SECONDS)
+        self.link.later(self._heartbeat.beat)
+        time.sleep(0.6 * _QUIET_SECONDS)
+        self._end(capture, recording)
 
     def _end(self, capture: Capture | None, recording: Recording | None) -> None:
         if recording is not None:
@@ -137,19 +158,49 @@ class Hook:
             self.steps.close_all(capture)
 
     def exit(self) -> None:
+        try:
+            # What follows the last optimizer step is no step, but what follows the last fleetprof.step() is.
+            recording = self._end_recording(keep_open_step=self._job_marks)
+            if recording is not None:
+                recording.pause(wait_for_device=True)
+            self._hand_over(recording, _EXIT_SECONDS)
+            if recording is not None:
+                recording.await_stop(_EXIT_SECONDS)
+        finally:
+            self.termination.close()
+
+    def _end_abruptly(self, cause: str, seconds: float) -> None:
+        capture = self.capture
+        if capture is not None:
+            capture.caveat(f"The process ended by {cause} before the capture did.")
+        recording = self._end_recording(keep_open_step=False)
+        if recording is not None:
+            recording.pause(wait_for_device=False)
+        self._hand_over(recording, seconds)
+
+    def _end_recording(self, keep_open_step: bool) -> Recording | None:
         self._heartbeat.end()
         with self._lock:
             # A profiler that started from here on would still be running when the interpreter goes.
-            recording, self._tracer = self._recording, None
+            self._tracer = None
+            recording = self._recording
         if recording is not None:
-            # What follows the last optimizer step is no step, but what follows the last fleetprof.step() is.
-            recording.end(keep_open_step=self._job_marks)
-            recording.finish(_COLLECT_SECONDS)
-        if self.capture is not None:
-            self._end(self.capture, None)
-            self.link.drain(_EXIT_SECONDS)
-        else:
-            self.link.drain(_LAST_BEAT_SECONDS)
+            recording.end(keep_open_step)
+        return recording
+
+    def _hand_over(self, recording: Recording | None, seconds: float) -> None:
+        capture = self.capture
+        is_capturing = capture is not None and not capture.finished.is_set()
+        self._end(capture, None)
+        flushed: threading.Event | None = None
+
+        def is_done() -> bool:
+            nonlocal flushed
+            if flushed is None and (recording is None or recording.is_handed_over()):
+                flushed = self.link.flushed()
+            return flushed is not None and flushed.is_set()
+
+        self.link.wait_until(is_done, seconds if is_capturing else _LAST_BEAT_SECONDS)
 
 
 _hook: Hook | None = None
@@ -163,7 +214,6 @@ def current() -> Hook | None:
     return _hook
 
 
-@guarded
 def attach(state_dir: str | os.PathLike[str] | None) -> None:
     global _hook
     with _attaching:
@@ -174,6 +224,7 @@ def attach(state_dir: str | os.PathLike[str] | None) -> None:
     hook.start()
 
 
+@guarded
 def attach_when_training() -> None:
     """Launchers and helper processes load the hooks too, and must not show up as workers."""
     global _waiting
@@ -203,13 +254,13 @@ def hook_for(claim: Claim, tracer: Tracer | None, identity: Callable[[], Header]
     return hook
 
 
-@guarded
 def mark_step(number: int | None) -> None:
     if "torch" in sys.modules:
         hook_for(Claim.TORCH_IMPORTED, _torch.tracer, _torch.identity)
     if _hook is None and _waiting:
         attach(None)
     if _hook is not None:
+        _torch.follow_process_group(_hook)
         _hook.mark_step(None if number is None else operator.index(number))
 
 
@@ -223,10 +274,17 @@ def _install() -> None:
     global _installed
     if not _installed:
         _installed = True
+        report_failures_to(_count_failure)
         atexit.register(_at_exit)
         os.register_at_fork(after_in_child=_in_child)
         for framework in (_tf1, _tf2, _jax, _torch):
             framework.install(hook_for)
+
+
+def _count_failure(sentence: str) -> None:
+    capture = None if _hook is None else _hook.capture
+    if capture is not None:
+        capture.lose(sentence)
 
 
 @guarded
@@ -242,6 +300,7 @@ def _in_child() -> None:
     hook, _hook, _attaching = _hook, None, threading.RLock()
     if hook is not None:
         _waiting = False
+        hook.termination.reset_in_child()
         hook.link.close_in_child()
         _slot.reset_in_child()
         pulse.reset()

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from ._guard import guarded
+from ._intercept import Call, wrap
 
 Callback = Callable[[ModuleType], object]
 
@@ -19,6 +20,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
         self.callbacks: dict[str, list[Callback]] = {}
         self._finding: set[str] = set()
 
+    @guarded
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self.callbacks or name in self._finding:
             return None
@@ -28,28 +30,18 @@ class _Watcher(importlib.abc.MetaPathFinder):
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader)
+            self._watch_loader(spec)
         return spec
 
+    def _watch_loader(self, spec: ModuleSpec) -> None:
+        def module_has_run(call: Call) -> None:
+            # One loader may serve many modules.
+            if call.returned and call.args[0].__name__ == spec.name:
+                unwrap()
+                for callback in self.callbacks.pop(spec.name, []):
+                    guarded(callback)(call.args[0])
 
-class _Loader(importlib.abc.Loader):
-    def __init__(self, inner: importlib.abc.Loader) -> None:
-        self._inner = inner
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._inner, name)
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._inner.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        module.__loader__ = self._inner
-        if module.__spec__ is not None:
-            module.__spec__.loader = self._inner
-        self._inner.exec_module(module)
-        for callback in _watcher.callbacks.pop(name, []):
-            guarded(callback)(module)
+        unwrap = wrap(spec.loader, "exec_module", after=module_has_run)
 
 
 _watcher = _Watcher()

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import _markers, _slot
-from ._guard import guarded
+from . import _job_name, _markers, _slot
 from ._imports import when_imported
-from ._pulse import bracketed
+from ._intercept import Call, wrap
+from ._pulse import bracket
 from ._server import ProfilerServer
 from ._tracer import Busy, Claim, Encoder, Options, Tracer
 
@@ -26,10 +25,9 @@ def install(hook_for: HookSource) -> None:
 
 def _watch_waits(module: ModuleType) -> None:
     """A jitted call returns at once. The job waits for its work and its collectives when it asks for a result."""
-    array, client = module.ArrayImpl, module.xc
-    array._value = property(bracketed(array._value.fget, computes=True))
-    array.block_until_ready = bracketed(array.block_until_ready, computes=True)
-    client.batched_block_until_ready = bracketed(client.batched_block_until_ready, computes=True)
+    bracket(module.ArrayImpl, "_value", computes=True)
+    bracket(module.ArrayImpl, "block_until_ready", computes=True)
+    bracket(module.xc, "batched_block_until_ready", computes=True)
 
 
 class JaxTracer(Tracer):
@@ -62,37 +60,41 @@ class JaxTracer(Tracer):
         return lambda: space
 
 
+def _identity(backend: Any) -> dict[str, Any]:
+    processes = {device.process_index for device in backend.devices()}
+    if len(processes) > 1:
+        return {"rank": backend.process_index(), "world_size": len(processes)}
+    state = sys.modules["jax._src.distributed"].global_state
+    if state.client is not None:
+        return {"rank": state.process_id, "world_size": state.num_processes}
+    # Alone, each process is number 0, and its launcher may know better.
+    return {"fallback_rank": backend.process_index()}
+
+
 def _patch(hook_for: HookSource, module: ModuleType) -> None:
-    tracer, server = JaxTracer(module), ProfilerServer(module._profiler)
+    tracer = JaxTracer(module)
+    server = ProfilerServer(module._profiler, tracer)
     bridge = sys.modules["jax._src.xla_bridge"]
-    new_session, init_backend = module._profiler.ProfilerSession, bridge._init_backend
 
-    def session_for_job(*args: Any, **kwargs: Any) -> Any:
-        _slot.give_way(tracer)
-        return new_session(*args, **kwargs)
-
-    @guarded
     def backend_is_up(backend: Any) -> None:
-        # Alone, each process is number 0, and its launcher may know better.
-        spans_processes = len(backend.devices()) > len(backend.local_devices())
-        identity = {"rank" if spans_processes else "fallback_rank": backend.process_index()}
-        if spans_processes:
-            identity["world_size"] = len({device.process_index for device in backend.devices()})
+        identity = _identity(backend)
         hook = hook_for(Claim.JAX_BACKEND, tracer, lambda: identity)
-        if hook is not None:
-            if spans_processes:
-                # The backend that spans the hosts need not be the first.
-                hook.link.identify(identity)
-            server.start()
+        if hook is None:
+            return
+        # The backend that spans the hosts need not be the first, and a later one may know less.
+        if identity.get("world_size", 0) > 1:
+            hook.identify(identity)
+        state = sys.modules["jax._src.distributed"].global_state
+        if state.client is not None:
+            _job_name.agree_through_jax(state, hook.identify)
+        server.start()
 
-    @functools.wraps(init_backend)
-    def init(*args: Any, **kwargs: Any) -> Any:
-        backend = init_backend(*args, **kwargs)
-        backend_is_up(backend)
-        return backend
+    def after_backend_starts(call: Call) -> None:
+        if call.returned:
+            backend_is_up(call.result)
 
-    module._profiler.ProfilerSession = session_for_job
-    bridge._init_backend = init  # type: ignore[attr-defined]
+    wrap(module._profiler, "ProfilerSession", before=lambda call: _slot.give_way(tracer))
+    wrap(bridge, "_init_backend", after=after_backend_starts)
     _markers.watch(module.StepTraceAnnotation, tracer, lambda: hook_for(Claim.NONE, tracer, dict))
     for backend in list(bridge._backends.values()):
         backend_is_up(backend)

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import functools
 import json
+import os
+import re
 import tempfile
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 _EVENTS_PER_PIECE = 100
 _REST_SECONDS = 0.0002
 _GZIP = 31
+# The hook stops the profiler from the last line of the optimizer's range, so that range is not cut short.
+_OPEN_OPTIMIZER_STEP = re.compile(rb'("name": "Optimizer\.step#[^}]*"finished": )false')
 
 
 def encode(result: Any) -> bytes:
@@ -38,6 +42,17 @@ def encode(result: Any) -> bytes:
     return b"".join([*packed, packer.compress(b"]}"), packer.flush()])
 
 
+def of_steps(steps: Sequence[Mapping[str, int]]) -> bytes:
+    """A trace with one range for each step, and no ops."""
+    base = steps[0]["start_ns"] if steps else 0
+    thread = {"ph": "X", "cat": "user_annotation", "pid": os.getpid(), "tid": os.getpid(), "name": "Step with no ops"}
+    events = [
+        {**thread, "ts": (step["start_ns"] - base) / 1000, "dur": (step["end_ns"] - step["start_ns"]) / 1000}
+        for step in steps
+    ]
+    return json.dumps({"schemaVersion": 1, "baseTimeNanoseconds": base, "traceEvents": events}).encode()
+
+
 def _event(activity: Any, base: int, quote: Callable[[str], str]) -> str:
     category, name, args = activity.type(), activity.name(), activity.metadata_json()
     if category == "kernel":
@@ -56,7 +71,8 @@ def _event(activity: Any, base: int, quote: Callable[[str], str]) -> str:
 
 
 def _export(result: Any) -> bytes:
+    """For versions that give no other access to their events."""
     with tempfile.TemporaryDirectory(prefix="fleetprof-") as folder:
         path = Path(folder, "trace.json")
         result.save(str(path))
-        return path.read_bytes()
+        return _OPEN_OPTIMIZER_STEP.sub(rb"\1true", path.read_bytes())

@@ -6,17 +6,19 @@ A frame is two little-endian u32 lengths, a JSON header and a payload. The other
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import queue
 import socket
 import struct
+import termios
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from ._guard import guarded
+from ._guard import guarded, start_thread
 
 Header = dict[str, Any]
 
@@ -24,6 +26,11 @@ _LENGTHS = struct.Struct("<II")
 _RETRY_SECONDS = 0.25
 # Traces that wait for the agent may take this much of the job's memory.
 MAX_WAITING_BYTES = 256 << 20
+# An agent that reads nothing for this long is taken for frozen, and an exiting job leaves without it.
+_FROZEN_SECONDS = 3.0
+_POLL_SECONDS = 0.005
+# A payload goes in pieces, so that its progress shows.
+_PIECE_BYTES = 4 << 20
 
 
 def default_state_dir() -> str:
@@ -43,16 +50,17 @@ class Link:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int]] = queue.SimpleQueue()
         self._counting = threading.RLock()
         self._waiting_bytes = 0
+        self._sent_bytes = 0
 
     def start(self) -> None:
         for target in (self._listen, self._work):
-            threading.Thread(target=target, name="fleetprof", daemon=True).start()
+            start_thread(target)
 
     def is_connected(self) -> bool:
         return self._socket is not None
 
     def identify(self, identity: Header) -> None:
-        self.identity = {**self.identity, **identity}
+        self.identity = identity
         self.later(self._greet)
 
     def later(self, job: Callable[[], object], size: int = 0) -> bool:
@@ -64,19 +72,42 @@ class Link:
         self._jobs.put((job, size))
         return True
 
-    def drain(self, seconds: float) -> None:
-        drained = threading.Event()
-        self.later(drained.set)
-        drained.wait(seconds)
+    def flushed(self) -> threading.Event:
+        """It is set when all work that is queued now has been done."""
+        flushed = threading.Event()
+        self.later(flushed.set)
+        return flushed
+
+    def wait_until(self, is_done: Callable[[], bool], seconds: float) -> None:
+        """For a process that is ending. It gives up early if the agent has gone or has stopped reading."""
+        began = read_at = time.monotonic()
+        sent_bytes = self._sent_bytes
+        # The socket may close at any moment, and then there is nothing to wait for.
+        with contextlib.suppress(OSError, ValueError):
+            while not is_done() and (connection := self._socket) is not None:
+                now = time.monotonic()
+                # The kernel takes up to a bufferful whether or not the agent reads.
+                buffer_bytes = connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+                if not _has_unread_bytes(connection) or self._sent_bytes - sent_bytes > 2 * buffer_bytes:
+                    read_at = now
+                    sent_bytes = self._sent_bytes
+                if now - read_at > _FROZEN_SECONDS or now - began > seconds:
+                    return
+                time.sleep(_POLL_SECONDS)
 
     def send(self, header: Header, payload: bytes = b"") -> None:
         """Waits for the agent, so it is only for the link's own threads. With no agent, the frame is dropped."""
         encoded = json.dumps(header).encode()
         with self._sending, contextlib.suppress(OSError):
-            if self._socket is not None:
-                # A job that has reset SIGPIPE must not die with its agent.
-                self._socket.sendall(_LENGTHS.pack(len(encoded), len(payload)) + encoded, socket.MSG_NOSIGNAL)
-                self._socket.sendall(payload, socket.MSG_NOSIGNAL)
+            connection = self._socket
+            if connection is None:
+                return
+            # A job that has reset SIGPIPE must not die with its agent.
+            connection.sendall(_LENGTHS.pack(len(encoded), len(payload)) + encoded, socket.MSG_NOSIGNAL)
+            for start in range(0, len(payload), _PIECE_BYTES):
+                piece = memoryview(payload)[start : start + _PIECE_BYTES]
+                connection.sendall(piece, socket.MSG_NOSIGNAL)
+                self._sent_bytes += len(piece)
 
     def close_in_child(self) -> None:
         """A forked child that kept the socket open would hide its parent's exit."""
@@ -121,6 +152,10 @@ class Link:
                 self._socket = None
                 self._on_command(None)
             time.sleep(_RETRY_SECONDS)
+
+
+def _has_unread_bytes(connection: socket.socket) -> bool:
+    return any(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))
 
 
 def _run_job(job: Callable[[], object]) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ._guard import guarded
+from ._intercept import Call, wrap
 from ._tracer import Tracer
 
 if TYPE_CHECKING:
@@ -16,36 +15,24 @@ if TYPE_CHECKING:
 
 def watch(marker: Any, tracer: Tracer, current: Callable[[], Hook | None]) -> None:
     """`marker` is a class of context managers, of which those made with a `step_num` mark steps."""
-    original_init, original_exit = marker.__init__, marker.__exit__
     # The marker that is open. Another inside it is part of its step.
     outermost: Callable[[], object] | None = None
 
-    @guarded
-    def begin_marked_step(number: Any) -> None:
-        hook = current()
-        if hook is not None:
-            hook.framework_step(tracer, int(number), from_job=True)
-
-    @guarded
-    def end_marked_step() -> None:
-        hook = current()
-        if hook is not None:
-            hook.end_marker()
-
-    @functools.wraps(original_init)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+    def begin_marked_step(call: Call) -> None:
         nonlocal outermost
-        if "step_num" in kwargs and (outermost is None or outermost() is None):
-            outermost = weakref.ref(self)
-            begin_marked_step(kwargs["step_num"])
-        original_init(self, *args, **kwargs)
+        if "step_num" in call.kwargs and (outermost is None or outermost() is None):
+            outermost = weakref.ref(call.args[0])
+            hook = current()
+            if hook is not None:
+                hook.framework_step(tracer, int(call.kwargs["step_num"]), from_job=True)
 
-    def leave(self: Any, *args: Any) -> Any:
+    def end_marked_step(call: Call) -> None:
         nonlocal outermost
-        result = original_exit(self, *args)
-        if outermost is not None and outermost() is self:
+        if outermost is not None and outermost() is call.args[0]:
             outermost = None
-            end_marked_step()
-        return result
+            hook = current()
+            if hook is not None:
+                hook.end_marker()
 
-    marker.__init__, marker.__exit__ = init, leave
+    wrap(marker, "__init__", before=begin_marked_step)
+    wrap(marker, "__exit__", after=end_marked_step)

@@ -7,11 +7,11 @@ the calls in which this rank may wait for the others. Nothing here takes a lock 
 from __future__ import annotations
 
 import collections
-import functools
-from collections.abc import Callable
 from threading import get_ident, get_native_id
 from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any
+
+from ._intercept import Call, wrap
 
 # Quicker steps are summed, which bounds the rate of summaries.
 _LEAST_NS = 40_000_000
@@ -94,19 +94,14 @@ class Pulse:
 pulse = Pulse()
 
 
-def bracketed(original: Callable[..., Any], computes: bool) -> Callable[..., Any]:
-    """Count the training thread's time in `original` as a wait. If it `computes` too, its CPU time is taken off."""
+def bracket(owner: Any, name: str, computes: bool) -> None:
+    """Count the training thread's time in a method as a wait. If it `computes` too, its CPU time is taken off."""
 
-    # A native method may have None for a name.
-    named = [name for name in functools.WRAPPER_ASSIGNMENTS if getattr(original, name, None) is not None]
+    def enter_wait(call: Call) -> None:
+        call.state = get_ident() == pulse.thread and pulse.enter(computes)
 
-    @functools.wraps(original, assigned=named)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if get_ident() != pulse.thread or not pulse.enter(computes):
-            return original(*args, **kwargs)
-        try:
-            return original(*args, **kwargs)
-        finally:
+    def leave_wait(call: Call) -> None:
+        if call.state:
             pulse.leave()
 
-    return call
+    wrap(owner, name, before=enter_wait, after=leave_wait)

@@ -7,7 +7,9 @@ import time
 
 from . import _slot
 from ._capture import Capture
+from ._guard import is_from_signal_handler, start_thread
 from ._link import Header
+from ._pulse import pulse
 from ._tracer import Busy, Options, Tracer
 
 _MAX_PAYLOAD_BYTES = 1 << 30
@@ -15,6 +17,15 @@ _MAX_PAYLOAD_BYTES = 1 << 30
 _WINDOW_SECONDS = 5.0
 # A job this young may still be compiling, and may mark its steps once it has some.
 _YOUNG_SECONDS = 60.0
+# Steps have ceased once one has taken both this long and this many times the one before. A profiler that ran on
+# through an evaluation would fill the job's memory.
+_CEASED_SECONDS = 120.0
+_CEASED_STEPS = 10
+# The same, while no step has shown how long one takes.
+_FIRST_STEP_SECONDS = 1800.0
+# A thread that alone can stop the profiler is asked this often, and its steps are sent without it after this long.
+_ASK_SECONDS = 0.1
+_UNANSWERED_SECONDS = 1.2
 
 
 class Recording:
@@ -35,13 +46,21 @@ class Recording:
         self._open: Header | None = None
         self._deadline = float("inf")
         self._stopping = self._ended = self._abandoned = False
-        self._thread = threading.Thread(target=self._run, name="fleetprof", daemon=True)
+        self._is_handed_over = False
+        # Clear while the recording's thread may be inside the framework, where the end of Python would abort it.
+        self._is_stopped = threading.Event()
 
     def start(self) -> None:
-        if self._capture.hold():
-            self._thread.start()
-        else:
+        if not self._capture.hold():
+            self._ended = self._is_handed_over = True
+            self._is_stopped.set()
+            return
+        try:
+            start_thread(self._run)
+        except RuntimeError as error:
+            self._capture.lose(f"The hook could not start a thread: {error!r}.")
             self._ended = True
+            self._leave_capture()
 
     def begin_step(self, number: int, from_job: bool) -> None:
         if self._ended:
@@ -56,7 +75,7 @@ class Recording:
                 self._ended = True
                 self._changed.notify_all()
                 if self._turn is not None:
-                    self._turn.pause()
+                    self._turn.pause(wait_for_device=True)
                 return
             if self._turn is None:
                 self._changed.notify_all()
@@ -98,13 +117,17 @@ class Recording:
         self._abandoned = True
         self.end()
 
-    def finish(self, seconds: float) -> None:
-        """Wait for the trace to be sent. For a process that is exiting."""
+    def pause(self, wait_for_device: bool) -> None:
+        """For a process that is ending, whose training thread may be the only one that can stop the profiler."""
         turn = self._turn
         if turn is not None:
-            turn.pause()
-        if self._thread.is_alive():
-            self._thread.join(seconds)
+            turn.pause(wait_for_device)
+
+    def is_handed_over(self) -> bool:
+        return self._is_handed_over
+
+    def await_stop(self, seconds: float) -> None:
+        self._is_stopped.wait(seconds)
 
     def _trace_step(self, number: int, from_job: bool) -> None:
         if self._turn is None and self._tracer.starts_between_steps:
@@ -120,10 +143,15 @@ class Recording:
 
     def _take_turn(self) -> _slot.Turn | None:
         try:
-            return _slot.take(self._tracer, self._options, self._evicted)
+            turn = _slot.take(self._tracer, self._options, self._evicted)
+            if turn is not None:
+                self._capture.began.set()
+            return turn
         except Busy:
             self._capture.lose("The job's own profiler was running, so the hook left it alone. Capture again later.")
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             self._capture.lose(f"The hook could not start the {self._tracer.framework} profiler: {error!r}.")
         self.end()
         return None
@@ -142,18 +170,58 @@ class Recording:
                 self.end()
 
     def _run(self) -> None:
+        turn = None
         try:
             turn = self._record()
+            is_stopped = turn is None or self._stop(turn, _UNANSWERED_SECONDS)
+            self._is_stopped.set()
             if turn is not None and not self._abandoned:
-                self._send(turn)
+                self._send(turn.encode() if is_stopped else self._steps_only())
         except Exception as error:
             self.end()
             self._capture.lose(f"The hook could not hand over its trace: {error!r}.")
         finally:
-            self._turn = None
-            if not self._abandoned:
-                self._capture.stop()
-            self._capture.release()
+            self._leave_capture()
+        if turn is not None:
+            self._stop(turn, float("inf"))
+
+    def _leave_capture(self) -> None:
+        self._turn = None
+        self._is_stopped.set()
+        if not self._abandoned:
+            self._capture.stop()
+        self._capture.release()
+        self._is_handed_over = True
+
+    def _stop(self, turn: _slot.Turn, seconds: float) -> bool:
+        """False if the profiler is bound to a thread that did not come to stop it in time."""
+        deadline = time.monotonic() + seconds
+        while not turn.can_stop_here():
+            if time.monotonic() > deadline:
+                return False
+            turn.ask_to_pause()
+            time.sleep(_ASK_SECONDS)
+        turn.stop()
+        return True
+
+    def _steps_only(self) -> bytes:
+        self._capture.lose(
+            "The steps have no ops, because only the training thread can stop this profiler, and it did not answer. "
+            "PyTorch 2.15 and later need no answer, at a host_tracer_level below 3."
+        )
+        return self._tracer.trace_of_steps(self._steps)
+
+    def _await_end(self) -> None:
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._ended, 1.0):
+                step = self._open
+                usual_seconds = pulse.previous_ns / 1e9
+                limit = max(_CEASED_SECONDS, _CEASED_STEPS * usual_seconds) if usual_seconds else _FIRST_STEP_SECONDS
+                if step is not None and time.monotonic_ns() - pulse.began > limit * 1e9:
+                    self._capture.caveat(
+                        f"No step began for {limit:.0f} s after step {step['number']}, so tracing ended."
+                    )
+                    self.end()
 
     def _record(self) -> _slot.Turn | None:
         if not self._tracer.starts_between_steps:
@@ -165,13 +233,7 @@ class Recording:
             with self._changed:
                 self._changed.wait_for(lambda: self._ended or self._is_due())
             self._turn = self._await_turn()
-        with self._changed:
-            self._changed.wait_for(lambda: self._ended)
-        if self._turn is not None:
-            self._turn.unwanted = True
-            while not self._turn.can_stop_here():
-                time.sleep(0.01)
-            self._turn.stop()
+        self._await_end()
         return self._turn
 
     def _is_due(self) -> bool:
@@ -198,11 +260,10 @@ class Recording:
             )
         return kept
 
-    def _send(self, turn: _slot.Turn) -> None:
+    def _send(self, payload: bytes) -> None:
         for option in self._options.changed():
             if not self._tracer.honours(option):
                 self._capture.caveat(f"The {self._tracer.framework} profiler has no {option}, so it had no effect.")
-        payload = turn.encode()
         if len(payload) > _MAX_PAYLOAD_BYTES:
             self._capture.lose(f"The trace has {len(payload) >> 20} MiB, and the limit is 1 GiB. Capture fewer steps.")
         else:

@@ -1,4 +1,4 @@
-"""The framework's own profiler server, for clients that dial the job, when FLEETPROF_PROFILER_PORT asks for it."""
+"""A profiler server for clients that dial the job, when FLEETPROF_PROFILER_PORT asks for one."""
 
 from __future__ import annotations
 
@@ -7,34 +7,53 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ._guard import guarded
+from ._guard import start_thread
+from ._intercept import Call, wrap
+from ._profiler_service import ProfilerService
+from ._tracer import Tracer
+
+_VARIABLE = "FLEETPROF_PROFILER_PORT"
+# The frameworks' own servers take no address and bind every interface, so they serve only when that is asked for.
+_EVERY_INTERFACE = ("0.0.0.0", "[::]")
+_DEFAULT_HOST = "127.0.0.1"
 
 
 class ProfilerServer:
-    def __init__(self, native: Any) -> None:
+    def __init__(self, native: Any, tracer: Tracer) -> None:
         """`native` is the extension module behind the framework's API, whose own record of a server stays empty."""
-        self._start: Callable[[int], object] = native.start_server
+        self._start_native: Callable[[int], object] = native.start_server
+        self._tracer = tracer
         self._lock = threading.Lock()
         self._ours: dict[int, object] = {}
         self._theirs: set[int] = set()
-        if os.environ.get("FLEETPROF_PROFILER_PORT"):
-            native.start_server = self._start_for_job
+        if os.environ.get(_VARIABLE):
+            wrap(native, "start_server", before=self._give_way)
 
     def start(self) -> None:
-        if os.environ.get("FLEETPROF_PROFILER_PORT"):
-            threading.Thread(target=self._start_profiler_server, name="fleetprof", daemon=True).start()
+        if os.environ.get(_VARIABLE):
+            start_thread(self._start_profiler_server)
 
-    @guarded
     def _start_profiler_server(self) -> None:
-        port = int(os.environ["FLEETPROF_PROFILER_PORT"]) + int(os.environ.get("LOCAL_RANK") or 0)
+        setting = os.environ[_VARIABLE]
+        host, _, first_port = setting.rpartition(":")
+        if not first_port.strip().isdecimal():
+            raise ValueError(f"{_VARIABLE} is {setting!r}, and must be PORT or ADDRESS:PORT")
+        port = int(first_port) + int(os.environ.get("LOCAL_RANK") or 0)
         if not 0 < port < 65536:
-            raise ValueError(f"FLEETPROF_PROFILER_PORT plus LOCAL_RANK is {port}, which is no port")
+            raise ValueError(f"{_VARIABLE} plus LOCAL_RANK is {port}, which is no port")
         with self._lock:
-            if port not in self._ours and port not in self._theirs:
-                self._ours[port] = self._start(port)
+            if port in self._ours or port in self._theirs:
+                return
+            if host in _EVERY_INTERFACE:
+                self._ours[port] = self._start_native(port)
+            else:
+                self._ours[port] = ProfilerService(self._tracer, f"{host or _DEFAULT_HOST}:{port}")
 
-    def _start_for_job(self, port: int) -> object:
-        """A job that asks for our port gets our server."""
+    def _give_way(self, call: Call) -> None:
+        """A job that asks for our port gets it. JAX's server ends with its last reference, and TensorFlow's shares."""
+        port = call.args[0] if call.args else call.kwargs["port"]
         with self._lock:
             self._theirs.add(port)
-            return self._ours.pop(port) if port in self._ours else self._start(port)
+            server = self._ours.pop(port, None)
+        if isinstance(server, ProfilerService):
+            server.stop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from ._guard import guarded
+from . import _training_thread
 from ._tracer import Encoder, Options, Tracer
 
 # Held while a profiler starts or stops. The training thread waits for it only when the job starts its own.
@@ -20,16 +20,23 @@ class Turn:
         self._encoder: Encoder | None = None
         self._error: Exception = RuntimeError("the profiler can be stopped only by the thread that started it")
 
-    def pause(self) -> None:
+    def pause(self, wait_for_device: bool) -> None:
         if _lock.acquire(blocking=False):
             try:
                 if _current is self:
-                    self.tracer.pause()
+                    self.tracer.pause(wait_for_device)
             finally:
                 _lock.release()
 
     def can_stop_here(self) -> bool:
         return _current is not self or self.tracer.can_stop_here()
+
+    def ask_to_pause(self) -> None:
+        """For a side thread, when the profiler is bound to a thread that begins no more steps."""
+        self.unwanted = True
+        thread = self.tracer.bound_to
+        if thread is not None:
+            _training_thread.ask(thread, pause_if_unwanted)
 
     def stop(self) -> None:
         global _current
@@ -69,10 +76,18 @@ def pause_if_unwanted() -> None:
     """For the training thread, which may be the only one that can stop a profiler whose capture has ended."""
     turn = _current
     if turn is not None and turn.unwanted:
-        turn.pause()
+        turn.pause(wait_for_device=False)
 
 
-@guarded
+def release_thread() -> bool:
+    """End the collection, if it needs this thread. False if it still does."""
+    turn = _current
+    if turn is None or turn.tracer.bound_to is not threading.current_thread():
+        return True
+    turn.pause(wait_for_device=False)
+    return turn.tracer.bound_to is None
+
+
 def give_way(tracer: Tracer) -> None:
     """Returns once the job can start this framework's profiler."""
     with _lock:

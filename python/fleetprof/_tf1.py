@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
+from threading import get_ident
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import _identity, _tf1_fetches
 from ._capture import Capture
-from ._guard import guarded
 from ._imports import when_imported
-from ._pulse import bracketed
+from ._intercept import Call, wrap
+from ._pulse import pulse
 from ._steps import Step
 from ._tf1_graph import GraphExport
 from ._tracer import Claim
@@ -25,49 +27,61 @@ def install(hook_for: HookSource) -> None:
 
 
 def _patch_server(hook_for: HookSource, module: ModuleType) -> None:
-    original = module.Server.__init__
-
-    @guarded
-    def identify(server: Any) -> None:
-        definition = server.server_def
+    def after_server_starts(call: Call) -> None:
+        if not call.returned:
+            return
+        definition = call.args[0].server_def
         cluster = {job.name: dict(job.tasks) for job in definition.cluster.job}
         task = _identity.of_task(definition.job_name, definition.task_index, cluster)
         hook = hook_for(Claim.TENSORFLOW_SERVER, None, lambda: task)
         if hook is not None:
-            hook.link.identify(task)
+            hook.identify(task)
 
-    @functools.wraps(original)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        identify(self)
-
-    module.Server.__init__ = init
+    wrap(module.Server, "__init__", after=after_server_starts)
 
 
 def _patch_session(hook_for: HookSource, module: ModuleType) -> None:
-    original = module.BaseSession.run
-    run_step = bracketed(original, computes=True)
+    def before_run(call: Call) -> None:
+        run = RunArguments.of(call)
+        if run is None:
+            return
+        names = _tf1_fetches.step_names(run.session.graph, run.fetches)
+        hook = hook_for(Claim.TENSORFLOW_SESSION, None, dict) if names else None
+        if hook is not None:
+            call.state = _StepCall(hook, run, names)
+            call.state.begin(call)
 
-    @functools.wraps(original)
-    def run(self: Any, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
-        call = _begin(hook_for, self, fetches, options, run_metadata)
-        if call is None:
-            return original(self, fetches, feed_dict, options, run_metadata)
+    def after_run(call: Call) -> None:
+        if call.state is not None:
+            call.state.end(call.returned)
+
+    wrap(module.BaseSession, "run", before=before_run, after=after_run)
+
+
+@dataclass
+class RunArguments:
+    """What the job gave to `Session.run`, under that method's names."""
+
+    session: Any
+    fetches: Any
+    feed_dict: Any = None
+    options: Any = None
+    run_metadata: Any = None
+
+    @classmethod
+    def of(cls, call: Call) -> RunArguments | None:
+        """None if they do not fit, which `Session.run` will tell the job."""
         try:
-            result = run_step(self, fetches, feed_dict, call.options, call.metadata)
-            call.succeeded(feed_dict)
-            return result
-        finally:
-            call.end()
+            return cls(*call.args, **call.kwargs)
+        except TypeError:
+            return None
 
-    module.BaseSession.run = run
-
-
-@guarded
-def _begin(hook_for: HookSource, session: Any, fetches: Any, options: Any, metadata: Any) -> _Call | None:
-    names = _tf1_fetches.step_names(session.graph, fetches)
-    hook = hook_for(Claim.TENSORFLOW_SESSION, None, dict) if names else None
-    return _Call(hook, session.graph, names, options, metadata) if hook is not None else None
+    def trace(self, call: Call) -> Trace:
+        """Make `call` a traced one."""
+        trace = Trace(self.options, self.run_metadata)
+        call.args = (self.session, self.fetches, self.feed_dict, trace.options, trace.metadata)
+        call.kwargs = {}
+        return trace
 
 
 class Trace:
@@ -93,36 +107,36 @@ class Trace:
         return self.metadata.SerializeToString(), fed
 
 
-class _Call:
-    """One `Session.run` that is part of a step. `options` and `metadata` are what to run it with."""
+class _StepCall:
+    """One `Session.run` that is part of a step."""
 
-    def __init__(self, hook: Hook, graph: Any, names: frozenset[str], options: Any, metadata: Any) -> None:
-        self._hook, self._graph, self._names = hook, graph, names
+    def __init__(self, hook: Hook, run: RunArguments, names: frozenset[str]) -> None:
+        self._hook = hook
+        self._run = run
+        self._names = names
         self._step = hook.steps.before_call(names)
-        self.options, self.metadata = options, metadata
         self._capture: Capture | None = None
         self._trace: Trace | None = None
+        self._is_waiting = False
+
+    def begin(self, call: Call) -> None:
         capture = self._step.capture
         if capture is not None and capture.hold():
             self._capture = capture
-            try:
-                self._trace = Trace(options, metadata)
-                self.options, self.metadata = self._trace.options, self._trace.metadata
-            except Exception as error:
-                capture.lose(f"The hook could not trace a Session.run: {error!r}.")
+            self._trace = self._run.trace(call)
+        self._is_waiting = get_ident() == pulse.thread and pulse.enter(computes=True)
 
-    @guarded
-    def succeeded(self, feeds: Any) -> None:
-        if self._capture is not None and self._trace is not None:
-            trace, fed = self._trace.finish(feeds)
-            work = functools.partial(_hand_over, self._capture, self._graph, self._names, self._step, trace, fed)
-            self._capture.submit(work, len(trace))
-
-    @guarded
-    def end(self) -> None:
+    def end(self, succeeded: bool) -> None:
+        if self._is_waiting:
+            pulse.leave()
         try:
-            self._hook.steps.after_call(self._step)
+            if succeeded and self._capture is not None and self._trace is not None:
+                trace, fed = self._trace.finish(self._run.feed_dict)
+                graph = self._run.session.graph
+                work = functools.partial(_hand_over, self._capture, graph, self._names, self._step, trace, fed)
+                self._capture.submit(work, len(trace))
         finally:
+            self._hook.steps.after_call(self._step)
             if self._capture is not None:
                 self._capture.release()
 

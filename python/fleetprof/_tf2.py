@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -10,9 +9,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import _markers, _slot
-from ._guard import guarded
 from ._imports import when_imported
-from ._pulse import bracketed
+from ._intercept import Call, wrap
+from ._pulse import bracket
 from ._server import ProfilerServer
 from ._tracer import Busy, Claim, Encoder, Options, Tracer
 
@@ -73,13 +72,9 @@ class TensorFlowTracer(Tracer):
 
 def _patch(hook_for: HookSource, module: ModuleType) -> None:
     native = module._pywrap_profiler
-    tracer, server, new_session = TensorFlowTracer(module), ProfilerServer(native), native.ProfilerSession
+    tracer = TensorFlowTracer(module)
+    server = ProfilerServer(native, tracer)
 
-    def session_for_job(*args: Any, **kwargs: Any) -> Any:
-        _slot.give_way(tracer)
-        return new_session(*args, **kwargs)
-
-    @guarded
     def runtime_is_up() -> None:
         context = sys.modules["tensorflow.python.eager.context"]
         eager = context.default_execution_mode == context.EAGER_MODE
@@ -90,21 +85,19 @@ def _patch(hook_for: HookSource, module: ModuleType) -> None:
         if context._context is not None and context._context._initialized:
             runtime_is_up()
             return
-        original = context.Context.ensure_initialized
 
-        @functools.wraps(original)
-        def ensure_initialized(self: Any) -> None:
-            original(self)
-            # Every eager op calls this, so it is watched only once.
-            context.Context.ensure_initialized = original
-            runtime_is_up()
+        def after_runtime_starts(call: Call) -> None:
+            if call.returned:
+                # Every eager op calls this, so it is watched only once.
+                unwrap()
+                runtime_is_up()
 
-        context.Context.ensure_initialized = ensure_initialized
+        unwrap = wrap(context.Context, "ensure_initialized", after=after_runtime_starts)
 
     def watch_markers(trace: ModuleType) -> None:
         _markers.watch(trace.Trace, tracer, lambda: hook_for(Claim.NONE, tracer, dict))
 
-    native.ProfilerSession = session_for_job
+    wrap(native, "ProfilerSession", before=lambda call: _slot.give_way(tracer))
     when_imported("tensorflow.python.profiler.trace", watch_markers)
     when_imported("tensorflow.python.eager.context", watch_runtime)
     when_imported("tensorflow.python.eager.context", _watch_waits)
@@ -112,4 +105,4 @@ def _patch(hook_for: HookSource, module: ModuleType) -> None:
 
 def _watch_waits(context: ModuleType) -> None:
     """Collectives run inside a `tf.function`, along with the step's own work."""
-    context.Context.call_function = bracketed(context.Context.call_function, computes=True)
+    bracket(context.Context, "call_function", computes=True)

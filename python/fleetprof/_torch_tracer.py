@@ -10,7 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _kineto
+from ._link import Header
 from ._tracer import Busy, Encoder, Options, Tracer
+
+# The oldest version whose profiler of all threads has been tried.
+_ALL_THREADS_SINCE = (2, 15)
+
+
+def _is_in_backward() -> bool:
+    """The engine puts back a thread's earlier profiler when it returns, which undoes a start or a stop."""
+    return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
 
 
 class TorchTracer(Tracer):
@@ -24,8 +33,6 @@ class TorchTracer(Tracer):
         self._profile: Any = None
         self._caller: int | None = None
         self._paused = False
-        # The only thread that may stop the profiler, if just one may.
-        self._bound_to: int | None = None
 
     def is_calling(self) -> bool:
         """Whether a call into the profiler on this thread is ours."""
@@ -50,46 +57,47 @@ class TorchTracer(Tracer):
         for device in ("cuda", "xpu") if options.device_tracer_level else ():
             if hasattr(torch, device) and getattr(torch, device).is_initialized():
                 settings["use_device"] = device
-        self._bound_to, self._paused = threading.get_ident(), False
-        if hasattr(profiler.profile, "_stop_collection"):
-            # A profiler of all threads can be stopped from any, so a job that hangs still hands over its trace. It
-            # records no allocations, though.
-            everywhere = not settings["profile_memory"]
+        # A profiler of all threads can be stopped from any, so a job that hangs still hands over its trace. It records
+        # no allocations, though.
+        everywhere = torch.__version__ >= _ALL_THREADS_SINCE and not settings["profile_memory"]
+        if not everywhere and _is_in_backward():
+            raise RuntimeError("the optimizer steps inside backward. Call fleetprof.step() at the top of the loop")
+        if torch.__version__ >= _ALL_THREADS_SINCE:
             # With trace_only there is a third as much to free, and freeing holds the GIL.
             settings["experimental_config"] = torch._C._profiler._ExperimentalConfig(
                 profile_all_threads=everywhere, trace_only=not settings["with_stack"]
             )
-            self._bound_to = None if everywhere else self._bound_to
         profile = profiler.profile(**settings)
         with self._calling():
             profile.__enter__()
         self._profile = profile
+        self._paused = False
+        self.bound_to = None if everywhere else threading.current_thread()
 
-    def pause(self) -> None:
+    def pause(self, wait_for_device: bool) -> None:
         if self._paused or not self.can_stop_here():
             return
+        if self.bound_to is not None and _is_in_backward():
+            return
         self._paused = True
-        if hasattr(self._profile, "_stop_collection"):
+        try:
             # Kernels that the last step queued would be lost if they ran after the end of the trace.
-            if self._profile.use_device:
+            if wait_for_device and self._profile.use_device:
                 getattr(sys.modules["torch"], self._profile.use_device).synchronize()
-            self._profile._stop_collection()
-        else:
-            self._exit()
-        self._bound_to = None
-
-    def can_stop_here(self) -> bool:
-        return self._bound_to in (None, threading.get_ident())
+        finally:
+            self._stop_collection()
 
     def stop(self) -> Encoder:
         try:
             if self._profile.kineto_results is None:
-                # PyTorch would wait for the device first, which never returns in a job that hangs.
-                self._profile.use_device = None
-                self._exit()
+                self._disable()
             return functools.partial(_kineto.encode, self._profile.kineto_results)
         finally:
             self._profile = None
+            self.bound_to = None
+
+    def trace_of_steps(self, steps: list[Header]) -> bytes:
+        return _kineto.of_steps(steps)
 
     def silence_in_child(self) -> None:
         # A data loader's worker would record for the rest of its life. Stopping takes locks that it may never get.
@@ -97,9 +105,21 @@ class TorchTracer(Tracer):
         if self._profile is not None and self._profile.with_stack:
             sys.setprofile(None)
 
-    def _exit(self) -> None:
+    def _stop_collection(self) -> None:
+        try:
+            if hasattr(self._profile, "_stop_collection"):
+                self._profile._stop_collection()
+            else:
+                self._disable()
+        finally:
+            self.bound_to = None
+
+    def _disable(self) -> None:
+        """Not `__exit__`, which waits for a device that may hang, and in torch 2.4 builds an object for each event."""
+        profiler = sys.modules["torch.autograd.profiler"]
         with self._calling():
-            self._profile.__exit__(None, None, None)
+            self._profile.kineto_results = profiler._disable_profiler()
+        profiler._run_on_profiler_stop()
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
+from . import _dynamo
 from ._guard import guarded
-from ._pulse import bracketed, pulse
+from ._pulse import bracket, pulse
 
 _wraps_work = False
+_gradient_hook: Callable[..., None] | None = None
 _queue: Any = None
-_is_compiling: Any = None
+_backward_id: Any = None
+# What `_backward_id` gives when no backward pass is under way.
+_NO_BACKWARD = -1
 
 
 @guarded
 def watch(optimizer: Any) -> None:
-    """For an optimizer that has begun to divide the steps. A process with no peers is left as it is."""
+    """For the optimizer that divides the steps of a process with peers. One with no peers is left as it is."""
     global _wraps_work
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
-        return
     if not _wraps_work:
         _wraps_work = True
-        distributed.Work.wait = bracketed(distributed.Work.wait, computes=False)
+        bracket(sys.modules["torch.distributed"].Work, "wait", computes=False)
     parameters = (each for group in optimizer.param_groups for each in group["params"])
     parameter = next((each for each in parameters if each.requires_grad and each.is_leaf), None)
     if parameter is not None:
@@ -30,21 +32,29 @@ def watch(optimizer: Any) -> None:
 
 
 def watch_backward(parameter: Any) -> None:
-    global _queue, _is_compiling
+    global _gradient_hook, _queue, _backward_id
     torch = sys.modules["torch"]
+    _queue = torch.autograd.Variable._execution_engine.queue_callback
+    _backward_id = torch._C._current_graph_task_id
+    _gradient_hook = _gradient_hook or _dynamo.untraced_hook(_on_gradient)
     # Optimizers may come and go over one model, and the hook stays.
-    if _on_gradient in (getattr(parameter, "_post_accumulate_grad_hooks", None) or {}).values():
-        return
-    _queue, _is_compiling = torch.autograd.Variable._execution_engine.queue_callback, torch.compiler.is_dynamo_compiling
-    parameter.register_post_accumulate_grad_hook(_on_gradient)
+    if _gradient_hook not in (getattr(parameter, "_post_accumulate_grad_hooks", None) or {}).values():
+        parameter.register_post_accumulate_grad_hook(_gradient_hook)
 
 
-def _on_gradient(_: object) -> None:
+def _on_gradient(parameter: object) -> None:
     """The engine runs its callbacks in order once backward has computed all. DDP's, which waits, comes after ours."""
-    if not _is_compiling():
-        _queue(_after_backward)
+    # FSDP2 calls this hook by hand, and in a pipeline it does so outside backward, where there is no wait to mark.
+    if _backward_id() != _NO_BACKWARD:
+        _queue(_begin_wait)
 
 
-def _after_backward() -> None:
+@guarded
+def _begin_wait() -> None:
     if pulse.enter():
-        _queue(pulse.leave)
+        _queue(_end_wait)
+
+
+@guarded
+def _end_wait() -> None:
+    pulse.leave()

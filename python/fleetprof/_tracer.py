@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import enum
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 
@@ -51,6 +52,8 @@ class Tracer(abc.ABC):
     frame: str
     # Whether it starts on the training thread, between two steps. Otherwise a side thread starts it.
     starts_between_steps = False
+    # The only thread that may stop the running profiler, if just one may. `pause` on that thread frees it.
+    bound_to: threading.Thread | None = None
 
     @abc.abstractmethod
     def honours(self, option: str) -> bool: ...
@@ -62,11 +65,15 @@ class Tracer(abc.ABC):
     def stop(self) -> Encoder:
         """Free the profiler for its next user."""
 
-    def pause(self) -> None:  # noqa: B027
+    def pause(self, wait_for_device: bool) -> None:  # noqa: B027
         """Called on the training thread when the last step ends, ahead of `stop` on a side thread."""
 
     def can_stop_here(self) -> bool:
-        return True
+        return self.bound_to in (None, threading.current_thread())
+
+    def trace_of_steps(self, steps: list[Header]) -> bytes:
+        """A payload that has only these steps, for when the thread that the profiler is bound to does not stop it."""
+        return b""
 
     def silence_in_child(self) -> None:  # noqa: B027
         """Called in a child that was forked while the profiler ran."""

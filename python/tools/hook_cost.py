@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
-from fleetprof import _hook, _torch_waits
+from fleetprof import _hook, _torch, _torch_waits
+from fleetprof._intercept import wrap
 
 STEP_SECONDS = 0.05
 OPS = 100_000
@@ -107,10 +109,19 @@ def idle_cost(job: Job) -> float:
     module: Any = sys.modules["torch.optim.optimizer"]
     hooks = [*module._global_optimizer_pre_hooks.values(), *module._global_optimizer_post_hooks.values()]
     assert hooks, "the hook is not installed"
+    steps = _torch._OptimizerSteps(_hook.hook_for)
+
+    def run_hooks(optimizer: object) -> None:
+        for hook in hooks:
+            hook(optimizer, (), {})
+
+    # The same wrapper as around an optimizer's step, whose steps these hooks count.
+    stand_in = types.SimpleNamespace(step=run_hooks)
+    wrap(stand_in, "step", before=steps._before_step, after=lambda call: None)
     times = []
     for _ in range(60):
         job.paced_step()
-        times.append(timed(lambda: [hook(job.optimizer, (), {}) for hook in hooks]))
+        times.append(timed(lambda: stand_in.step(job.optimizer)))
     return statistics.median(times)
 
 

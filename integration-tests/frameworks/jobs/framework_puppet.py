@@ -4,9 +4,13 @@ It does not import fleetprof. Each framework gives `step`, and `start`, `stop` a
 """
 
 import contextlib
+import ctypes  # noqa: F401
 import itertools
+import os  # noqa: F401
+import signal  # noqa: F401
 import sys
 import tempfile
+import threading  # noqa: F401
 import time
 from pathlib import Path
 
@@ -22,6 +26,15 @@ if sys.argv[1] == "torch":
     def work():
         model(torch.ones(5, 8)).sum().backward()
         optimizer.step()
+
+    def evaluate():
+        with torch.no_grad():
+            model(torch.ones(5, 8))
+        time.sleep(0.001)
+
+    def wait_in_native_code():
+        """As in a collective: the GIL is free, and no signal ends the wait."""
+        torch.futures.Future().wait()
 
     def marker(number):
         return contextlib.nullcontext()

@@ -1,5 +1,6 @@
 """Loads the hooks into every Python process under `fleetprof run`. Only those that go on to train attach."""
 
+import contextlib
 import os
 import sys
 
@@ -10,7 +11,8 @@ def _watch() -> None:
 
         _hook.attach_when_training()
     except Exception as error:
-        sys.stderr.write(f"fleetprof: this process cannot be traced, and runs on: {error!r}\n")
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"fleetprof: this process cannot be traced, and runs on: {error!r}\n")
 
 
 def _chain() -> None:
