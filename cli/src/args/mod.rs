@@ -58,7 +58,7 @@ pub(crate) enum Command {
     Stop(StopArgs),
     /// Copy a session's folder from the aggregator
     Fetch(FetchArgs),
-    /// Make one profile from trace files, saved profiles and session folders
+    /// Make one profile from trace files, archives of them, saved profiles and session folders
     Merge(MergeArgs),
     #[command(about = Tool::Diagnose.about())]
     Diagnose(DiagnoseArgs),
@@ -266,13 +266,14 @@ pub(crate) struct FetchArgs {
 
 #[derive(Args)]
 pub(crate) struct MergeArgs {
-    /// A file, a folder whose subfolders are hosts, or HOST=PATH. Formats are told by content
+    /// A file, a folder whose subfolders are hosts, a zip or tar archive, or HOST=PATH. Formats are told by content, and
+    /// a trace that is there twice counts once
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<PathBuf>,
     /// Group the traces that name only a rank into hosts of this many
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) ranks_per_host: Option<u32>,
-    /// The new session folder
+    /// The session folder to write. It must be new or empty
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
     #[command(flatten)]
