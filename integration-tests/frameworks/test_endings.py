@@ -131,7 +131,7 @@ def test_a_frozen_agent_holds_the_exit_for_less_than_five_seconds(traced_much):
 
 def test_an_agent_that_is_only_slow_gets_a_large_trace_whole(traced_much):
     traced_much.do("kineto = sys.modules['fleetprof._kineto']; encode = kineto.encode")
-    traced_much.do("kineto.encode = lambda result: (time.sleep(4), encode(result))[1]")
+    traced_much.do("kineto.encode = lambda result: (time.sleep(2), ctypes.PyDLL(None).sleep(4), encode(result))[2]")
     traced_much.the_agent.send_signal(signal.SIGSTOP)
     traced_much.job.stdin.close()
     with pytest.raises(subprocess.TimeoutExpired):

@@ -70,6 +70,9 @@ class Capture:
         """It waits for the agent, so it is never for the training thread."""
         self._link.send({"type": kind, "session": self.session, **fields}, payload)
 
+    def await_agent(self) -> None:
+        self._link.await_reader()
+
     def submit(self, work: Callable[[], object], size: int) -> None:
         """Run `work`, which holds `size` bytes of trace, on the link's thread. If it cannot run, that is a loss."""
 

@@ -158,25 +158,27 @@ class Hook:
             self.steps.close_all(capture)
 
     def exit(self) -> None:
+        began = time.monotonic()
         try:
             # What follows the last optimizer step is no step, but what follows the last fleetprof.step() is.
             recording = self._end_recording(keep_open_step=self._job_marks)
             if recording is not None:
                 recording.pause(wait_for_device=True)
-            self._hand_over(recording, _EXIT_SECONDS)
+            self._hand_over(recording, began, _EXIT_SECONDS)
             if recording is not None:
                 recording.await_stop(_EXIT_SECONDS)
         finally:
             self.termination.close()
 
     def _end_abruptly(self, cause: str, seconds: float) -> None:
+        began = time.monotonic()
         capture = self.capture
         if capture is not None:
             capture.caveat(f"The process ended by {cause} before the capture did.")
         recording = self._end_recording(keep_open_step=False)
         if recording is not None:
             recording.pause(wait_for_device=False)
-        self._hand_over(recording, seconds)
+        self._hand_over(recording, began, seconds)
 
     def _end_recording(self, keep_open_step: bool) -> Recording | None:
         self._heartbeat.end()
@@ -188,7 +190,7 @@ class Hook:
             recording.end(keep_open_step)
         return recording
 
-    def _hand_over(self, recording: Recording | None, seconds: float) -> None:
+    def _hand_over(self, recording: Recording | None, began: float, seconds: float) -> None:
         capture = self.capture
         is_capturing = capture is not None and not capture.finished.is_set()
         self._end(capture, None)
@@ -200,7 +202,7 @@ class Hook:
                 flushed = self.link.flushed()
             return flushed is not None and flushed.is_set()
 
-        self.link.wait_until(is_done, seconds if is_capturing else _LAST_BEAT_SECONDS)
+        self.link.wait_until(is_done, began, seconds if is_capturing else _LAST_BEAT_SECONDS)
 
 
 _hook: Hook | None = None

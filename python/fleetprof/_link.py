@@ -51,6 +51,8 @@ class Link:
         self._counting = threading.RLock()
         self._waiting_bytes = 0
         self._sent_bytes = 0
+        # When the agent was last known to be reading.
+        self._read_at = 0.0
 
     def start(self) -> None:
         for target in (self._listen, self._work):
@@ -78,9 +80,8 @@ class Link:
         self.later(flushed.set)
         return flushed
 
-    def wait_until(self, is_done: Callable[[], bool], seconds: float) -> None:
-        """For a process that is ending. It gives up early if the agent has gone or has stopped reading."""
-        began = read_at = time.monotonic()
+    def wait_until(self, is_done: Callable[[], bool], began: float, seconds: float) -> None:
+        """For a process whose end `began` then. It gives up early if the agent has gone or has stopped reading."""
         sent_bytes = self._sent_bytes
         # The socket may close at any moment, and then there is nothing to wait for.
         with contextlib.suppress(OSError, ValueError):
@@ -89,19 +90,32 @@ class Link:
                 # The kernel takes up to a bufferful whether or not the agent reads.
                 buffer_bytes = connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
                 if not _has_unread_bytes(connection) or self._sent_bytes - sent_bytes > 2 * buffer_bytes:
-                    read_at = now
+                    self._read_at = now
                     sent_bytes = self._sent_bytes
-                if now - read_at > _FROZEN_SECONDS or now - began > seconds:
+                if now - max(self._read_at, began) > _FROZEN_SECONDS or now - began > seconds:
                     return
                 time.sleep(_POLL_SECONDS)
+
+    def await_reader(self) -> None:
+        """Returns once the agent has shown that it reads, or has gone. It is never for the training thread."""
+        self._greet()
+        pause = _POLL_SECONDS
+        with contextlib.suppress(OSError, ValueError):
+            while (connection := self._socket) is not None and _has_unread_bytes(connection):
+                time.sleep(pause)
+                pause = min(2 * pause, _RETRY_SECONDS)
+        self._read_at = time.monotonic()
 
     def send(self, header: Header, payload: bytes = b"") -> None:
         """Waits for the agent, so it is only for the link's own threads. With no agent, the frame is dropped."""
         encoded = json.dumps(header).encode()
-        with self._sending, contextlib.suppress(OSError):
+        with self._sending, contextlib.suppress(OSError, ValueError):
             connection = self._socket
             if connection is None:
                 return
+            # A profiler may have kept the GIL for seconds, in which `wait_until` could not look.
+            if not _has_unread_bytes(connection):
+                self._read_at = time.monotonic()
             # A job that has reset SIGPIPE must not die with its agent.
             connection.sendall(_LENGTHS.pack(len(encoded), len(payload)) + encoded, socket.MSG_NOSIGNAL)
             for start in range(0, len(payload), _PIECE_BYTES):

@@ -176,6 +176,8 @@ class Recording:
             is_stopped = turn is None or self._stop(turn, _UNANSWERED_SECONDS)
             self._is_stopped.set()
             if turn is not None and not self._abandoned:
+                # An export may keep the GIL for seconds, which an exiting job must not spend on a frozen agent.
+                self._capture.await_agent()
                 self._send(turn.encode() if is_stopped else self._steps_only())
         except Exception as error:
             self.end()
