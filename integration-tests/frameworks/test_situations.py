@@ -4,8 +4,8 @@ import ast
 import os
 
 import pytest
-from conftest import SHARED, ask, run
-from test_jobs import BARE, PYTHONS, free_port
+from conftest import SHARED, ask, named, run, wait_until
+from test_jobs import BARE, PYTHONS, fleet, free_port  # noqa: F401
 
 SCRIPT = SHARED / "jobs/torch_situations.py"
 # Each job's ranks, and enough steps to reach what it is about and to be traced.
@@ -22,6 +22,10 @@ JOBS = {
     "deferred_wait": (3, 5),
     "slow_steps": (2, 3),
 }
+
+
+def torchrun(ranks):
+    return [PYTHONS["torch"], "-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-port", free_port()]
 
 
 def run_job(folder, *command, **env):
@@ -41,16 +45,7 @@ def test_every_job_is_listed():
 @pytest.mark.parametrize("name", JOBS)
 def test_the_job_ends_well_and_every_rank_is_traced(tmp_path, name):
     ranks, steps = JOBS[name]
-    torchrun = [
-        PYTHONS["torch"],
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        ranks,
-        "--master-port",
-        free_port(),
-    ]
-    assert run_job(tmp_path, *torchrun, SCRIPT, name, STEPS=str(steps)) == list(range(ranks))
+    assert run_job(tmp_path, *torchrun(ranks), SCRIPT, name, STEPS=str(steps)) == list(range(ranks))
 
 
 def test_spawned_ranks_are_not_the_one_they_inherit(tmp_path):
@@ -58,3 +53,12 @@ def test_spawned_ranks_are_not_the_one_they_inherit(tmp_path):
     answer = ask("diagnose", tmp_path / "out")
     finding = answer["findings"][0]
     assert (answer["verdict"], finding["ranks"], finding["cause"]) == ("straggler", [1], "input"), answer
+
+
+def test_a_capture_counted_in_steps_outlasts_a_minute(fleet):  # noqa: F811
+    fleet.agent("a")
+    fleet.launch("a", *torchrun(2), SCRIPT, "slow_steps", env={"STEPS": "14"})
+    wait_until(lambda: len(fleet.workers()) == 2)
+    host = named(ask("hosts", fleet.run("capture", "--steps", 8).stdout.decode().strip()), "a")
+    assert host["status"] == "complete", host["reason"]
+    assert [len(worker["steps"]) for worker in host["workers"]] == [8, 8]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._link import MAX_WAITING_BYTES, Header, Link
+from ._outbox import Outbox
 
 
 class Capture:
@@ -15,6 +16,8 @@ class Capture:
 
     def __init__(self, link: Link, command: Header) -> None:
         self.session: str = command["session"]
+        self.outbox = Outbox(link, self.session, command["worker"])
+        self.counts_steps = bool(command.get("steps"))
         # What each framework's hook has sent in this session. Only the link's thread uses it.
         self.sent: dict[object, Any] = {}
         # Set once there is something to lose, and once the agent has been sent all of it. The end sets both.
@@ -66,15 +69,15 @@ class Capture:
                 self._done = True
                 self._link.later(self._send_done)
 
-    def send(self, kind: str, payload: bytes = b"", **fields: object) -> None:
-        """It waits for the agent, so it is never for the training thread."""
-        self._link.send({"type": kind, "session": self.session, **fields}, payload)
-
-    def await_agent(self) -> None:
-        self._link.await_reader()
+    def announce_hand_over(self) -> None:
+        """A framework may take minutes to write its trace, and the session waits only if it knows of that."""
+        self._link.later(lambda: self.outbox.send("handing_over"))
 
     def submit(self, work: Callable[[], object], size: int) -> None:
         """Run `work`, which holds `size` bytes of trace, on the link's thread. If it cannot run, that is a loss."""
+
+        # Calls are traced one by one and without end, so they cannot all be kept for another agent.
+        self.outbox.keep_nothing()
 
         def attempt() -> None:
             try:
@@ -104,8 +107,8 @@ class Capture:
                 "were already waiting for the agent. Capture fewer steps."
             )
         for kind, sentence in list(self._problems):
-            self.send(kind, text=sentence)
-        self.send("done")
+            self.outbox.send(kind, text=sentence)
+        self.outbox.send("done")
         self.sent.clear()
         self.finished.set()
         self.began.set()

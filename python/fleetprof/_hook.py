@@ -16,7 +16,7 @@ from . import _identity, _jax, _slot, _tf1, _tf2, _torch, _training_thread
 from ._capture import Capture
 from ._guard import guarded, report_failures_to, start_thread
 from ._heartbeat import Heartbeat
-from ._link import Header, Link, default_state_dir
+from ._link import FROZEN_SECONDS, Header, Link, default_state_dir
 from ._pulse import pulse
 from ._recording import Recording
 from ._steps import Steps
@@ -28,6 +28,10 @@ _QUIET_SECONDS = 1.0
 # The most that an exit waits for a profiler to stop, and for a large trace to reach an agent that keeps reading.
 _EXIT_SECONDS = 120.0
 _LAST_BEAT_SECONDS = 0.1
+# Only an agent can end a timed capture, so with none, tracing goes on for this long.
+_TRACE_ALONE_SECONDS = 10.0
+# A trace takes the job's memory, so it waits this long for the next agent.
+_KEEP_TRACE_SECONDS = 120.0
 
 HookSource = Callable[[Claim, Optional[Tracer], Callable[[], Header]], Optional["Hook"]]
 
@@ -39,6 +43,7 @@ class Hook:
         # Session.run is traced call by call, through `steps`. Every other framework has a tracer.
         self.steps = Steps(lambda: self.capture if self._tracer is None else None, self._session_step)
         self.link = Link(state_dir, _identity.of_process({}), self._obey)
+        self.link.describe_capture = self._describe_capture
         self.termination = Termination(self._end_abruptly)
         # Gives PyTorch's default group, as of the last step.
         self.process_group: Callable[[], object] = lambda: None
@@ -47,6 +52,8 @@ class Hook:
         self._heartbeat = Heartbeat(self.link)
         self._tracer: Tracer | None = None
         self._recording: Recording | None = None
+        # It stays when the capture is dropped, so that no agent starts this process twice in one session.
+        self._latest_capture: Capture | None = None
         self._command: Header = {}
         self._last_step: int | None = None
         self._job_marks = False
@@ -121,27 +128,67 @@ class Hook:
             self._recording = Recording(self.capture, self._command, self._tracer, self._last_step, age)
             self._recording.start()
 
+    def _describe_capture(self) -> Header | None:
+        return None if self._latest_capture is None else self._latest_capture.outbox.describe()
+
     def _obey(self, command: Header | None) -> None:
         capture = self.capture
-        if command is None or command["type"] == "start":
-            following = None if command is None else Capture(self.link, command)
-            if following is not None:
-                # So that a capture which fails at once is not done before it is armed.
-                following.hold()
-            with self._lock:
-                self.capture, self._command = following, command or {}
-                self._record()
-            self._end(capture, None)
-            if following is not None:
-                following.send("armed")
-                following.release()
-                self.termination.protect(following)
-        elif command["type"] == "stop" and capture is not None and capture.session == command["session"]:
-            recording = self._recording
-            capture.stop()
-            if recording is not None:
-                recording.stop()
-            start_thread(lambda: self._end_when_quiet(capture, recording))
+        if command is None:
+            self._lose_agent()
+        elif capture is None or capture.session != command["session"]:
+            if command["type"] == "start":
+                self._start(command)
+        elif command["type"] == "start":
+            connection_number = self.link.connection_number
+            self.link.later(lambda: capture.outbox.send_again(connection_number))
+        elif command["type"] == "stop":
+            capture.announce_hand_over()
+            self._stop(capture)
+        elif command["type"] == "received":
+            capture.outbox.keep_nothing()
+
+    def _start(self, command: Header) -> None:
+        capture = self._latest_capture = Capture(self.link, command)
+        capture.outbox.on_stranded = lambda: start_thread(lambda: self._await_next_agent(capture))
+        # So that a capture which fails at once is not done before it is armed.
+        capture.hold()
+        self._replace_capture(capture, command)
+        capture.outbox.send("armed")
+        capture.release()
+        self.termination.protect(capture)
+
+    def _stop(self, capture: Capture) -> None:
+        with self._lock:
+            recording = self._recording if self.capture is capture else None
+        capture.stop()
+        if recording is not None:
+            recording.stop()
+        start_thread(lambda: self._end_when_quiet(capture, recording))
+
+    def _replace_capture(self, following: Capture | None, command: Header) -> None:
+        with self._lock:
+            earlier, self.capture, self._command = self.capture, following, command
+            self._record()
+        if earlier is not None:
+            earlier.outbox.keep_nothing()
+        self._end(earlier, None)
+
+    def _lose_agent(self) -> None:
+        capture = self.capture
+        if capture is None or self._recording is None or not capture.outbox.strand():
+            self._replace_capture(None, {})
+
+    def _await_next_agent(self, capture: Capture) -> None:
+        if capture.outbox.await_taker(_TRACE_ALONE_SECONDS):
+            return
+        if not capture.counts_steps:
+            capture.caveat(f"Tracing ended early, because the host had no agent for {_TRACE_ALONE_SECONDS:g} s.")
+            self._stop(capture)
+        if capture.outbox.await_taker(_KEEP_TRACE_SECONDS - _TRACE_ALONE_SECONDS):
+            return
+        with self._lock:
+            if self.capture is capture:
+                self._replace_capture(None, {})
 
     def _end_when_quiet(self, capture: Capture, recording: Recording | None) -> None:
         # If the step under way hangs, the aggregator must hear of that before it hears that the capture is done.
@@ -192,15 +239,20 @@ class Hook:
 
     def _hand_over(self, recording: Recording | None, began: float, seconds: float) -> None:
         capture = self.capture
-        is_capturing = capture is not None and not capture.finished.is_set()
+        is_capturing = capture is not None and (not capture.finished.is_set() or capture.outbox.is_stranded())
         self._end(capture, None)
         flushed: threading.Event | None = None
 
         def is_done() -> bool:
             nonlocal flushed
+            is_flushed = flushed is not None and flushed.is_set()
+            stranded_at = None if capture is None else capture.outbox.stranded_at
+            if stranded_at is not None:
+                flushed = None
+                return time.monotonic() - max(began, stranded_at) > FROZEN_SECONDS
             if flushed is None and (recording is None or recording.is_handed_over()):
                 flushed = self.link.flushed()
-            return flushed is not None and flushed.is_set()
+            return is_flushed
 
         self.link.wait_until(is_done, began, seconds if is_capturing else _LAST_BEAT_SECONDS)
 

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 0.25
 # Traces that wait for the agent may take this much of the job's memory.
 MAX_WAITING_BYTES = 256 << 20
 # An agent that reads nothing for this long is taken for frozen, and an exiting job leaves without it.
-_FROZEN_SECONDS = 3.0
+FROZEN_SECONDS = 3.0
 _POLL_SECONDS = 0.005
 # A payload goes in pieces, so that its progress shows.
 _PIECE_BYTES = 4 << 20
@@ -46,6 +46,10 @@ class Link:
         self.identity = identity
         self._on_command = guarded(on_command)
         self._socket: socket.socket | None = None
+        # Counts the connections, and so tells one agent from the next.
+        self.connection_number = 0
+        # Gives the latest capture of this process, which a new agent may take over.
+        self.describe_capture: Callable[[], Header | None] = lambda: None
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], int]] = queue.SimpleQueue()
         self._counting = threading.RLock()
@@ -81,20 +85,28 @@ class Link:
         return flushed
 
     def wait_until(self, is_done: Callable[[], bool], began: float, seconds: float) -> None:
-        """For a process whose end `began` then. It gives up early if the agent has gone or has stopped reading."""
+        """For a process whose end `began` then. It gives up early if no agent is reading."""
         sent_bytes = self._sent_bytes
-        # The socket may close at any moment, and then there is nothing to wait for.
-        with contextlib.suppress(OSError, ValueError):
-            while not is_done() and (connection := self._socket) is not None:
-                now = time.monotonic()
-                # The kernel takes up to a bufferful whether or not the agent reads.
-                buffer_bytes = connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
-                if not _has_unread_bytes(connection) or self._sent_bytes - sent_bytes > 2 * buffer_bytes:
-                    self._read_at = now
-                    sent_bytes = self._sent_bytes
-                if now - max(self._read_at, began) > _FROZEN_SECONDS or now - began > seconds:
-                    return
-                time.sleep(_POLL_SECONDS)
+        while not is_done():
+            now = time.monotonic()
+            if self._has_read_since(sent_bytes):
+                self._read_at = now
+                sent_bytes = self._sent_bytes
+            if now - max(self._read_at, began) > FROZEN_SECONDS or now - began > seconds:
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def _has_read_since(self, sent_bytes: int) -> bool:
+        connection = self._socket
+        if connection is None:
+            return False
+        try:
+            # The kernel takes up to a bufferful whether or not the agent reads.
+            buffer_bytes = connection.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+            return not _has_unread_bytes(connection) or self._sent_bytes - sent_bytes > 2 * buffer_bytes
+        except (OSError, ValueError):
+            # The socket may close at any moment.
+            return False
 
     def await_reader(self) -> None:
         """Returns once the agent has shown that it reads, or has gone. It is never for the training thread."""
@@ -106,13 +118,13 @@ class Link:
                 pause = min(2 * pause, _RETRY_SECONDS)
         self._read_at = time.monotonic()
 
-    def send(self, header: Header, payload: bytes = b"") -> None:
-        """Waits for the agent, so it is only for the link's own threads. With no agent, the frame is dropped."""
+    def send(self, header: Header, payload: bytes = b"", connection_number: int | None = None) -> bool:
+        """Waits for the agent, so it is only for the link's own threads. False if that agent has gone."""
         encoded = json.dumps(header).encode()
         with self._sending, contextlib.suppress(OSError, ValueError):
             connection = self._socket
-            if connection is None:
-                return
+            if connection is None or connection_number not in (None, self.connection_number):
+                return False
             # A profiler may have kept the GIL for seconds, in which `wait_until` could not look.
             if not _has_unread_bytes(connection):
                 self._read_at = time.monotonic()
@@ -122,6 +134,8 @@ class Link:
                 piece = memoryview(payload)[start : start + _PIECE_BYTES]
                 connection.sendall(piece, socket.MSG_NOSIGNAL)
                 self._sent_bytes += len(piece)
+            return True
+        return False
 
     def close_in_child(self) -> None:
         """A forked child that kept the socket open would hide its parent's exit."""
@@ -129,7 +143,7 @@ class Link:
             os.close(self._socket.detach())
 
     def _greet(self) -> None:
-        self.send({"type": "hello", **self.identity})
+        self.send({"type": "hello", **self.identity, "capture": self.describe_capture()})
 
     def _work(self) -> None:
         run = guarded(_run_job)
@@ -156,6 +170,7 @@ class Link:
             with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(None)
                 self._connect(connection)
+                self.connection_number += 1
                 self._socket = connection
                 self._greet()
                 with connection.makefile("rb") as frames:

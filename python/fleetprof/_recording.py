@@ -173,11 +173,14 @@ class Recording:
         turn = None
         try:
             turn = self._record()
+            if not self._abandoned:
+                self._capture.announce_hand_over()
             is_stopped = turn is None or self._stop(turn, _UNANSWERED_SECONDS)
             self._is_stopped.set()
             if turn is not None and not self._abandoned:
                 # An export may keep the GIL for seconds, which an exiting job must not spend on a frozen agent.
-                self._capture.await_agent()
+                self._capture.outbox.await_agent()
+            if turn is not None and not self._abandoned:
                 self._send(turn.encode() if is_stopped else self._steps_only())
         except Exception as error:
             self.end()
@@ -269,4 +272,4 @@ class Recording:
         if len(payload) > _MAX_PAYLOAD_BYTES:
             self._capture.lose(f"The trace has {len(payload) >> 20} MiB, and the limit is 1 GiB. Capture fewer steps.")
         else:
-            self._capture.send(self._tracer.frame, payload, **({"steps": self._steps} if self._steps else {}))
+            self._capture.outbox.send(self._tracer.frame, payload, steps=self._steps)

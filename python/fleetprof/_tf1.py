@@ -147,7 +147,7 @@ def _hand_over(
     try:
         export: GraphExport = capture.sent.setdefault(graph, GraphExport(graph))
         for kind, payload in export.news(names, trace, fed):
-            capture.send(kind, payload)
+            capture.outbox.send(kind, payload)
     except Exception as error:
         capture.lose(f"The hook could not read the graph: {error!r}.")
-    capture.send("run", trace, step=step.number, from_job=step.from_job)
+    capture.outbox.send("run", trace, step=step.number, from_job=step.from_job)

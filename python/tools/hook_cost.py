@@ -46,7 +46,8 @@ class StandInAgent:
     def capture(self, steps: int) -> None:
         self.done.clear()
         self.trace = b""
-        header = json.dumps({"type": "start", "session": str(time.time_ns()), "steps": steps}).encode()
+        start = {"type": "start", "session": str(time.time_ns()), "worker": "measured", "steps": steps}
+        header = json.dumps(start).encode()
         self._connection.sendall(LENGTHS.pack(len(header), 0) + header)
         self._armed.get(timeout=30)
 
