@@ -44,7 +44,7 @@ pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcom
     output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveat));
     let (hosts, events) = (&manifest.summary.hosts, manifest.summary.hosts.iter().map(Host::events).sum::<u64>());
     output::tell("merged", &format!("{}, {}", phrase::count(hosts.len(), "host"), phrase::count(events, "event")));
-    output::print(format!("{}\n", args.out.display())).map(|()| outcome)
+    output::print_path(&args.out).map(|()| outcome)
 }
 
 pub(crate) fn into_folder(
