@@ -1,20 +1,6 @@
-//! Times, shares and workers in the words of an answer.
+//! Kernels and workers in the words of an answer.
 
 use fleetprof_common::{Profile, phrase};
-
-/// Three digits and a unit.
-pub(crate) fn time(ns: f64) -> String {
-    let units = [(0.9995e9, 1e9, "s"), (0.9995e6, 1e6, "ms"), (0.9995e3, 1e3, "µs")];
-    let Some((_, scale, unit)) = units.into_iter().find(|unit| ns.abs() >= unit.0) else {
-        return format!("{ns:.0} ns");
-    };
-    let value = ns / scale;
-    format!("{value:.*} {unit}", usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995))
-}
-
-pub(crate) fn percent(part: f64, whole: f64) -> String {
-    format!("{:.0}%", 100.0 * part / whole.max(1.0))
-}
 
 /// A kernel's name can fill a screen.
 pub(crate) fn short(name: &str, bytes: usize) -> String {
@@ -59,14 +45,5 @@ pub(crate) fn opening(workers: &str) -> String {
         Some(("ranks", rest)) => format!("Ranks {rest}"),
         Some(("worker", rest)) => format!("Worker {rest}"),
         _ => workers.into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn times_have_three_digits() {
-        let expected = ["200 ns", "1.00 ms", "80.5 ms", "-172 ms", "46.6 s"];
-        assert_eq!([200.0, 999_700.0, 80.51e6, -172.2e6, 46.56e9].map(super::time), expected);
     }
 }

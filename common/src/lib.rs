@@ -1,37 +1,46 @@
-//! The model of a profile, the rules that merge workers into one, and the session folder that stores it.
+//! The model of a profile: hosts, workers, lanes, devices, spans, groups and caveats. It does no I/O.
+//!
+//! A [`Worker`] holds the tables that its [`Span`]s refer to by id. A [`Record`] carries additions to those tables, and
+//! a batch of spans, from the collector to the merge. A [`Summary`] says who took part and what is missing.
 
+pub mod caveat;
 pub mod collectives;
-pub mod content;
-mod credentials;
-pub mod device;
-mod error;
+mod definitions;
 mod feed;
+mod field;
+mod group;
+mod ids;
+mod lane;
 pub mod limits;
-pub mod merge;
+mod named;
 pub mod names;
-pub mod node;
+mod packing;
 pub mod phrase;
 mod plan;
-mod profile;
 mod record;
 mod share;
 mod span;
-pub mod store;
+pub mod stats;
+mod status;
 mod summary;
 pub mod terminal;
+mod time;
+mod worker;
 
-pub use credentials::{Credentials, TextSource};
-pub use error::{Error, Result};
+pub use caveat::Caveat;
 pub use feed::{Feed, Sink};
-pub use plan::{Plan, SERVICE_PORTS};
-pub use profile::{Counter, Node, Profile, Step, Worker};
-pub use record::Record;
+pub use field::Field;
+pub use group::{CollectiveCall, CollectiveKind, Group};
+pub use ids::{DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, SpanId, StepId, StringId, WorkerId};
+pub use lane::{Device, DeviceKind, Lane, LaneKind};
+pub use plan::{BadOption, Plan, SERVICE_PORTS};
+pub use record::{OversizedRecord, Record};
 pub use share::{HeldShares, Share};
-pub use span::{Counts, Details, INPUT_PIPELINE, Kind, Rounder, Span, Spans};
-pub use summary::{Hang, Health, Host, HostStatus, StalledWorker, Summary, TracerReport, WorkerInfo};
-
-/// How the caveat begins for a worker whose steps were inferred. Stored profiles hold these words.
-pub const NO_MARKERS: &str = "The trace has no step markers";
+pub use span::{Counts, Details, Kind, Memory, Span, Spans};
+pub use status::HostStatus;
+pub use summary::{Hang, Health, Host, StalledWorker, Summary, TracerReport, WorkerInfo};
+pub use time::{CommonTime, HostTime};
+pub use worker::{Counter, Node, Step, Worker};
 
 /// This machine's clock, as Unix time.
 pub fn now_ns() -> i64 {

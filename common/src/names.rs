@@ -2,19 +2,27 @@
 
 const MAX_BYTES: usize = 200;
 
+/// `what` is the kind of name, such as "session id".
+#[derive(Debug, thiserror::Error)]
+pub enum BadName {
+    #[error("the {what} '{shown}' is not allowed: it must have 1 to {MAX_BYTES} bytes")]
+    Length { what: &'static str, shown: String },
+    #[error(
+        "the {what} '{shown}' is not allowed: it must not start with a dot, nor hold a slash or a control character"
+    )]
+    Characters { what: &'static str, shown: String },
+}
+
 /// Accepts a session id or an agent's host name only if it is a plain name of one folder.
-pub fn check(what: &str, name: &str) -> Result<(), String> {
-    let fault = if name.is_empty() || name.len() > MAX_BYTES {
-        format!("have 1 to {MAX_BYTES} bytes")
+pub fn check(what: &'static str, name: &str) -> Result<(), BadName> {
+    let shown = || name.escape_debug().take(MAX_BYTES).collect();
+    if name.is_empty() || name.len() > MAX_BYTES {
+        Err(BadName::Length { what, shown: shown() })
     } else if name.starts_with('.') || name.contains(['/', '\\']) || name.contains(char::is_control) {
-        "not start with a dot, nor hold a slash or a control character".into()
+        Err(BadName::Characters { what, shown: shown() })
     } else {
-        return Ok(());
-    };
-    Err(format!(
-        "the {what} '{}' is not allowed: it must {fault}",
-        name.escape_debug().take(MAX_BYTES).collect::<String>()
-    ))
+        Ok(())
+    }
 }
 
 /// Splits `host:port`. An IPv6 host loses its brackets.

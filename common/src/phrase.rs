@@ -30,6 +30,20 @@ pub fn ranges(numbers: &[i64]) -> String {
     list(runs, 8)
 }
 
+/// A length of time, as three digits and a unit.
+pub fn time(ns: f64) -> String {
+    let units = [(0.9995e9, 1e9, "s"), (0.9995e6, 1e6, "ms"), (0.9995e3, 1e3, "µs")];
+    let Some((_, scale, unit)) = units.into_iter().find(|unit| ns.abs() >= unit.0) else {
+        return format!("{ns:.0} ns");
+    };
+    let value = ns / scale;
+    format!("{value:.*} {unit}", usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995))
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    format!("{:.0}%", 100.0 * part / whole.max(1.0))
+}
+
 /// The innermost cause of an error. gRPC's own message is rarely more than "transport error".
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
@@ -38,6 +52,12 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_have_three_digits() {
+        let expected = ["200 ns", "1.00 ms", "80.5 ms", "-172 ms", "46.6 s"];
+        assert_eq!([200.0, 999_700.0, 80.51e6, -172.2e6, 46.56e9].map(time), expected);
+    }
 
     #[test]
     fn phrases() {

@@ -24,6 +24,14 @@ const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// TensorFlow's own least limit on a session.
 const LEAST_DEFAULT_LIMIT_MS: u64 = 60_000;
 
+#[derive(Debug, thiserror::Error)]
+pub enum BadOption {
+    #[error("{key} must be {expected}")]
+    Value { key: String, expected: &'static str },
+    #[error("{key} is no option: use {STEPS}, {START_STEP}, {JOB}, {HOSTS}, {WAIT_FOR_JOB} or {STEP_TIMEOUT_MS}")]
+    Unknown { key: String },
+}
+
 /// A `ProfileOptions` with its defaults applied and our keys of `advanced_configuration` read.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
@@ -51,7 +59,7 @@ pub struct Plan {
 
 impl Plan {
     /// Lists every fault at once.
-    pub fn from_options(options: &ProfileOptions) -> Result<Self, Vec<String>> {
+    pub fn from_options(options: &ProfileOptions) -> Result<Self, Vec<BadOption>> {
         let mut plan = Self {
             duration: (options.duration_ms > 0).then(|| Duration::from_millis(options.duration_ms)),
             ..Self::default()
@@ -67,6 +75,7 @@ impl Plan {
         }
         let mut faults = Vec::new();
         for (key, value) in options.advanced_configuration.iter().filter(|(key, _)| key.starts_with(PREFIX)) {
+            let must_be = |expected| BadOption::Value { key: key.clone(), expected };
             match (key.as_str(), &value.value) {
                 (STEPS, Some(Value::Int64Value(steps @ 1..))) => plan.steps = Some(*steps as u64),
                 (START_STEP, Some(Value::Int64Value(step @ 0..))) => plan.start_step = Some(*step),
@@ -85,14 +94,12 @@ impl Plan {
                 (SHARE, Some(Value::StringValue(json))) if Share::from_json(json).is_some() => {
                     plan.share = Share::from_json(json)
                 }
-                (SHARE, _) => faults.push(format!("{SHARE} must be JSON with a number from 1 to its count")),
-                (STEPS | STEP_TIMEOUT_MS, _) => faults.push(format!("{key} must be an int64_value of at least 1")),
-                (WAIT_FOR_JOB, _) => faults.push(format!("{key} must be a bool_value")),
-                (START_STEP, _) => faults.push(format!("{START_STEP} must be an int64_value of at least 0")),
-                (JOB | HOSTS, _) => faults.push(format!("{key} must be a string_value")),
-                _ => faults.push(format!(
-                    "{key} is no option: use {STEPS}, {START_STEP}, {JOB}, {HOSTS}, {WAIT_FOR_JOB} or {STEP_TIMEOUT_MS}"
-                )),
+                (SHARE, _) => faults.push(must_be("JSON with a number from 1 to its count")),
+                (STEPS | STEP_TIMEOUT_MS, _) => faults.push(must_be("an int64_value of at least 1")),
+                (START_STEP, _) => faults.push(must_be("an int64_value of at least 0")),
+                (WAIT_FOR_JOB, _) => faults.push(must_be("a bool_value")),
+                (JOB | HOSTS, _) => faults.push(must_be("a string_value")),
+                _ => faults.push(BadOption::Unknown { key: key.clone() }),
             }
         }
         if faults.is_empty() { Ok(plan) } else { Err(faults) }

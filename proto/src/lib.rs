@@ -37,3 +37,6 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The largest message on an agent's stream. Records are split well below it.
 pub const MAX_AGENT_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The value of `Hello.protocol`.
+pub const AGENT_PROTOCOL: u32 = 2;

@@ -139,7 +139,7 @@ fn relate(ours: &Caller, theirs: &Caller, expected: Option<i64>, is_used: &dyn F
     }
     let by_step = |from_job: bool| {
         link.offset_by(|_, call, is_ours| {
-            let step = if is_ours { ours } else { theirs }.steps.get((call.step_id as usize).checked_sub(1)?)?;
+            let step = if is_ours { ours } else { theirs }.steps.get(call.step.step()?)?;
             (step.1 == from_job).then_some(step.0)
         })
     };

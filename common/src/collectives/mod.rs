@@ -9,14 +9,7 @@ pub use align::{Clock, align};
 use foldhash::HashMap;
 pub use pair::{Meeting, pair};
 
-use crate::{Counts, Span, Worker};
-
-/// Whether an XLA opcode, a TensorFlow op type or a kernel's name is that of a collective.
-pub fn is_collective(op: &str) -> bool {
-    let xla = ["all-reduce", "all-gather", "all-to-all", "reduce-scatter", "collective-", "ragged-all-to-all", "psum"];
-    let others = ["CollectiveReduce", "CollectiveBcast", "CollectiveGather", "CollectiveAllToAll", "Nccl", "nccl"];
-    xla.iter().chain(&others).any(|start| op.starts_with(start))
-}
+use crate::{CollectiveKind, Counts, Group, GroupId, NodeId, Span, StepId, StringId, Worker};
 
 /// Who must wait for whom.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,9 +26,11 @@ pub enum Flow {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Channel {
     pub job: String,
-    pub group: String,
-    /// The same for every spelling of one collective, and for a send and a receive.
-    pub kind: String,
+    pub group: Group,
+    /// A send and a receive are both `SendReceive`.
+    pub kind: CollectiveKind,
+    /// The name that all members give the collective, if they do.
+    pub label: String,
 }
 
 /// One worker's part in one collective. Times are by its host's clock.
@@ -45,12 +40,20 @@ pub struct Call {
     pub channel: u32,
     pub flow: Flow,
     pub on_device: bool,
-    pub step_id: u32,
+    pub step: StepId,
     pub start_ns: i64,
     pub end_ns: i64,
     sequence: i64,
-    /// Ids of its node, group and label.
-    names: [u32; 3],
+    names: Names,
+}
+
+/// What decides a call's channel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Names {
+    node: NodeId,
+    kind: CollectiveKind,
+    group: GroupId,
+    label: StringId,
 }
 
 impl Call {
@@ -60,16 +63,16 @@ impl Call {
             channel: 0,
             flow: Flow::Together,
             on_device: span.counts == Counts::Accelerator,
-            step_id: span.step_id,
-            start_ns: span.start_ns,
-            end_ns: span.end_ns(),
-            sequence: span.sequence,
-            names: [span.node, span.group, span.label],
+            step: span.step,
+            start_ns: span.start.unix_ns(),
+            end_ns: span.end().unix_ns(),
+            sequence: span.call.sequence.map_or(0, |sequence| sequence.wrapping_add(1)),
+            names: Names { node: span.node, kind: span.call.kind, group: span.call.group, label: span.label },
         }
     }
 
-    pub fn node(&self) -> u32 {
-        self.names[0]
+    pub fn node(&self) -> NodeId {
+        self.names.node
     }
 
     pub fn is_pairwise(&self) -> bool {
@@ -93,10 +96,14 @@ impl Caller {
         let mut ids = HashMap::default();
         for call in &mut calls {
             (call.channel, call.flow) = *known.entry(call.names).or_insert_with(|| {
-                let [node, group, label] = call.names;
-                let definition = &worker.nodes[node as usize].definition;
-                let (kind, flow) = kind_of(&definition.name, &definition.op, worker.string(label));
-                let channel = Arc::new(Channel { job: job.into(), group: worker.string(group).into(), kind });
+                let Names { node, kind, group, label } = call.names;
+                let flow = flow_of(kind);
+                let label = match (kind, label) {
+                    (CollectiveKind::Unknown, StringId::EMPTY) => worker.nodes[node].definition.name.clone(),
+                    _ => worker.string(label).into(),
+                };
+                let kind = if matches!(flow, Flow::Send | Flow::Receive) { CollectiveKind::SendReceive } else { kind };
+                let channel = Arc::new(Channel { job: job.into(), group: worker.groups[group].clone(), kind, label });
                 let id = *ids.entry(channel.clone()).or_insert_with(|| {
                     channels.push(channel);
                     channels.len() as u32 - 1
@@ -121,22 +128,12 @@ impl Caller {
     }
 }
 
-fn kind_of(name: &str, op: &str, label: &str) -> (String, Flow) {
-    let lower = name.to_ascii_lowercase();
-    let kind = match lower.strip_prefix("gloo:") {
-        _ if !label.is_empty() => label,
-        Some(kind) => kind,
-        // As in ncclDevKernel_AllReduce_Sum_f32_RING_LL(...), where all but one word may differ between workers.
-        None if lower.starts_with("nccl") || lower.starts_with("rccl") => {
-            lower.split(['_', '(', '<']).nth(1).unwrap_or(&lower)
-        }
-        None => return (name.into(), if op.starts_with("CollectiveBcast") { Flow::Rooted } else { Flow::Together }),
-    };
-    let kind = kind.to_ascii_lowercase().replace('_', "");
-    match kind.as_str() {
-        "send" => ("send/receive".into(), Flow::Send),
-        "recv" | "recvanysource" => ("send/receive".into(), Flow::Receive),
-        "broadcast" | "reduce" | "gather" | "scatter" => (kind, Flow::Rooted),
-        _ => (kind, Flow::Together),
+fn flow_of(kind: CollectiveKind) -> Flow {
+    use CollectiveKind::*;
+    match kind {
+        Send => Flow::Send,
+        Receive => Flow::Receive,
+        Broadcast | Reduce | Gather | Scatter => Flow::Rooted,
+        Unknown | AllReduce | AllGather | ReduceScatter | AllToAll | Barrier | SendReceive => Flow::Together,
     }
 }

@@ -97,7 +97,7 @@ fn by_time(lists: Vec<Vec<Placed>>) -> Vec<Vec<Placed>> {
 fn in_step_order<'a>(lists: Vec<Vec<Placed<'a>>>, callers: &[&Caller]) -> Vec<Vec<Placed<'a>>> {
     let steps = |list: &[Placed]| {
         let numbers = &callers[list[0].id.0].steps;
-        list.iter().map(|it| numbers.get((it.call.step_id as usize).wrapping_sub(1)).copied()).collect::<Vec<_>>()
+        list.iter().map(|it| numbers.get(it.call.step.step()?).copied()).collect::<Vec<_>>()
     };
     let first = steps(&lists[0]);
     if lists.iter().all(|list| steps(list) == first) {

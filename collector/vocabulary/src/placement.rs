@@ -1,6 +1,6 @@
-//! What a lower-case TensorFlow device name says.
+//! What a placement says. That is a lower-case TensorFlow device name, such as `/job:ps/task:0/device:cpu:0`.
 
-use crate::Counts;
+use fleetprof_common::Counts;
 
 /// Whether the name ends as a CPU or GPU itself, and not as one of its streams.
 pub fn is_canonical(device: &str) -> bool {

@@ -1,13 +1,20 @@
 //! The token and the TLS files that the daemons and the commands share.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::{Error, content};
+use crate::{Error, read_text};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialsError {
+    #[error(transparent)]
+    File(#[from] Error),
+    #[error("{place} must hold one word of ASCII. Make one with `openssl rand -hex 32`")]
+    BadToken { place: String },
+    #[error("tls_cert and tls_key go together: set both")]
+    HalfIdentity,
+}
 
 /// config/fleetprof.toml explains each.
 #[derive(Clone, Default, Deserialize)]
@@ -52,33 +59,32 @@ impl std::fmt::Debug for Credentials {
 
 impl Credentials {
     /// The text, without whatever an editor added to it.
-    pub fn read(source: impl Into<TextSource>) -> Result<Vec<u8>, String> {
-        let bytes = match source.into() {
-            TextSource::File(path) => fs::read(&path).map_err(|error| Error::reading(&path)(error).to_string())?,
-            TextSource::Made(text) => text.into_bytes(),
-        };
-        Ok(content::as_utf8(&bytes).to_vec())
+    pub fn read(source: impl Into<TextSource>) -> Result<String, CredentialsError> {
+        match source.into() {
+            TextSource::File(path) => Ok(read_text(&path)?),
+            TextSource::Made(text) => Ok(text),
+        }
     }
 
     /// An empty token is an error, since it would let everyone in.
-    pub fn token(&self) -> Result<Option<String>, String> {
-        let (token, source) = match (&self.token_file, &self.token) {
-            (Some(path), _) => (String::from_utf8_lossy(&Self::read(path)?).into_owned(), path.display().to_string()),
+    pub fn token(&self) -> Result<Option<String>, CredentialsError> {
+        let (token, place) = match (&self.token_file, &self.token) {
+            (Some(path), _) => (read_text(path)?, path.display().to_string()),
             (None, Some(token)) => (token.clone(), "the token setting".into()),
             (None, None) => return Ok(None),
         };
         match token.trim() {
             token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(token.into())),
-            _ => Err(format!("{source} must hold one word of ASCII. Make one with `openssl rand -hex 32`")),
+            _ => Err(CredentialsError::BadToken { place }),
         }
     }
 
     /// This process's own certificate chain and key.
-    pub fn identity(&self) -> Result<Option<(&Path, &Path)>, String> {
+    pub fn identity(&self) -> Result<Option<(&Path, &Path)>, CredentialsError> {
         match (&self.tls_cert, &self.tls_key) {
             (Some(cert), Some(key)) => Ok(Some((cert, key))),
             (None, None) => Ok(None),
-            _ => Err("tls_cert and tls_key go together: set both".into()),
+            _ => Err(CredentialsError::HalfIdentity),
         }
     }
 }

@@ -9,8 +9,8 @@ use std::{
 use fleetprof_proto::wire::read_varint;
 
 use crate::{
-    Error, Result,
-    limits::{self, Expansion},
+    Error, Result, as_utf8,
+    compression::{self, Expansion},
 };
 
 /// Protobuf's own limit on one message.
@@ -51,7 +51,7 @@ impl Format {
 
 /// The file's bytes, with gzip or zstd undone.
 pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    limits::decompressed(BufReader::new(File::open(path)?))
+    compression::decompressed(BufReader::new(File::open(path)?))
 }
 
 fn read_error(path: &Path, error: io::Error) -> Error {
@@ -80,15 +80,7 @@ pub fn read_whole(path: &Path, most: u64) -> Result<Vec<u8>> {
 
 /// A stream of the file's text as UTF-8.
 pub fn open_text(path: &Path) -> Result<Box<dyn Read + Send>> {
-    let (mut stream, mut head) = (open(path).map_err(Error::reading(path))?, Vec::new());
-    stream.by_ref().take(3).read_to_end(&mut head).map_err(Error::reading(path))?;
-    if matches!(head[..], [0xff, 0xfe, _] | [0xfe, 0xff, _]) {
-        if !read_all(path, &mut head)? {
-            return Err(Error::unusable(path, "is UTF-16 and larger than the limit of 2 GiB. Save it as UTF-8"));
-        }
-        stream = Box::new(io::empty());
-    }
-    Ok(Box::new(io::Cursor::new(as_utf8(&head).into_owned()).chain(stream)))
+    Ok(Box::new(as_utf8(open(path).map_err(Error::reading(path))?)))
 }
 
 /// Kineto's header can be long, so its own keys count too.
@@ -119,8 +111,8 @@ fn read_all(path: &Path, bytes: &mut Vec<u8>) -> Result<bool> {
 pub fn detect(path: &Path) -> Result<Option<Format>> {
     let mut head = Vec::new();
     let read = read_into(path, HEAD_BYTES, &mut head);
-    match text_format(&as_utf8(&head))
-        .or_else(|| is_trace_json(&as_utf8(&head)).then_some(Format::Kineto))
+    match text_format(&decoded(&head))
+        .or_else(|| is_trace_json(&decoded(&head)).then_some(Format::Kineto))
         .or_else(|| binary_format(&head))
     {
         None => read.map(|()| None),
@@ -133,25 +125,18 @@ pub fn read_message(path: &Path, format: Format, bytes: &mut Vec<u8>) -> Result<
     if !read_all(path, bytes)? {
         return Err(Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file"));
     }
-    if text_format(&as_utf8(&bytes[..bytes.len().min(HEAD_BYTES as usize)])).is_some() {
-        let wire = fleetprof_proto::text::to_wire(format.message_name(), &as_utf8(bytes));
+    if text_format(&decoded(&bytes[..bytes.len().min(HEAD_BYTES as usize)])).is_some() {
+        let wire = fleetprof_proto::text::to_wire(format.message_name(), &decoded(bytes));
         *bytes = wire.map_err(|error| Error::damaged(path, error))?;
     }
     Ok(())
 }
 
-/// Undoes a byte order mark, and the UTF-16 that PowerShell writes.
-pub fn as_utf8(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16_lossy(&units).into_bytes().into()
-    };
-    match bytes {
-        [0xef, 0xbb, 0xbf, rest @ ..] => rest.into(),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => bytes.into(),
-    }
+fn decoded(bytes: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    // Reading from memory cannot fail.
+    let _ = as_utf8(bytes).read_to_end(&mut text);
+    text
 }
 
 fn text_format(head: &[u8]) -> Option<Format> {

@@ -1,0 +1,11 @@
+//! Reading files however they were saved, within limits, with errors that name the file, the cause and the fix.
+
+pub mod compression;
+pub mod content;
+mod credentials;
+mod error;
+mod text;
+
+pub use credentials::{Credentials, CredentialsError, TextSource};
+pub use error::{Error, Result};
+pub use text::{as_utf8, read_text};
