@@ -1,9 +1,11 @@
-//! Turns one worker's trace into bounded records, in which each string and each graph node travels once.
+//! Turns one worker's trace into bounded records, in which each string, lane, group and graph node travels once.
 
-use fleetprof_common::{Record, Sink, Spans};
+use fleetprof_common::{
+    Caveat, Device, DeviceId, Group, GroupId, Lane, LaneId, Record, Sink, Spans, StringId, caveat::TraceLimit,
+};
 use fleetprof_proto::{
     tensorflow::tfprof::{OpLogEntry, OpLogProto},
-    v1::{GraphNode, StepNumber, StepRecord, WorkerIdentity},
+    v1::{GraphNode, LaneDefinition, StepNumber, StepRecord, WorkerIdentity},
 };
 use foldhash::{HashMap, HashSet};
 use prost::Message;
@@ -13,54 +15,105 @@ const RECORD_SPANS: usize = 1 << 14;
 const RECORD_BYTES: usize = 1 << 20;
 /// XLA names an op by its whole text, and C++ templates give kernels names of many kilobytes.
 pub(crate) const MAX_NAME_BYTES: usize = 1 << 20;
+pub(crate) const NAME_LIMIT: TraceLimit = TraceLimit::Name { mebibytes: (MAX_NAME_BYTES >> 20) as u32 };
 
 /// The fault of input with a name past the limit, as the rest of a sentence.
 pub(crate) fn long_name() -> String {
-    format!("has a name longer than the limit of {} MiB. Shorten it in the job, and trace again", MAX_NAME_BYTES >> 20)
+    NAME_LIMIT.to_string()
 }
 
 /// One for each worker in each session, so that a new session gets the whole graph again.
 #[derive(Default)]
-pub(crate) struct Recorder {
-    string_ids: HashMap<Box<[u8]>, u32>,
+pub struct Recorder {
+    string_ids: HashMap<Box<[u8]>, StringId>,
     unsent_strings: Vec<String>,
     sent_strings: u32,
     sent_nodes: HashSet<String>,
+    lane_ids: HashMap<Lane, LaneId>,
+    /// A lane names a string, so it waits until that has been sent.
+    unsent_lanes: Vec<LaneDefinition>,
+    group_ids: HashMap<Group, GroupId>,
+    devices: Vec<Device>,
+    device_ids: HashMap<String, DeviceId>,
     /// What the next record will carry, and roughly its size.
     head: StepRecord,
     head_bytes: usize,
 }
 
 impl Recorder {
-    pub(crate) fn identify(&mut self, identity: WorkerIdentity) {
+    pub fn identify(&mut self, identity: WorkerIdentity) {
         self.head.identity = Some(identity);
     }
 
     /// Bytes that are not UTF-8 are replaced.
-    pub(crate) fn intern(&mut self, text: &[u8]) -> u32 {
+    pub fn intern(&mut self, text: &[u8]) -> StringId {
         if text.is_empty() {
-            return 0;
+            return StringId::EMPTY;
         }
         if let Some(&id) = self.string_ids.get(text) {
             return id;
         }
-        let id = self.string_ids.len() as u32 + 1;
+        let id = StringId::at(self.string_ids.len() + 1);
         self.string_ids.insert(text.into(), id);
         self.unsent_strings.push(String::from_utf8_lossy(text).into());
         id
     }
 
-    pub(crate) fn lose(&mut self, sentence: String, spans: u64) {
-        self.head.losses.push(sentence);
+    /// Equal lanes get one id. The lane's device and placement must come from this recorder.
+    pub fn lane(&mut self, lane: Lane) -> LaneId {
+        if lane == Lane::default() {
+            return LaneId::UNKNOWN;
+        }
+        let next = LaneId::at(self.lane_ids.len() + 1);
+        *self.lane_ids.entry(lane).or_insert_with_key(|lane| {
+            self.unsent_lanes.push(lane.clone().into_definition(next));
+            next
+        })
+    }
+
+    /// Equal groups get one id.
+    pub fn group(&mut self, group: Group) -> GroupId {
+        if group == Group::default() {
+            return GroupId::UNKNOWN;
+        }
+        let next = GroupId::at(self.group_ids.len() + 1);
+        *self.group_ids.entry(group).or_insert_with_key(|group| {
+            let definition = group.clone().into_definition(next);
+            self.head_bytes += definition.encoded_len();
+            self.head.groups.push(definition);
+            next
+        })
+    }
+
+    /// A device is known by its kind and index. A later call adds the properties that earlier ones left out.
+    pub fn device(&mut self, device: Device) -> DeviceId {
+        let next = DeviceId::at(self.devices.len());
+        let id = *self.device_ids.entry(device.name()).or_insert(next);
+        if id == next {
+            self.devices.push(device);
+        } else {
+            let completed = complete(self.devices[id].clone(), device);
+            if completed == self.devices[id] {
+                return id;
+            }
+            self.devices[id] = completed;
+        }
+        self.head.devices.push(self.devices[id].clone().into_definition(id));
+        id
+    }
+
+    /// Says what is missing, and counts the spans that were seen but are not sent.
+    pub fn lose(&mut self, loss: impl Into<Caveat>, spans: u64) {
+        self.head.losses.push(loss.into().into());
         self.head.dropped += spans;
     }
 
-    pub(crate) fn caveat(&mut self, sentence: String) {
-        self.head.caveats.push(sentence);
+    pub fn caveat(&mut self, caveat: impl Into<Caveat>) {
+        self.head.caveats.push(caveat.into().into());
     }
 
-    /// Counts spans that were lost before, and whose loss has its sentence already.
-    pub(crate) fn count_dropped(&mut self, spans: u64) {
+    /// Counts spans that were lost before, and whose loss has been told already.
+    pub fn count_dropped(&mut self, spans: u64) {
         self.head.dropped += spans;
     }
 
@@ -71,7 +124,7 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn add_node(&mut self, node: GraphNode, sink: Sink) {
+    pub fn add_node(&mut self, node: GraphNode, sink: Sink) {
         if self.sent_nodes.insert(node.name.clone()) {
             let bytes = node.encoded_len();
             self.head.nodes.push(node);
@@ -80,7 +133,7 @@ impl Recorder {
     }
 
     /// Splits the log into parts that each hold the strings of their own entries.
-    pub(crate) fn add_op_log(&mut self, log: OpLogProto, sink: Sink) {
+    pub fn add_op_log(&mut self, log: OpLogProto, sink: Sink) {
         let mut entries = log.log_entries.into_iter().peekable();
         while entries.peek().is_some() {
             let mut bytes = 0;
@@ -98,11 +151,16 @@ impl Recorder {
         }
     }
 
-    /// The ids in `spans` must come from [`Self::intern`]. A step with no spans is still listed.
-    pub(crate) fn add_spans(&mut self, step: Option<StepNumber>, spans: Spans, sink: Sink) {
+    /// The ids in `spans` must come from this recorder, and a span's node is the string id of its name. A step with no spans is still listed.
+    pub fn add_spans(&mut self, step: Option<StepNumber>, spans: Spans, sink: Sink) {
         for text in std::mem::take(&mut self.unsent_strings) {
             let bytes = text.len();
             self.head.strings.push(text);
+            self.grow(bytes, sink);
+        }
+        for lane in std::mem::take(&mut self.unsent_lanes) {
+            let bytes = lane.encoded_len();
+            self.head.lanes.push(lane);
             self.grow(bytes, sink);
         }
         if spans.rows.len() <= RECORD_SPANS && spans.detail_bytes() <= RECORD_BYTES {
@@ -119,16 +177,17 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn add_xspace(&mut self, space: &[u8], sink: Sink) {
+    pub fn add_xspace(&mut self, space: &[u8], sink: Sink) {
         for (piece, offset) in space.chunks(RECORD_BYTES).zip((0..).step_by(RECORD_BYTES)) {
-            (self.head.xspace, self.head.xspace_offset, self.head.xspace_bytes) =
-                (piece.to_vec().into(), offset, space.len() as u64);
+            self.head.xspace = piece.to_vec().into();
+            self.head.xspace_offset = offset;
+            self.head.xspace_bytes = space.len() as u64;
             self.flush(sink);
         }
     }
 
     /// Sends what is waiting, if anything is.
-    pub(crate) fn flush(&mut self, sink: Sink) {
+    pub fn flush(&mut self, sink: Sink) {
         if self.head != StepRecord::default() {
             self.emit(Spans::default(), sink);
         }
@@ -143,21 +202,35 @@ impl Recorder {
     }
 }
 
+fn complete(known: Device, told: Device) -> Device {
+    Device {
+        model: known.model.or(told.model),
+        uuid: known.uuid.or(told.uuid),
+        memory_bytes: known.memory_bytes.or(told.memory_bytes),
+        multiprocessors: known.multiprocessors.or(told.multiprocessors),
+        compute_capability: known.compute_capability.or(told.compute_capability),
+        peak_flops_per_s: known.peak_flops_per_s.or(told.peak_flops_per_s),
+        peak_bytes_per_s: known.peak_bytes_per_s.or(told.peak_bytes_per_s),
+        ..known
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use fleetprof_common::Span;
+    use fleetprof_common::{NodeId, Span};
 
     use super::*;
 
     #[test]
     fn nodes_and_strings_travel_once_and_large_steps_in_parts() {
-        let (mut recorder, mut records) = (Recorder::default(), Vec::new());
+        let mut recorder = Recorder::default();
+        let mut records = Vec::new();
         let sink = &mut |record| records.push(record);
         for (number, names, runs) in [(1, ["a", "b"], 1), (2, ["b", "c"], RECORD_SPANS)] {
             let mut spans = Spans::default();
             for name in names {
                 recorder.add_node(GraphNode { name: name.into(), op: "Add".into(), ..GraphNode::default() }, sink);
-                let node = recorder.intern(name.as_bytes());
+                let node = NodeId(recorder.intern(name.as_bytes()).0);
                 (0..runs).for_each(|_| spans.push(Span { node, ..Span::default() }, &[], &[]));
             }
             recorder.add_spans(Some(StepNumber { number, from_job: true }), spans, sink);
@@ -171,5 +244,16 @@ mod tests {
             records.iter().map(shape).collect::<Vec<_>>(),
             expected.map(|(step, new, n)| (step, new.into(), new.into(), n))
         );
+    }
+
+    #[test]
+    fn a_device_keeps_its_id_and_gathers_what_each_source_says_of_it() {
+        let mut recorder = Recorder::default();
+        let first = recorder.device(Device { index: 3, uuid: Some("GPU-1".into()), ..Device::default() });
+        let other = recorder.device(Device { index: 4, ..Device::default() });
+        let again = recorder.device(Device { index: 3, multiprocessors: Some(132), ..Device::default() });
+        assert_eq!([first, other, again], [DeviceId(0), DeviceId(1), DeviceId(0)]);
+        let latest = recorder.head.devices.last().unwrap();
+        assert_eq!((latest.id, latest.uuid.as_deref(), latest.multiprocessors), (0, Some("GPU-1"), Some(132)));
     }
 }

@@ -23,6 +23,11 @@ pub mod pprof {
     tonic::include_proto!("perftools.profiles");
 }
 
+/// What Perfetto reads.
+pub mod perfetto {
+    tonic::include_proto!("perfetto.protos");
+}
+
 mod fleetprof {
     #[allow(clippy::large_enum_variant)]
     pub mod v1 {

@@ -4,12 +4,104 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Caveat, phrase};
+
+const SHOWN_HOSTS: usize = 5;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum AnswerCaveat {}
+pub enum AnswerCaveat {
+    /// A caveat of the earlier of two compared profiles.
+    Before(Box<Caveat>),
+    /// A caveat of the later one.
+    After(Box<Caveat>),
+    /// The other of two compared profiles lacks these hosts.
+    HostsOnlyHere {
+        hosts: Vec<String>,
+    },
+    /// Options of the views, which were given to the advisor.
+    UnusedByAdvisor {
+        options: Vec<String>,
+    },
+    UntimedEvents {
+        events: u64,
+    },
+    NoPythonStacks,
+    NoAllocations,
+    CountersCut {
+        shown: usize,
+        all: usize,
+    },
+    OpenWorkersCut {
+        most: usize,
+    },
+    RowsCut {
+        most: usize,
+    },
+    /// A stock client's `max_events` shortened this file in the reply.
+    ReplyEventsCut {
+        file: String,
+        events: u64,
+    },
+    /// A stock client's `max_events` kept the timeline out of the reply.
+    ReplyLacksTimeline,
+    NoAgent {
+        aggregator: String,
+    },
+    StepSummariesDropped {
+        steps: u64,
+    },
+    SessionFailed {
+        session: String,
+        error: String,
+    },
+}
 
 impl fmt::Display for AnswerCaveat {
-    fn fmt(&self, _: &mut fmt::Formatter) -> fmt::Result {
-        match *self {}
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Before(caveat) => write!(out, "Before: {caveat}"),
+            Self::After(caveat) => write!(out, "After: {caveat}"),
+            Self::HostsOnlyHere { hosts } => {
+                let (is, counts) = if hosts.len() == 1 { ("is", "counts") } else { ("are", "count") };
+                let hosts = phrase::list(hosts, SHOWN_HOSTS);
+                write!(out, "{hosts} {is} only in this profile, and {counts} only in the means.")
+            }
+            Self::UnusedByAdvisor { options } => {
+                write!(out, "The advisor always looks at all nodes and steps: {} had no effect.", options.join(", "))
+            }
+            Self::UntimedEvents { events } => {
+                write!(out, "The timeline leaves out {} with no start time.", phrase::count(events, "event"))
+            }
+            Self::NoPythonStacks => {
+                out.write_str("This profile has no Python stacks. Capture with --python-tracer-level 1.")
+            }
+            Self::NoAllocations => {
+                out.write_str("This profile has no allocations. Capture with --host-tracer-level 3.")
+            }
+            Self::CountersCut { shown, all } => {
+                write!(out, "Only {shown} of {all} counters are shown. Filter by host.")
+            }
+            Self::OpenWorkersCut { most } => write!(out, "At most {most} workers show their spans at once."),
+            Self::RowsCut { most } => {
+                write!(out, "A worker shows its first {most} rows. `fleetprof export --to perfetto` has all.")
+            }
+            Self::ReplyEventsCut { file, events } => {
+                write!(out, "max_events cut {events} events from {file} in this reply. The aggregator has them all.")
+            }
+            Self::ReplyLacksTimeline => out.write_str(
+                "The timeline has more than max_events events, and is not in this reply. \
+                 Use `fleetprof export --to perfetto`.",
+            ),
+            Self::NoAgent { aggregator } => {
+                write!(out, "No agent is connected. Start `fleetprof agent --aggregator {aggregator}` on each host.")
+            }
+            Self::StepSummariesDropped { steps } => write!(
+                out,
+                "The summaries of {} were dropped while an agent or the aggregator was away.",
+                phrase::count(steps, "step")
+            ),
+            Self::SessionFailed { session, error } => write!(out, "Session {session} has no profile: {error}."),
+        }
     }
 }

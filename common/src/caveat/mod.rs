@@ -19,7 +19,7 @@ pub use job::JobCaveat;
 pub use merge::MergeCaveat;
 use serde::{Deserialize, Serialize, Serializer};
 pub use session::SessionCaveat;
-pub use trace::TraceCaveat;
+pub use trace::{TraceCaveat, TraceDamage, TraceLimit};
 pub use view::ViewCaveat;
 
 use crate::{HostStatus, phrase};
