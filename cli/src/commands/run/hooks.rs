@@ -3,14 +3,18 @@
 use std::{
     env,
     ffi::OsString,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::anyhow;
+use rust_embed::Embed;
 use tempfile::TempDir;
 
-const PYTHON: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
+#[derive(Embed)]
+#[folder = "../python/fleetprof"]
+#[include = "*.py"]
+struct PythonPackage;
 
 /// The environment that makes a job's Python processes load the hooks.
 pub(super) struct Hooks {
@@ -25,14 +29,11 @@ impl Hooks {
         let temporary = env::temp_dir();
         let unpack = || -> anyhow::Result<Self> {
             let scratch = tempfile::Builder::new().prefix("fleetprof-run").tempdir_in(&temporary)?;
-            let package = scratch.path().join("python");
-            for (name, source) in PYTHON {
-                let path = package.join(name);
-                fs::create_dir_all(path.parent().unwrap_or(&package))?;
-                fs::write(&path, source)?;
-            }
+            let import_root = scratch.path().join("python");
+            let package = import_root.join("fleetprof");
+            write_package(&package)?;
             let theirs = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
-            let ours = [package.join("fleetprof/_boot"), package];
+            let ours = [package.join("_boot"), import_root];
             let python_path = env::join_paths(ours.into_iter().chain(theirs.iter().flat_map(env::split_paths)))?;
             Ok(Self { scratch, python_path, binary: env::current_exe()? })
         };
@@ -48,6 +49,16 @@ impl Hooks {
             ("FLEETPROF_BINARY", self.binary.clone().into()),
         ]
     }
+}
+
+fn write_package(folder: &Path) -> io::Result<()> {
+    for name in PythonPackage::iter() {
+        let file = PythonPackage::get(&name).ok_or(io::ErrorKind::NotFound)?;
+        let path = folder.join(&*name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(&path, file.data)?;
+    }
+    Ok(())
 }
 
 pub(super) type Environment = Vec<(&'static str, OsString)>;

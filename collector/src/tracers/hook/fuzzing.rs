@@ -2,23 +2,28 @@
 
 use std::io;
 
+use fleetprof_common::Caveat;
+
 use super::{
-    beats::Beats,
+    heartbeats::Heartbeats,
     protocol::{self, Event},
 };
 use crate::{kineto, recorder::Recorder, timeline::StepHints};
 
 /// Returns how many frames were read.
 pub fn fuzz_hook_frames(mut stream: &[u8]) -> usize {
-    let (mut payload, mut beats, mut frames) = (Vec::new(), Beats::default(), 0);
+    let mut payload = Vec::new();
+    let mut heartbeats = Heartbeats::default();
+    let mut frames = 0;
     while let Ok(frame) = protocol::read(&mut stream, &mut payload) {
         frames += 1;
         match frame.event {
-            Event::Hello(hello) => drop((hello.name(), hello.rank_in_job())),
-            Event::Beat => drop((beats.add(&payload), beats.take(0))),
+            Event::Hello(hello) => drop((hello.name(), hello.rank_in_job(), hello.devices().count())),
+            Event::Loss(note) | Event::Caveat(note) => drop(Caveat::from(note).to_string()),
+            Event::Beat => drop((heartbeats.add(&payload), heartbeats.take(0))),
             Event::Kineto { steps } | Event::Xspace { steps } => {
                 let mut recorder = Recorder::default();
-                let text = fleetprof_common::limits::decompressed(&payload[..]).unwrap_or(Box::new(io::empty()));
+                let text = fleetprof_files::compression::decompressed(&payload[..]).unwrap_or(Box::new(io::empty()));
                 let trace = kineto::read(text, 0, "The trace", &mut recorder);
                 trace.send(&StepHints { markers: steps, most: None }, &mut recorder, &mut drop);
             }

@@ -1,9 +1,11 @@
 //! Training processes that have loaded the Python package, over a Unix socket.
 
-mod beats;
+mod connection;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
-mod link;
+mod heartbeats;
+mod hello;
+mod note;
 mod part;
 mod participants;
 mod protocol;
@@ -25,9 +27,9 @@ use std::{
     time::Duration,
 };
 
-use fleetprof_common::lock;
+use connection::Connection;
+use fleetprof_common::{caveat::HookCaveat, lock};
 use fleetprof_proto::v1::{Activity, AttachedWorker, WorkerBeat};
-use link::Link;
 use participants::Participants;
 
 use super::{Capture, Report, Tracer, Unavailable};
@@ -43,7 +45,7 @@ const ARMING_POLL: Duration = Duration::from_millis(1);
 /// The socket, and the processes that have connected to it.
 struct Listener {
     socket: UnixListener,
-    links: Mutex<Vec<Arc<Link>>>,
+    connections: Mutex<Vec<Arc<Connection>>>,
     closed: AtomicBool,
 }
 
@@ -56,7 +58,7 @@ impl HookTracer {
     /// The caller must be the only agent that uses `state_dir`.
     pub fn listen(state_dir: &Path) -> Self {
         let listener = bind(state_dir).and_then(|socket| {
-            let listener = Arc::new(Listener { socket, links: Mutex::default(), closed: AtomicBool::new(false) });
+            let listener = Arc::new(Listener { socket, connections: Mutex::default(), closed: AtomicBool::new(false) });
             let accepting = listener.clone();
             thread::Builder::new().name("hook".into()).spawn(move || accepting.accept())?;
             Ok(listener)
@@ -66,21 +68,16 @@ impl HookTracer {
         Self { listener: listener.map_err(failed), state_dir: state_dir.display().to_string() }
     }
 
-    fn attached(&self) -> Vec<Arc<Link>> {
+    fn attached(&self) -> Vec<Arc<Connection>> {
         let Ok(listener) = &self.listener else { return Vec::new() };
-        lock(&listener.links).iter().filter(|link| link.is_attached()).cloned().collect()
+        lock(&listener.connections).iter().filter(|connection| connection.is_attached()).cloned().collect()
     }
 
-    fn idle_reason(&self, capture: &Capture, participants: &Participants) -> String {
+    fn idle_reason(&self, capture: &Capture, participants: &Participants) -> HookCaveat {
         if participants.ever_had_any() {
-            return "A training process is attached, but no step ran during the session. Capture for longer, or with --steps."
-                .into();
+            return HookCaveat::NoStepRan;
         }
-        let of_job = capture.plan.job.as_ref().map(|job| format!(" of job '{job}'")).unwrap_or_default();
-        format!(
-            "No training process{of_job} is attached. Start the job with `fleetprof run`, or call fleetprof.attach() in it, with FLEETPROF_STATE_DIR={}.",
-            self.state_dir
-        )
+        HookCaveat::NoProcessAttached { job: capture.plan.job.clone(), state_dir: self.state_dir.clone() }
     }
 }
 
@@ -96,19 +93,19 @@ fn bind(state_dir: &Path) -> io::Result<UnixListener> {
 impl Listener {
     fn accept(&self) {
         for stream in self.socket.incoming() {
-            let mut links = lock(&self.links);
+            let mut connections = lock(&self.connections);
             if self.closed.load(Relaxed) {
                 return;
             }
-            links.retain(|link| !link.is_closed());
+            connections.retain(|connection| !connection.is_closed());
             match stream {
-                Ok(stream) if links.len() < MAX_PROCESSES => match Link::serve(stream) {
-                    Ok(link) => links.push(link),
+                Ok(stream) if connections.len() < MAX_PROCESSES => match Connection::serve(stream) {
+                    Ok(connection) => connections.push(connection),
                     Err(error) => tracing::warn!("a training process cannot attach: {error}"),
                 },
                 Ok(_) => {}
                 Err(_) => {
-                    drop(links);
+                    drop(connections);
                     thread::sleep(POLL);
                 }
             }
@@ -121,9 +118,9 @@ impl Listener {
         if let Ok(socket) = self.socket.try_clone() {
             let _ = UnixStream::from(OwnedFd::from(socket)).shutdown(Shutdown::Both);
         }
-        let links = lock(&self.links).clone();
-        links.iter().for_each(|link| link.pass_on());
-        while !links.iter().all(|link| link.is_closed()) {
+        let connections = lock(&self.connections).clone();
+        connections.iter().for_each(|connection| connection.pass_on());
+        while !connections.iter().all(|connection| connection.is_closed()) {
             thread::sleep(POLL);
         }
     }
@@ -139,7 +136,7 @@ impl Tracer for HookTracer {
     }
 
     fn awaits_live_worker(&self, session: &str) -> bool {
-        self.attached().iter().any(|link| link.is_alive_in(session))
+        self.attached().iter().any(|connection| connection.is_alive_in(session))
     }
 
     fn close(&self) {
@@ -149,11 +146,11 @@ impl Tracer for HookTracer {
     }
 
     fn workers(&self) -> Vec<AttachedWorker> {
-        self.attached().iter().map(|link| link.describe()).collect()
+        self.attached().iter().map(|connection| connection.describe()).collect()
     }
 
     fn take_beats(&self) -> Vec<WorkerBeat> {
-        self.attached().iter().filter_map(|link| link.take_beat()).collect()
+        self.attached().iter().filter_map(|connection| connection.take_beat()).collect()
     }
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
@@ -167,9 +164,9 @@ impl Tracer for HookTracer {
         let mut participants = Participants::new(capture);
         let mut armed = false;
         loop {
-            let links = self.attached();
-            participants.readmit(&links);
-            participants.admit(&links);
+            let connections = self.attached();
+            participants.readmit(&connections);
+            participants.admit(&connections);
             capture.activities.set(self.name(), participants.activity());
             if !armed && participants.are_armed() {
                 capture.outlet.armed(self.name());
@@ -191,7 +188,7 @@ impl Tracer for HookTracer {
             }
         }
         capture.activities.set(self.name(), Activity::Waiting);
-        let idle_reason = Some(self.idle_reason(capture, &participants));
+        let idle_reason = Some(self.idle_reason(capture, &participants).into());
         Ok(Report { idle_reason, losses: participants.leave() })
     }
 }

@@ -8,9 +8,10 @@ use std::{
     time::Instant,
 };
 
-use fleetprof_proto::v1::{StepNumber, WorkerIdentity};
+use fleetprof_common::caveat::HookCaveat;
+use fleetprof_proto::v1::StepNumber;
 
-use super::protocol::Event;
+use super::{hello::Hello, protocol::Event};
 use crate::{
     kineto,
     tensorflow::Reader,
@@ -54,23 +55,26 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub(super) fn begin(capture: &Capture, worker: String, identity: WorkerIdentity) -> Self {
+    pub(super) fn begin(capture: &Capture, worker: String, hello: &Hello) -> Self {
         capture.outlet.worker_joined(&worker);
         let mut part = Self { capture: capture.clone(), worker, progress: Arc::default(), reader: Reader::default() };
+        part.identify(hello);
         let recorder = &mut part.reader.recorder;
-        recorder.identify(identity);
         for option in options_for_services_only(capture) {
-            recorder.caveat(format!("The hook cannot honour {option}. Only a profiler service can."));
+            recorder.caveat(HookCaveat::OptionNeedsService { option: option.into() });
         }
         if capture.predecessor.unfinished.contains(&part.worker) {
-            recorder.caveat("Another agent took over in mid-session, so the host's counters have a gap.".into());
+            recorder.caveat(HookCaveat::AgentReplaced);
         }
         part.flush();
         part
     }
 
-    pub(super) fn identify(&mut self, identity: WorkerIdentity) {
-        self.reader.recorder.identify(identity);
+    pub(super) fn identify(&mut self, hello: &Hello) {
+        self.reader.recorder.identify(hello.identity());
+        for device in hello.devices() {
+            self.reader.recorder.device(device);
+        }
     }
 
     pub(super) fn take(&mut self, event: Event, payload: &[u8]) {
@@ -83,7 +87,7 @@ impl Part {
                 .add_run(payload, Some(StepNumber { number: step, from_job }), &format!("Step {step}"), sink)
                 .map(drop),
             Event::Kineto { steps } => {
-                let stream = fleetprof_common::limits::decompressed(payload).unwrap_or(Box::new(payload));
+                let stream = fleetprof_files::compression::decompressed(payload).unwrap_or(Box::new(payload));
                 let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
                 trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
                 return;
@@ -98,12 +102,12 @@ impl Part {
                 progress.hand_over_began.get_or_init(Instant::now);
                 return;
             }
-            Event::Loss { text } => return reader.recorder.lose(text, 0),
-            Event::Caveat { text } => return reader.recorder.caveat(text),
+            Event::Loss(note) => return reader.recorder.lose(note, 0),
+            Event::Caveat(note) => return reader.recorder.caveat(note),
             Event::Hello(_) | Event::Beat | Event::Done | Event::Unknown => return,
         };
         if let Err(error) = read {
-            reader.recorder.lose(format!("Worker {worker} sent a message that cannot be read: {error}."), 0);
+            reader.recorder.lose(HookCaveat::UnreadableMessage { worker: worker.clone(), error: error.to_string() }, 0);
         }
     }
 
@@ -113,9 +117,9 @@ impl Part {
         self.progress.over.store(true, Relaxed);
     }
 
-    /// Ends a part that the process has not finished. `what` follows the worker's name, and says why.
-    pub(super) fn give_up(mut self, what: &str) {
-        self.reader.recorder.lose(format!("Worker {} {what}, so its last steps are missing.", self.worker), 0);
+    /// Ends a part that the process has not finished.
+    pub(super) fn give_up(mut self, loss: HookCaveat) {
+        self.reader.recorder.lose(loss, 0);
         self.finish();
     }
 

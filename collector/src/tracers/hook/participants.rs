@@ -6,16 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fleetprof_common::{Caveat, caveat::HookCaveat};
 use fleetprof_proto::v1::Activity;
 
-use super::{link::Link, part::Progress};
+use super::{connection::Connection, part::Progress};
 use crate::tracers::Capture;
 
 /// The workers of a session that this agent took over get this long to attach again. They try four times a second.
 const RETURN_PATIENCE: Duration = Duration::from_secs(10);
 
 struct Participant {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     progress: Arc<Progress>,
     joined: Instant,
     only_serves: bool,
@@ -47,32 +48,32 @@ impl<'a> Participants<'a> {
         }
     }
 
-    /// Starts those of `links` that are of the session's job and have not joined it yet.
-    pub(super) fn admit(&mut self, links: &[Arc<Link>]) {
-        for link in links {
-            let worker = link.describe();
-            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| job == worker.job());
-            if is_of_job && !self.has(link) && link.past_capture(&self.capture.token).is_none() {
-                self.start(link, self.unused_name(&worker.name));
+    /// Starts those of `connections` that are of the session's job and have not joined it yet.
+    pub(super) fn admit(&mut self, connections: &[Arc<Connection>]) {
+        for connection in connections {
+            let hello = connection.hello();
+            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| *job == hello.job);
+            if is_of_job && !self.has(connection) && connection.past_capture(&self.capture.token).is_none() {
+                self.start(connection, self.unused_name(&hello.name()));
             }
         }
     }
 
-    /// Starts those of `links` that an earlier agent left unfinished. They send all that they have traced again.
-    pub(super) fn readmit(&mut self, links: &[Arc<Link>]) {
-        for link in links {
-            let Some(past) = link.past_capture(&self.capture.token) else { continue };
+    /// Starts those of `connections` that an earlier agent left unfinished. They send all that they have traced again.
+    pub(super) fn readmit(&mut self, connections: &[Arc<Connection>]) {
+        for connection in connections {
+            let Some(past) = connection.past_capture(&self.capture.token) else { continue };
             if !self.awaited.remove(&past.worker) {
                 continue;
             }
-            if !(past.resumable && self.start(link, past.worker.clone())) {
+            if !(past.resumable && self.start(connection, past.worker.clone())) {
                 self.lost.insert(past.worker);
             }
         }
     }
 
-    fn has(&self, link: &Arc<Link>) -> bool {
-        self.all.iter().any(|participant| Arc::ptr_eq(&participant.link, link))
+    fn has(&self, connection: &Arc<Connection>) -> bool {
+        self.all.iter().any(|participant| Arc::ptr_eq(&participant.connection, connection))
     }
 
     /// Processes in separate containers may have the same rank and pid.
@@ -81,14 +82,14 @@ impl<'a> Participants<'a> {
         [name.to_owned()].into_iter().chain(numbered).find(|name| !self.names.contains(name)).unwrap_or_default()
     }
 
-    fn start(&mut self, link: &Arc<Link>, name: String) -> bool {
-        let Some(progress) = link.start(self.capture, &name) else { return false };
+    fn start(&mut self, connection: &Arc<Connection>, name: String) -> bool {
+        let Some(progress) = connection.start(self.capture, &name) else { return false };
         self.names.insert(name);
         self.all.push(Participant {
-            link: link.clone(),
+            connection: connection.clone(),
             progress,
             joined: Instant::now(),
-            only_serves: link.describe().only_serves,
+            only_serves: connection.only_serves(),
             told_to_stop: false,
         });
         true
@@ -127,17 +128,16 @@ impl<'a> Participants<'a> {
     pub(super) fn stop(&mut self) {
         for participant in self.all.iter_mut().filter(|it| !it.told_to_stop && !it.progress.is_over()) {
             participant.told_to_stop = true;
-            participant.link.stop(self.capture);
+            participant.connection.stop(self.capture);
         }
     }
 
-    /// Ends every part. Returns a sentence for each worker that did not come back to this agent.
-    pub(super) fn leave(self) -> Vec<String> {
+    /// Ends every part. Returns a loss for each worker that did not come back to this agent.
+    pub(super) fn leave(self) -> Vec<Caveat> {
         for participant in self.all.iter().filter(|participant| !participant.progress.is_over()) {
-            participant.link.leave(self.capture);
+            participant.connection.leave(self.capture);
         }
-        let loss =
-            |worker| format!("Its agent was restarted in mid-session, so worker {worker}'s last steps are missing.");
+        let loss = |worker: &String| HookCaveat::WorkerNotBack { worker: worker.clone() }.into();
         self.lost.union(&self.awaited).map(loss).collect()
     }
 }
@@ -147,7 +147,7 @@ impl Participant {
         let may_step = !self.only_serves && !self.progress.has_begun_hand_over();
         if self.progress.is_handing_over() {
             Activity::HandingOver
-        } else if may_step && self.link.expects_step(start_step, self.joined.elapsed()) {
+        } else if may_step && self.connection.expects_step(start_step, self.joined.elapsed()) {
             Activity::Stepping
         } else {
             Activity::Waiting

@@ -1,55 +1,15 @@
 //! Frames on the hook's socket: two little-endian u32 lengths, a JSON header, then a payload.
-//! The other end is python/fleetprof/_link.py.
+//! The other end is python/fleetprof/_agent/link.py.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read, Write},
-};
+use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
+use super::{hello::Hello, note::Note};
 use crate::timeline::Marker;
 
 const MAX_HEADER_BYTES: u32 = 1 << 20;
 const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Hello {
-    pub(super) pid: u32,
-    pub(super) rank: Option<i64>,
-    pub(super) world_size: Option<i64>,
-    pub(super) job: String,
-    pub(super) task: String,
-    pub(super) cluster: BTreeMap<String, String>,
-    /// The latest session that the process took part in, under this agent or an earlier one.
-    pub(super) capture: Option<PastCapture>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub(super) struct PastCapture {
-    pub(super) session: String,
-    /// The name that it was given in that session.
-    pub(super) worker: String,
-    /// It can still send all that it has traced, and a `Start` of that session makes it do so.
-    pub(super) resumable: bool,
-}
-
-impl Hello {
-    pub(super) fn name(&self) -> String {
-        let Self { pid, rank, task, .. } = self;
-        let role = if task.is_empty() { rank.map(|rank| format!("rank-{rank}")) } else { Some(task.clone()) };
-        role.map_or_else(|| format!("pid{pid}"), |role| format!("{role}.pid{pid}"))
-    }
-
-    /// The rank that a profile gives it: its launcher's, or else its task's, where a chief comes before the workers.
-    pub(super) fn rank_in_job(&self) -> Option<i64> {
-        let leads = |task: &str| task == "chief-0" || task == "master-0";
-        let chiefs = i64::from(self.cluster.keys().any(|task| leads(task)));
-        let index = || self.task.strip_prefix("worker-")?.parse::<i32>().ok();
-        self.rank.or_else(|| if leads(&self.task) { Some(0) } else { Some(i64::from(index()?) + chiefs) })
-    }
-}
 
 #[derive(Debug, Deserialize)]
 pub(super) struct FromHook {
@@ -64,8 +24,8 @@ pub(super) struct FromHook {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum Event {
     /// Comes first, and again whenever the process learns more of who it is.
-    Hello(Hello),
-    /// Belongs to no session. The payload is JSON.
+    Hello(Box<Hello>),
+    /// A heartbeat. It belongs to no session, and its payload is JSON.
     Beat,
     Armed,
     /// Tracing is over, and the trace will follow once the framework has written it.
@@ -86,12 +46,8 @@ pub(super) enum Event {
         #[serde(default)]
         steps: Vec<Marker>,
     },
-    Loss {
-        text: String,
-    },
-    Caveat {
-        text: String,
-    },
+    Loss(Note),
+    Caveat(Note),
     Done,
     /// From a newer package.
     #[serde(other)]
@@ -148,5 +104,6 @@ pub(super) fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<
 
 pub(super) fn write(stream: &mut impl Write, message: &ToHook) -> io::Result<()> {
     let header = serde_json::to_vec(message)?;
-    stream.write_all(&[&(header.len() as u32).to_le_bytes()[..], &[0; 4], &header].concat())
+    let lengths = [header.len() as u32, 0].map(u32::to_le_bytes);
+    stream.write_all(&[lengths.as_flattened(), &header].concat())
 }

@@ -1,4 +1,5 @@
-//! What a process has said of its steps since the agent last passed that on. The other end is _heartbeat.py.
+//! What a process has said of its steps since the agent last passed that on.
+//! The other end is python/fleetprof/_steps/heartbeat.py.
 
 use std::{
     collections::VecDeque,
@@ -22,8 +23,24 @@ const OVERDUE_FACTOR: i64 = 5;
 /// The time that a job gets to compile its first step, or to evaluate on its way to a session's first step.
 const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
-/// The last step's number, the count of steps, their end, their length, their wait, and their time without a core.
-type Summary = (i64, u32, i64, i64, Option<i64>, i64);
+/// One or more steps in a row. It travels as an array, in the order of these fields.
+#[derive(Debug, Deserialize)]
+struct Summary {
+    /// Of the last step.
+    number: i64,
+    count: u32,
+    end_ns: i64,
+    duration_ns: i64,
+    wait_ns: Option<i64>,
+    /// The time that the training thread was ready to run, with no core free.
+    queued_ns: i64,
+}
+
+impl From<Summary> for StepSummary {
+    fn from(Summary { number, count, end_ns, duration_ns, wait_ns, queued_ns }: Summary) -> Self {
+        Self { number, count, end_ns, duration_ns, wait_ns, queued_ns }
+    }
+}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -43,38 +60,40 @@ struct Beat {
 }
 
 #[derive(Default)]
-pub(super) struct Beats {
+pub(super) struct Heartbeats {
     latest: Beat,
-    /// None until the first beat, which an older package never sends.
+    /// None until the first heartbeat.
     heard: Option<Instant>,
     waiting: VecDeque<Summary>,
     dropped: u64,
-    /// The agent is at work on a trace of this process, and its beats wait behind that.
-    deaf: bool,
+    /// The agent is at work on a trace of this process, and its heartbeats wait behind that.
+    is_busy: bool,
 }
 
-impl Beats {
+impl Heartbeats {
     /// A beat that cannot be read is left out, and costs the process nothing else.
     pub(super) fn add(&mut self, json: &[u8]) {
         let Ok(mut beat) = serde_json::from_slice::<Beat>(json) else { return };
         for summary in std::mem::take(&mut beat.steps) {
             if self.waiting.len() == MAX_SUMMARIES {
-                self.dropped += self.waiting.pop_front().map_or(0, |oldest| oldest.1.into());
+                self.dropped += self.waiting.pop_front().map_or(0, |oldest| oldest.count.into());
             }
             self.waiting.push_back(summary);
         }
         let innermost = &beat.stack[beat.stack.len().saturating_sub(MAX_FRAMES)..];
         beat.stack = innermost.iter().map(|frame| frame.chars().take(MAX_FRAME_CHARS).collect()).collect();
-        (self.latest, self.heard) = (beat, Some(Instant::now()));
+        self.latest = beat;
+        self.heard = Some(Instant::now());
     }
 
-    pub(super) fn set_deaf(&mut self, deaf: bool) {
-        (self.deaf, self.heard) = (deaf, self.heard.map(|_| Instant::now()));
+    pub(super) fn set_busy(&mut self, is_busy: bool) {
+        self.is_busy = is_busy;
+        self.heard = self.heard.map(|_| Instant::now());
     }
 
     /// Whether the process is on its way to another step. `waited` is the time since it joined the session.
     pub(super) fn expects_step(&self, start_step: Option<i64>, waited: Duration) -> bool {
-        let answers = self.heard.is_some_and(|heard| self.deaf || heard.elapsed() < LEAST_PATIENCE);
+        let answers = self.heard.is_some_and(|heard| self.is_busy || heard.elapsed() < LEAST_PATIENCE);
         if !answers || self.latest.ended {
             return false;
         }
@@ -82,23 +101,17 @@ impl Beats {
         let length = |ns: i64| Duration::from_nanos(ns.max(0) as u64);
         let is_early = self.latest.finished == 0 || start_step.is_some_and(|first| step < first);
         let least = if is_early { LONG_PATIENCE } else { LEAST_PATIENCE };
-        length(self.latest.open_ns) < least.max(length(self.latest.previous_ns.saturating_mul(OVERDUE_FACTOR)))
+        let overdue_after = least.max(length(self.latest.previous_ns.saturating_mul(OVERDUE_FACTOR)));
+        length(self.latest.open_ns) < overdue_after
     }
 
     /// Leaves the worker's identity to the caller.
     pub(super) fn take(&mut self, pid: u32) -> Option<WorkerBeat> {
-        let silent = self.heard.map(|heard| if self.deaf { Duration::ZERO } else { heard.elapsed() })?;
-        let (beat, missed) = (&self.latest, silent > MISSED);
-        let summary = |(number, count, end_ns, duration_ns, wait_ns, queued_ns)| StepSummary {
-            number,
-            count,
-            end_ns,
-            duration_ns,
-            wait_ns,
-            queued_ns,
-        };
+        let silent = self.heard.map(|heard| if self.is_busy { Duration::ZERO } else { heard.elapsed() })?;
+        let beat = &self.latest;
+        let missed = silent > MISSED;
         Some(WorkerBeat {
-            steps: self.waiting.drain(..).map(summary).collect(),
+            steps: self.waiting.drain(..).map(StepSummary::from).collect(),
             finished: beat.finished,
             dropped: beat.dropped.saturating_add(self.dropped),
             step: beat.step_file.filter(|_| missed).and_then(|file| step_under_way(pid, file)).or(beat.step),

@@ -12,47 +12,49 @@ use std::{
     time::Duration,
 };
 
-use fleetprof_common::{device, lock};
-use fleetprof_proto::v1::{AttachedWorker, WorkerBeat, WorkerIdentity};
+use fleetprof_common::{caveat::HookCaveat, lock};
+use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
+use fleetprof_vocabulary::placement;
 
 use super::{
-    beats::Beats,
+    heartbeats::Heartbeats,
+    hello::{Hello, PastCapture},
     part::{Part, Progress},
-    protocol::{self, Event, FromHook, Hello, PastCapture, ToHook},
+    protocol::{self, Event, FromHook, ToHook},
 };
 use crate::tracers::Capture;
 
 /// A frozen process must not hold up the others' commands.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(20);
 
-pub(super) struct Link {
+pub(super) struct Connection {
     stream: UnixStream,
-    hello: Mutex<Option<Hello>>,
+    hello: Mutex<Option<Arc<Hello>>>,
     /// A process has one profiler, so it is in one session at a time. The lock is held while a trace is read.
     part: Mutex<Option<Part>>,
     /// The session of `part`, for those who must not wait for that lock.
     session: Mutex<Option<String>>,
-    beats: Mutex<Beats>,
+    heartbeats: Mutex<Heartbeats>,
     /// The agent closed the connection, and leaves the process's part to the next agent.
     passed_on: AtomicBool,
     closed: AtomicBool,
 }
 
-impl Link {
+impl Connection {
     pub(super) fn serve(stream: UnixStream) -> io::Result<Arc<Self>> {
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        let link = Arc::new(Self {
+        let connection = Arc::new(Self {
             stream,
             hello: Mutex::default(),
             part: Mutex::default(),
             session: Mutex::default(),
-            beats: Mutex::default(),
+            heartbeats: Mutex::default(),
             passed_on: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         });
-        let served = link.clone();
-        thread::Builder::new().name("hook link".into()).spawn(move || served.read_until_closed())?;
-        Ok(link)
+        let served = connection.clone();
+        thread::Builder::new().name("hook connection".into()).spawn(move || served.read_until_closed())?;
+        Ok(connection)
     }
 
     fn read_until_closed(&self) {
@@ -60,21 +62,22 @@ impl Link {
         let mut payload = Vec::new();
         let error = loop {
             match protocol::read(&mut stream, &mut payload) {
-                Ok(FromHook { event: Event::Beat, .. }) => lock(&self.beats).add(&payload),
+                Ok(FromHook { event: Event::Beat, .. }) => lock(&self.heartbeats).add(&payload),
                 Ok(message) => {
-                    lock(&self.beats).set_deaf(true);
+                    lock(&self.heartbeats).set_busy(true);
                     self.take(message, &payload);
-                    lock(&self.beats).set_deaf(false);
+                    lock(&self.heartbeats).set_busy(false);
                 }
                 Err(error) => break error,
             }
         };
         let mut part = lock(&self.part);
         if let Some(part) = part.take().filter(|_| !self.passed_on.load(Relaxed)) {
-            match error.kind() {
-                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => part.give_up("ended in mid-session"),
-                _ => part.give_up(&format!("was cut off ({error})")),
-            }
+            let worker = part.worker.clone();
+            part.give_up(match error.kind() {
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => HookCaveat::WorkerEnded { worker },
+                _ => HookCaveat::WorkerCutOff { worker, error: error.to_string() },
+            });
         }
         self.closed.store(true, Relaxed);
         let _ = self.stream.shutdown(Shutdown::Both);
@@ -85,17 +88,17 @@ impl Link {
         let is_its_session = |part: &Part| part.capture.token == session;
         match event {
             Event::Hello(hello) => {
-                *lock(&self.hello) = Some(hello);
                 if let Some(part) = part.as_mut() {
-                    part.identify(self.identity());
+                    part.identify(&hello);
                 }
+                *lock(&self.hello) = Some(hello.into());
             }
             Event::Done => {
                 if let Some(part) = part.take_if(|part| is_its_session(part)) {
                     *lock(&self.session) = None;
                     part.finish();
                 }
-                // A process that exits does not wait for this, and the link must stay open for its last frames.
+                // A process that exits does not wait for this, and the connection must stay open for its last frames.
                 let _ = protocol::write(&mut &self.stream, &ToHook::Received { session: &session });
             }
             event => {
@@ -135,7 +138,8 @@ impl Link {
             include_dataset_ops: !plan.without_dataset_ops,
             enable_hlo_proto: !plan.without_hlo,
         });
-        Some(part.insert(Part::begin(capture, worker.into(), self.identity())).progress.clone())
+        let part = part.insert(Part::begin(capture, worker.into(), &self.hello()));
+        Some(part.progress.clone())
     }
 
     pub(super) fn stop(&self, capture: &Capture) {
@@ -146,10 +150,11 @@ impl Link {
     pub(super) fn leave(&self, capture: &Capture) {
         if let Some(part) = lock(&self.part).take_if(|part| part.capture.token == capture.token) {
             *lock(&self.session) = None;
+            let worker = part.worker.clone();
             if part.progress.has_begun_hand_over() {
-                part.give_up("had not handed over its trace when the session ended");
+                part.give_up(HookCaveat::WorkerStillSending { worker });
             } else {
-                part.give_up("did not answer the request to stop");
+                part.give_up(HookCaveat::WorkerDidNotStop { worker });
             }
         }
     }
@@ -169,19 +174,17 @@ impl Link {
         lock(&self.session).as_deref() == Some(session) && self.is_alive()
     }
 
-    fn identity(&self) -> WorkerIdentity {
-        self.describe().identity.unwrap_or_default()
+    pub(super) fn hello(&self) -> Arc<Hello> {
+        lock(&self.hello).clone().unwrap_or_default()
+    }
+
+    pub(super) fn only_serves(&self) -> bool {
+        placement::only_serves(&self.hello().task)
     }
 
     pub(super) fn describe(&self) -> AttachedWorker {
-        let hello = lock(&self.hello).clone().unwrap_or_default();
-        let name = hello.name();
-        let Hello { rank, world_size, job, task, cluster, .. } = hello;
-        AttachedWorker {
-            name,
-            only_serves: device::only_serves(&task),
-            identity: Some(WorkerIdentity { rank, world_size, job, task, cluster, ..Default::default() }),
-        }
+        let hello = self.hello();
+        AttachedWorker { name: hello.name(), only_serves: self.only_serves(), identity: Some(hello.identity()) }
     }
 
     /// Its part in that session under an earlier agent.
@@ -190,13 +193,13 @@ impl Link {
     }
 
     pub(super) fn expects_step(&self, start_step: Option<i64>, waited: Duration) -> bool {
-        lock(&self.beats).expects_step(start_step, waited)
+        lock(&self.heartbeats).expects_step(start_step, waited)
     }
 
     pub(super) fn take_beat(&self) -> Option<WorkerBeat> {
         let hello = lock(&self.hello).clone()?;
-        let beat = lock(&self.beats).take(hello.pid)?;
-        Some(WorkerBeat { name: hello.name(), rank: hello.rank_in_job(), job: hello.job, ..beat })
+        let beat = lock(&self.heartbeats).take(hello.pid)?;
+        Some(WorkerBeat { name: hello.name(), rank: hello.rank_in_job(), job: hello.job.clone(), ..beat })
     }
 
     pub(super) fn is_closed(&self) -> bool {
