@@ -2,177 +2,236 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetprof_common::{Node, Profile, device, merge::Graph, phrase};
+use fleetprof_common::{Caveat, HostId, LaneId, Node, StringId, Worker, WorkerId, caveat::ViewCaveat, phrase};
+use fleetprof_vocabulary::placement;
 
-use crate::QueryError;
+use crate::profile::Profile;
 
-/// A name in either list may be several, joined by commas.
+/// How many of the valid names an error lists.
+const SHOWN_NAMES: usize = 50;
+
+/// An empty list keeps everything. A name in either list of names may be several, joined by commas.
 #[derive(Debug, Default, Clone)]
-pub(crate) struct Filter {
-    /// Recorded by.
-    pub(crate) hosts: Vec<String>,
-    /// Ran on.
-    pub(crate) on: Vec<String>,
-    pub(crate) ranks: Vec<i64>,
+pub struct Filter {
+    /// The hosts that recorded a span.
+    pub hosts: Vec<String>,
+    /// The hosts or cluster tasks where it ran. A worker also records the ops of its parameter servers.
+    pub on: Vec<String>,
+    pub ranks: Vec<i64>,
 }
 
-pub(crate) struct Selection<'a> {
-    pub(crate) profile: &'a Profile,
-    /// Indexes of the hosts that the query names, or of all.
-    pub(crate) hosts: Vec<usize>,
-    /// Indexes of the workers that have something to add.
-    pub(crate) workers: Vec<usize>,
-    /// By worker, then by a device's string id: whether what ran there is included. None includes every node.
-    devices: Vec<Option<Vec<bool>>>,
-    pub(crate) caveats: Vec<String>,
+/// A query names something that the profile lacks.
+#[derive(Debug, thiserror::Error)]
+pub enum SelectionError {
+    #[error("this profile has no host '{name}'. Its hosts are {}", phrase::list(known, SHOWN_NAMES))]
+    NoHost { name: String, known: Vec<String> },
+    #[error(
+        "this profile has no host '{name}'. Its hosts are {}. For the ops that ran on that task, use --on {name}",
+        phrase::list(known, SHOWN_NAMES)
+    )]
+    TaskGivenAsHost { name: String, known: Vec<String> },
+    #[error("nothing in this profile ran on '{name}'. Use one of {}", phrase::list(known, SHOWN_NAMES))]
+    NoPlace { name: String, known: Vec<String> },
+    #[error("this profile has no rank {rank}. Its ranks are {}", phrase::ranges(known))]
+    NoRank { rank: i64, known: Vec<i64> },
+    #[error("this profile has no rank {rank}. Its workers have no ranks: use --host")]
+    NoRanksAtAll { rank: i64 },
+    #[error("this profile has no step {step}. Its steps are {}", phrase::ranges(known))]
+    NoStep { step: i64, known: Vec<i64> },
+    #[error("this profile has no step {step}. It has no steps: leave out -step")]
+    NoStepsAtAll { step: i64 },
 }
 
-/// Splits lists of names, and checks each against those `known`.
-fn names<'n>(
-    given: &'n [String],
-    known: &BTreeSet<&str>,
-    unknown: impl Fn(&str) -> String,
-) -> Result<BTreeSet<&'n str>, QueryError> {
-    let split = given
-        .iter()
-        .flat_map(|name| if known.contains(name.as_str()) { vec![name.as_str()] } else { name.split(',').collect() });
-    split
-        .map(|name| if known.contains(name) { Ok(name) } else { Err(QueryError::NotInProfile(unknown(name))) })
-        .collect()
+/// The part of a profile that a [`Filter`] keeps.
+#[derive(Debug, Clone)]
+pub struct Selection<'a> {
+    pub profile: &'a Profile,
+    /// The hosts that the filter names, or all.
+    pub hosts: Vec<HostId>,
+    /// The workers that have something to add, rising.
+    pub workers: Vec<WorkerId>,
+    /// By worker, then by a placement's string id: whether what ran there is kept. None keeps all of that worker.
+    placements: Vec<Option<Vec<bool>>>,
+    /// What to show with any answer about this part.
+    pub caveats: Vec<Caveat>,
 }
 
 impl<'a> Selection<'a> {
-    pub(crate) fn new(profile: &'a Profile, filter: &Filter) -> Result<Self, QueryError> {
-        let all = &profile.summary.hosts;
-        let homes: BTreeMap<&str, &str> =
-            all.iter().flat_map(|host| host.tasks.iter().map(|task| (&**task, &*host.name))).collect();
-        let tasks_of = |worker: usize| {
-            profile.workers[worker]
-                .strings
-                .iter()
-                .map(|text| device::is_canonical(text).then(|| device::task(text)).flatten())
-        };
-        let tasks: Vec<Vec<Option<String>>> =
-            (0..profile.workers.len()).map(|worker| tasks_of(worker).collect()).collect();
-        let host_names: BTreeSet<&str> = all.iter().map(|host| &*host.name).collect();
-        let places: BTreeSet<&str> =
-            tasks.iter().flatten().flatten().map(|task| &**task).chain(host_names.iter().copied()).collect();
-
-        let hosts = names(&filter.hosts, &host_names, |name| {
-            let hint = if places.contains(name) {
-                format!(". For the ops that ran on that task, use --on {name}")
-            } else {
-                String::new()
-            };
-            format!("this profile has no host '{name}'. Its hosts are {}{hint}", phrase::list(&host_names, 50))
-        })?;
-        let on = names(&filter.on, &places, |name| {
-            format!("nothing in this profile ran on '{name}'. Use one of {}", phrase::list(&places, 50))
-        })?;
-        let ranks: BTreeSet<i64> = (0..profile.workers.len()).filter_map(|worker| profile.info(worker).rank).collect();
-        if let Some(rank) = filter.ranks.iter().find(|rank| !ranks.contains(rank)) {
-            let known = match ranks.into_iter().collect::<Vec<_>>() {
-                ranks if ranks.is_empty() => "Its workers have no ranks: use --host".into(),
-                ranks => format!("Its ranks are {}", phrase::ranges(&ranks)),
-            };
-            return Err(QueryError::NotInProfile(format!("this profile has no rank {rank}. {known}")));
+    pub fn all(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            hosts: HostId::all(profile.summary.hosts.len()).collect(),
+            workers: profile.worker_ids().collect(),
+            placements: vec![None; profile.workers.len()],
+            caveats: profile.summary.caveats_for(|_| true),
         }
-
-        let servers = all.iter().filter(|host| hosts.contains(&*host.name) && host.events() == 0);
-        let servers: BTreeSet<&str> = servers
-            .filter(|host| host.tasks.iter().any(|task| places.contains(&**task)))
-            .map(|host| &*host.name)
-            .collect();
-        let mut selection =
-            Self { profile, hosts: Vec::new(), workers: Vec::new(), devices: Vec::new(), caveats: Vec::new() };
-        let mut involved = BTreeSet::new();
-        for (worker, tasks) in tasks.iter().enumerate() {
-            let recorder = &*profile.host_of(worker).name;
-            let in_ranks =
-                filter.ranks.is_empty() || profile.info(worker).rank.is_some_and(|rank| filter.ranks.contains(&rank));
-            let recorded = hosts.is_empty() || hosts.contains(recorder);
-            let includes = |(task, text): (&Option<String>, &String)| {
-                let place = task.as_deref().map_or(recorder, |task| homes.get(task).copied().unwrap_or(task));
-                let ran_there =
-                    on.is_empty() || on.contains(place) || task.as_deref().is_some_and(|task| on.contains(task));
-                (text.is_empty() || device::is_canonical(text)) && ran_there && (recorded || servers.contains(place))
-            };
-            let devices = (!recorded || !on.is_empty())
-                .then(|| tasks.iter().zip(&profile.workers[worker].strings).map(includes).collect::<Vec<_>>());
-            if in_ranks && devices.as_ref().is_none_or(|devices| devices.contains(&true)) {
-                selection.workers.push(worker);
-                involved.insert(recorder);
-            }
-            // With every device included, so is what ran on none of them, such as a kernel.
-            let is_whole = |devices: &Vec<bool>| {
-                devices
-                    .iter()
-                    .zip(&profile.workers[worker].strings)
-                    .all(|(included, text)| *included || !(text.is_empty() || device::is_canonical(text)))
-            };
-            selection.devices.push(devices.filter(|devices| !is_whole(devices)));
-        }
-        let named = |name: &str| {
-            (hosts.is_empty() || hosts.contains(name)) && (filter.ranks.is_empty() || involved.contains(name))
-        };
-        selection.hosts = (0..all.len()).filter(|&host| named(&all[host].name)).collect();
-        selection.caveats = profile.summary.caveats_for(|host| named(&host.name) || involved.contains(&*host.name));
-        if !servers.is_empty() {
-            let servers = phrase::list(servers, 5);
-            selection.caveats.insert(
-                0,
-                format!("{servers} only serves, so these are the ops that ran on it, as the workers recorded them."),
-            );
-        }
-        Ok(selection)
     }
 
-    pub(crate) fn includes_worker(&self, worker: usize) -> bool {
+    pub fn new(profile: &'a Profile, filter: &Filter) -> Result<Self, SelectionError> {
+        if filter.hosts.is_empty() && filter.on.is_empty() && filter.ranks.is_empty() {
+            return Ok(Self::all(profile));
+        }
+        let wanted = Wanted::check(profile, filter)?;
+        let mut workers = Vec::new();
+        let mut placements = Vec::new();
+        let mut recorders = BTreeSet::new();
+        for id in profile.worker_ids() {
+            let worker = &profile.workers[id];
+            let recorder = profile.host_of(id).name.as_str();
+            let kept = wanted.placements_of(worker, recorder);
+            let has_rank =
+                filter.ranks.is_empty() || profile.info(id).rank.is_some_and(|rank| filter.ranks.contains(&rank));
+            if has_rank && kept.as_ref().is_none_or(|kept| kept.contains(&true)) {
+                workers.push(id);
+                recorders.insert(recorder);
+            }
+            // With every placement kept, so is what ran on none of them, such as a kernel.
+            placements.push(kept.filter(|kept| !keeps_every_placement(worker, kept)));
+        }
+
+        let is_named = |host: &str| wanted.records(host) && (filter.ranks.is_empty() || recorders.contains(host));
+        let all_hosts = &profile.summary.hosts;
+        let hosts = HostId::all(all_hosts.len()).filter(|&host| is_named(&all_hosts[host].name)).collect();
+        let mut caveats = profile.summary.caveats_for(|host| is_named(&host.name) || recorders.contains(&*host.name));
+        if !wanted.servers.is_empty() {
+            caveats.insert(0, ViewCaveat::OnlyServes { hosts: owned(&wanted.servers) }.into());
+        }
+        Ok(Self { profile, hosts, workers, placements, caveats })
+    }
+
+    pub fn includes_worker(&self, worker: WorkerId) -> bool {
         self.workers.binary_search(&worker).is_ok()
     }
 
-    pub(crate) fn includes_device(&self, worker: usize, device: u32) -> bool {
-        self.devices[worker].as_ref().is_none_or(|devices| devices[device as usize])
+    pub fn includes_lane(&self, worker: WorkerId, lane: LaneId) -> bool {
+        self.placements[worker].as_ref().is_none_or(|kept| kept[self.profile.workers[worker].placement(lane)])
     }
 
-    pub(crate) fn includes(&self, worker: usize, node: &Node) -> bool {
-        // A node of the graph with no device never ran, and so ran on no host.
-        self.devices[worker]
-            .as_ref()
-            .is_none_or(|devices| devices[node.device as usize] && (node.device != 0 || node.definition.op.is_empty()))
+    pub fn includes(&self, worker: WorkerId, node: &Node) -> bool {
+        let Some(kept) = &self.placements[worker] else { return true };
+        // A node of the graph with no placement never ran, and so ran on no host.
+        let never_ran = node.placement == StringId::EMPTY && !node.definition.op.is_empty();
+        kept[node.placement] && !never_ran
     }
 
-    pub(crate) fn graph(&self) -> Graph<'a> {
-        Graph::new(self.profile, &self.workers, |worker, node| self.includes(worker, node))
-    }
-
-    /// Also says where a total over several workers rests on fewer of them than it seems to.
-    pub(crate) fn check_step(&mut self, step: Option<i64>) -> Result<(), QueryError> {
+    /// Refuses a step that no worker has. Adds a caveat if some selected workers lack the step, or with None lack any
+    /// of the steps, since a total then rests on fewer workers than it seems to.
+    pub fn check_step(&mut self, step: Option<i64>) -> Result<(), SelectionError> {
         let profile = self.profile;
-        let all = profile.step_numbers(0..profile.workers.len());
-        if let Some(step) = step.filter(|step| !all.contains(step)) {
-            let known = if all.is_empty() {
-                "It has no steps: leave out -step".into()
-            } else {
-                format!("Its steps are {}", phrase::ranges(&all))
-            };
-            return Err(QueryError::NotInProfile(format!("this profile has no step {step}. {known}")));
-        }
-        let wanted = step.map_or_else(|| profile.step_numbers(self.workers.iter().copied()), |step| vec![step]);
-        let lacks = |&worker: &usize| {
-            let has = &profile.info(worker).steps;
-            !has.is_empty() && wanted.iter().any(|step| has.binary_search(step).is_err())
+        let wanted = match step {
+            None => profile.step_numbers(self.workers.iter().copied()),
+            Some(step) => match profile.step_numbers(profile.worker_ids()) {
+                known if known.is_empty() => return Err(SelectionError::NoStepsAtAll { step }),
+                known if !known.contains(&step) => return Err(SelectionError::NoStep { step, known }),
+                _ => vec![step],
+            },
         };
-        let mut lacking: Vec<&str> =
-            self.workers.iter().copied().filter(lacks).map(|worker| &*profile.host_of(worker).name).collect();
-        lacking.dedup();
-        if !lacking.is_empty() {
-            let hosts = phrase::list(lacking, 5);
-            self.caveats.push(match step {
-            Some(step) => format!("{hosts}: Step {step} was not traced there."),
-            None => format!("{hosts}: Some steps were not traced there, which lowers the averages. Use -step or --host to compare like with like."),
-        });
+        let lacks_one = |&worker: &WorkerId| {
+            let own = &profile.info(worker).steps;
+            !own.is_empty() && wanted.iter().any(|step| own.binary_search(step).is_err())
+        };
+        let lacking = self.workers.iter().copied().filter(lacks_one);
+        let mut hosts: Vec<&str> = lacking.map(|worker| profile.host_of(worker).name.as_str()).collect();
+        hosts.dedup();
+        if !hosts.is_empty() {
+            let caveat = step.map_or(ViewCaveat::SomeStepsNotTraced, |step| ViewCaveat::StepNotTraced { step });
+            self.caveats.push(Caveat::on_hosts(hosts, caveat));
         }
         Ok(())
     }
+}
+
+/// A filter whose names were split and found in the profile.
+struct Wanted<'a> {
+    hosts: BTreeSet<&'a str>,
+    on: BTreeSet<&'a str>,
+    /// Those of `hosts` that recorded nothing, but whose ops the workers recorded.
+    servers: BTreeSet<&'a str>,
+    host_of_task: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Wanted<'a> {
+    fn check(profile: &'a Profile, filter: &'a Filter) -> Result<Self, SelectionError> {
+        let all_hosts = &profile.summary.hosts;
+        let host_names: BTreeSet<&str> = all_hosts.iter().map(|host| host.name.as_str()).collect();
+        let strings = profile.workers.iter().flat_map(|worker| &worker.strings);
+        let tasks: BTreeSet<String> =
+            strings.filter(|text| placement::is_canonical(text)).filter_map(|text| placement::task(text)).collect();
+        let places: BTreeSet<&str> = tasks.iter().map(String::as_str).chain(host_names.iter().copied()).collect();
+
+        let hosts = split_names(&filter.hosts, &host_names).map_err(|name| match places.contains(name) {
+            true => SelectionError::TaskGivenAsHost { name: name.into(), known: owned(&host_names) },
+            false => SelectionError::NoHost { name: name.into(), known: owned(&host_names) },
+        })?;
+        let on = split_names(&filter.on, &places)
+            .map_err(|name| SelectionError::NoPlace { name: name.into(), known: owned(&places) })?;
+        check_ranks(profile, &filter.ranks)?;
+
+        let mut servers = BTreeSet::new();
+        let mut host_of_task = BTreeMap::new();
+        for host in all_hosts {
+            host_of_task.extend(host.tasks.iter().map(|task| (task.as_str(), host.name.as_str())));
+            let ran_ops = host.tasks.iter().any(|task| places.contains(task.as_str()));
+            if hosts.contains(host.name.as_str()) && host.events() == 0 && ran_ops {
+                servers.insert(host.name.as_str());
+            }
+        }
+        Ok(Self { hosts, on, servers, host_of_task })
+    }
+
+    /// Whether what this host recorded is wanted.
+    fn records(&self, host: &str) -> bool {
+        self.hosts.is_empty() || self.hosts.contains(host)
+    }
+
+    /// By string id: whether it is a placement whose ops are wanted. None if the filter keeps all of the worker.
+    fn placements_of(&self, worker: &Worker, recorder: &str) -> Option<Vec<bool>> {
+        if self.records(recorder) && self.on.is_empty() {
+            return None;
+        }
+        let is_wanted = |text: &str| {
+            let task = placement::task(text);
+            let task = task.as_deref();
+            let place = task.map_or(recorder, |task| self.host_of_task.get(task).copied().unwrap_or(task));
+            let ran_there =
+                self.on.is_empty() || self.on.contains(place) || task.is_some_and(|task| self.on.contains(task));
+            ran_there && (self.records(recorder) || self.servers.contains(place))
+        };
+        Some(worker.strings.iter().map(|text| places_nodes(text) && is_wanted(text)).collect())
+    }
+}
+
+/// Whether the string can be a node's placement.
+fn places_nodes(text: &str) -> bool {
+    text.is_empty() || placement::is_canonical(text)
+}
+
+fn keeps_every_placement(worker: &Worker, kept: &[bool]) -> bool {
+    worker.strings.iter().zip(kept).all(|(text, &is_kept)| is_kept || !places_nodes(text))
+}
+
+/// Splits each entry at its commas, unless it is a known name as it stands. The error is the first unknown name.
+fn split_names<'n>(given: &'n [String], known: &BTreeSet<&str>) -> Result<BTreeSet<&'n str>, &'n str> {
+    let mut names = BTreeSet::new();
+    for entry in given {
+        let parts = if known.contains(entry.as_str()) { vec![entry.as_str()] } else { entry.split(',').collect() };
+        if let Some(unknown) = parts.iter().find(|part| !known.contains(**part)) {
+            return Err(unknown);
+        }
+        names.extend(parts);
+    }
+    Ok(names)
+}
+
+fn check_ranks(profile: &Profile, given: &[i64]) -> Result<(), SelectionError> {
+    let known: BTreeSet<i64> = profile.worker_ids().filter_map(|worker| profile.info(worker).rank).collect();
+    match given.iter().find(|rank| !known.contains(rank)) {
+        None => Ok(()),
+        Some(&rank) if known.is_empty() => Err(SelectionError::NoRanksAtAll { rank }),
+        Some(&rank) => Err(SelectionError::NoRank { rank, known: known.into_iter().collect() }),
+    }
+}
+
+fn owned(names: &BTreeSet<&str>) -> Vec<String> {
+    names.iter().map(|name| name.to_string()).collect()
 }

@@ -3,4 +3,5 @@
 //! It is a crate of its own so that the store can read format 1, whose spans left much of their meaning to their names.
 
 pub mod format_1;
+pub mod node;
 pub mod placement;

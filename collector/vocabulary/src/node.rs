@@ -1,8 +1,10 @@
-//! What tfprof derives from a node's definition.
+//! What a node's definition says in TensorFlow's terms: its shapes, its inputs and its stack.
+
+use std::collections::BTreeMap;
 
 use fleetprof_proto::{
-    tensorflow::{AttrValue, TensorShapeProto, attr_value::Value},
-    v1::NodeDefinition,
+    tensorflow::{AttrValue, TensorShapeProto, attr_value::Value, tensor_shape_proto::Dim, tfprof::code_def::Trace},
+    v1::{Frame, NodeDefinition},
 };
 use prost::Message;
 
@@ -37,11 +39,11 @@ fn sizes(shape: &TensorShapeProto) -> Shape {
 }
 
 pub fn shape_proto(shape: &[i64]) -> TensorShapeProto {
-    let dim =
-        shape.iter().map(|&size| fleetprof_proto::tensorflow::tensor_shape_proto::Dim { size, name: String::new() });
+    let dim = shape.iter().map(|&size| Dim { size, name: String::new() });
     TensorShapeProto { dim: dim.collect(), unknown_rank: shape.is_empty() }
 }
 
+/// The number of elements, or 0 if any size is unknown.
 pub fn parameters(shape: &[i64]) -> i64 {
     if shape.is_empty() || shape.iter().any(|&size| size < 0) {
         return 0;
@@ -59,4 +61,22 @@ pub fn source(input: &str) -> (&str, usize) {
 pub fn is_hidden(node: &NodeDefinition) -> bool {
     node.op.is_empty()
         && (node.only_stored || matches!(&*node.name, "" | "RecvTensor" | "_SOURCE") || node.name.contains("MEMCPY"))
+}
+
+/// The frame that an op log's entry stands for, and whether `strings` held its file and function.
+pub fn resolve_frame(trace: &Trace, strings: &BTreeMap<i64, String>) -> (Frame, bool) {
+    // The 2017 schema holds the strings themselves, and today's holds their ids.
+    let is_inline = !trace.file.is_empty();
+    let text = |id: i64, inline: &String| if is_inline { Some(inline.clone()) } else { strings.get(&id).cloned() };
+    let file = text(trace.file_id, &trace.file);
+    let function = text(trace.function_id, &trace.function);
+    let is_whole = file.is_some() && function.is_some();
+    let frame = Frame {
+        file: file.unwrap_or_else(|| "?".into()),
+        function: function.unwrap_or_else(|| "?".into()),
+        text: text(trace.line_id, &trace.line).unwrap_or_default(),
+        line: trace.lineno,
+        function_line: trace.func_start_line,
+    };
+    (frame, is_whole)
 }
