@@ -13,11 +13,13 @@ mod uplink;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use dial::{Bearer, Connection, Dialer, endpoint};
+pub use dial::{Bearer, Connection, DialError, Dialer, Unreachable, endpoint};
 use fleetprof_collector::tracers::{FolderTracer, GpuTracer, HookTracer, HostTracer, ServiceTracer, Tracer};
+use fleetprof_files::BadSettings;
 use futures::FutureExt;
 use ledger::Ledger;
 use sessions::{Departure, Sessions};
+use settings::Checked;
 pub use settings::Settings;
 use spool::Spool;
 pub use stand_in::StandIn;
@@ -27,8 +29,8 @@ use uplink::{NameClash, Uplink};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
-    #[error("{0}")]
-    Settings(String),
+    #[error(transparent)]
+    Settings(#[from] BadSettings),
     #[error("cannot use the state folder {}: {cause}. Choose another with --state-dir or FLEETPROF_STATE_DIR", path.display())]
     StateDir { path: PathBuf, cause: std::io::Error },
 }
@@ -40,15 +42,14 @@ pub struct Agent {
 impl Agent {
     /// Claims the state folder and starts listening for training processes.
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
-        settings.validate().map_err(AgentError::Settings)?;
+        settings.validate()?;
         let folder = StateDir::create(&settings)?;
         let claim = folder.claim_as_daemon().map_err(|cause| folder.unusable(cause))?;
         Self::start(settings, claim, NameClash::Wait)
     }
 
     fn start(settings: Settings, claim: Claim, name_clash: NameClash) -> Result<Self, AgentError> {
-        let (host, dialer) = settings.validate().map_err(AgentError::Settings)?;
-        let dial = settings.dial_allow.as_ref().map(|list| list.parse()).transpose().map_err(AgentError::Settings)?;
+        let Checked { host, dialer, dial } = settings.validate()?;
         let folder = &claim.folder;
         let standing = Standing { host, aggregator: dialer.address().into(), connection: ConnectionState::Dialling };
         folder.publish(&standing).map_err(|cause| folder.unusable(cause))?;

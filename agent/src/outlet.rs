@@ -7,7 +7,11 @@ use std::{
 
 use bytes::Bytes;
 use fleetprof_collector::tracers::Outlet;
-use fleetprof_common::{Record, lock, now_ns};
+use fleetprof_common::{
+    Record,
+    caveat::{DropCause, SessionCaveat},
+    lock, now_ns,
+};
 use fleetprof_proto::{
     MAX_AGENT_MESSAGE_BYTES,
     v1::{Armed, Delivery, Finished, StepRecord, WorkerRecord, delivery::Content},
@@ -32,8 +36,7 @@ struct Worker {
     sequence: u64,
     /// Not yet told to the aggregator.
     dropped: u64,
-    /// Why records were dropped.
-    trouble: Option<String>,
+    drop_cause: Option<DropCause>,
     /// A part of its graph was lost, so nothing after it can be understood.
     cut_off: bool,
 }
@@ -43,7 +46,7 @@ impl SpoolOutlet {
         Self { token, attempt, spool, ledger, workers: Mutex::new(Some(BTreeMap::new())) }
     }
 
-    fn push(&self, content: Content, need: Need) -> Result<(), String> {
+    fn push(&self, content: Content, need: Need) -> Result<(), DropCause> {
         self.spool.push(Delivery { serial: 0, session: self.token.clone(), content: Some(content) }, need)
     }
 
@@ -54,9 +57,9 @@ impl SpoolOutlet {
         record: Bytes,
         spans: u64,
         need: Need,
-    ) -> Result<(), String> {
+    ) -> Result<(), DropCause> {
         if record.len() > MAX_AGENT_MESSAGE_BYTES - (1 << 16) {
-            return Err(format!("one record passed the limit of {} MB", MAX_AGENT_MESSAGE_BYTES >> 20));
+            return Err(DropCause::RecordTooLarge { megabytes: MAX_AGENT_MESSAGE_BYTES as u64 >> 20 });
         }
         let record =
             WorkerRecord { worker: name.into(), attempt: self.attempt, sequence: worker.sequence, record, spans };
@@ -74,20 +77,10 @@ impl SpoolOutlet {
     pub(crate) fn finish(&self, mut finished: Finished) {
         let Some(workers) = lock(&self.workers).take() else { return };
         for (name, mut worker) in workers {
-            if let Some(trouble) = worker.trouble.take() {
-                let what = if name.is_empty() { "Counter samples".into() } else { format!("Steps of worker {name}") };
-                let head = StepRecord {
-                    dropped: worker.dropped,
-                    losses: vec![format!("{what} were dropped: {trouble}.")],
-                    ..Default::default()
-                };
-                let _ = self.push_record(
-                    &name,
-                    &mut worker,
-                    Record { head, ..Record::default() }.encode(),
-                    0,
-                    Need::Control,
-                );
+            if let Some(cause) = worker.drop_cause.take() {
+                let mut record = Record::of_loss(SessionCaveat::RecordsDropped { worker: name.clone(), cause });
+                record.head.dropped = worker.dropped;
+                let _ = self.push_record(&name, &mut worker, record.encode(), 0, Need::Control);
             }
             finished.records += worker.sequence;
         }
@@ -108,7 +101,7 @@ impl Outlet for SpoolOutlet {
         let spans = record.spans.rows.len() as u64;
         let dropped = record.head.dropped + spans;
         if !worker.cut_off {
-            let Err(trouble) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
+            let Err(cause) = self.push_record(name, worker, record.encode(), spans, Need::Droppable) else { return };
             // Later records lean on these parts.
             let head = StepRecord { step: None, counters: Vec::new(), dropped: 0, xspace: Bytes::new(), ..record.head };
             if head != (StepRecord { first_string_id: head.first_string_id, ..StepRecord::default() }) {
@@ -117,7 +110,7 @@ impl Outlet for SpoolOutlet {
                     .is_err();
             }
             if dropped > 0 || name.is_empty() || worker.cut_off {
-                worker.trouble = Some(trouble);
+                worker.drop_cause = Some(cause);
             }
         }
         worker.dropped = dropped;
@@ -145,7 +138,7 @@ impl Outlet for SpoolOutlet {
         let workers = lock(&self.workers);
         let Some(workers) = workers.as_ref() else { return };
         // Drops are told only at the end. If this process does not get there, the next must report the worker.
-        let has_untold_drops = workers.get(name).is_some_and(|worker| worker.trouble.is_some());
+        let has_untold_drops = workers.get(name).is_some_and(|worker| worker.drop_cause.is_some());
         if !has_untold_drops && self.spool.is_all_on_disk() {
             self.ledger.update(&self.token, |entry| {
                 entry.workers.insert(name.into(), true);
@@ -156,7 +149,7 @@ impl Outlet for SpoolOutlet {
 
 #[cfg(test)]
 mod tests {
-    use fleetprof_common::Span;
+    use fleetprof_common::{Caveat, HostTime, Span};
     use fleetprof_proto::v1::GraphNode;
 
     use super::*;
@@ -170,8 +163,10 @@ mod tests {
         for step in 0..10 {
             let mut record = Record::default();
             record.head.nodes.push(GraphNode { name: format!("n{step}"), ..GraphNode::default() });
-            let noise = |index: u32| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), index) as i64;
-            (0..125).for_each(|node| record.spans.push(Span { start_ns: noise(node), ..Span::default() }, &[], &[]));
+            for index in 0..125 {
+                let noise = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), index) as i64;
+                record.spans.push(Span { start: HostTime::from_unix_ns(noise), ..Span::default() }, &[], &[]);
+            }
             outlet.send("w", record);
         }
         outlet.finish(Finished::default());
@@ -185,6 +180,7 @@ mod tests {
         assert_eq!(records.iter().map(|record| record.head.nodes.len()).sum::<usize>(), 10);
         assert_eq!(records.iter().map(|record| record.spans.rows.len()).sum::<usize>(), 250);
         assert_eq!(records.iter().map(|record| record.head.dropped).sum::<u64>(), 1000);
-        assert!(records.last().unwrap().head.losses[0].contains("spool_mb"));
+        let loss = SessionCaveat::RecordsDropped { worker: "w".into(), cause: DropCause::SpoolFull { megabytes: 0 } };
+        assert_eq!(Caveat::from(records.last().unwrap().head.losses[0].clone()), loss.into());
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fleetprof_collector::tracers::{Capture, HAND_OVER_LIMIT, Report, Tracer, Unavailable};
-use fleetprof_common::lock;
+use fleetprof_common::{caveat::SessionCaveat, lock};
 use fleetprof_proto::v1::{Activity, Finished, SessionWork, TracerState, tracer_state::Health};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{
@@ -102,31 +102,33 @@ impl Running {
         stopped: watch::Receiver<Option<Stop>>,
         mut finished: Finished,
     ) {
+        let mut idle_reasons = Vec::new();
         let mut outcomes = pin!(outcomes.take_until(self.patience(stopped.clone())));
         while let Some((name, result)) = outcomes.next().await {
             lock(&self.unfinished).remove(name);
             match &result {
                 Ok(report) => {
-                    finished.idle_reasons.extend(report.idle_reason.clone());
-                    finished.losses.extend(report.losses.clone());
+                    idle_reasons.extend(report.idle_reasons.iter().cloned());
+                    finished.losses.extend(report.losses.iter().cloned().map(Into::into));
                 }
-                Err(Unavailable::Failed(reason)) => {
-                    finished.losses.push(format!("Its {name} tracer failed: {reason}."))
-                }
+                Err(Unavailable::Failed(reason)) => finished
+                    .losses
+                    .push(SessionCaveat::TracerFailed { tracer: name.into(), reason: reason.clone() }.into()),
                 Err(Unavailable::Disabled(_)) => {}
             }
             finished.tracers.push(tracer_state(name, result.err()));
         }
         for name in std::mem::take(&mut *lock(&self.unfinished)) {
-            finished.losses.push(format!("Its {name} tracer did not finish when told to stop."));
+            finished.losses.push(SessionCaveat::TracerDidNotStop { tracer: name.into() }.into());
             let trouble = Unavailable::Failed("it did not finish when told to stop".into());
             finished.tracers.push(tracer_state(name, Some(trouble)));
         }
         if *stopped.borrow() == Some(Stop::AgentShutDown) {
-            finished.losses.push("Its agent was shut down in mid-session.".into());
+            finished.losses.push(SessionCaveat::AgentShutDown.into());
         }
         finished.tracers.sort_by(|a, b| a.name.cmp(&b.name));
-        finished.idle_reasons.sort();
+        idle_reasons.sort();
+        finished.idle_reasons = idle_reasons.into_iter().map(Into::into).collect();
         self.outlet.finish(finished);
     }
 

@@ -13,8 +13,8 @@ use fleetprof_collector::{
     DialList,
     tracers::{Capture, Tracer, Unavailable},
 };
-use fleetprof_common::{Plan, lock, now_ns};
-use fleetprof_proto::v1::{Finished, Heartbeat, HostState, StartTracing};
+use fleetprof_common::{Plan, caveat::SessionCaveat, lock, now_ns};
+use fleetprof_proto::v1::{self, Finished, Heartbeat, HostState, StartTracing};
 
 use crate::{
     ledger::{Entry, Ledger},
@@ -91,9 +91,8 @@ impl Sessions {
         let plan = match Plan::from_options(&options) {
             Ok(plan) => plan,
             Err(faults) => {
-                let loss =
-                    format!("Its agent does not know the session's options ({}). Upgrade it.", faults.join("; "));
-                return outlet.finish(Finished { losses: vec![loss], ..Finished::default() });
+                let loss = SessionCaveat::UnknownOptions { faults: faults.iter().map(ToString::to_string).collect() };
+                return outlet.finish(Finished { losses: vec![loss.into()], ..Finished::default() });
             }
         };
         let mut finished = Finished::default();
@@ -184,8 +183,8 @@ impl Sessions {
 }
 
 /// What a session lost with the agent process that had it before.
-fn unresumable(earlier: &Entry) -> Vec<String> {
-    let loss = |name| format!("Its agent was restarted in mid-session, and its {name} tracer gave nothing after that.");
+fn unresumable(earlier: &Entry) -> Vec<v1::Caveat> {
+    let loss = |tracer: &String| SessionCaveat::TracerLostInRestart { tracer: tracer.clone() }.into();
     earlier.exclusive_tracers.iter().map(loss).collect()
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Mutex, time::Duration};
 
 use bytes::Bytes;
-use fleetprof_common::lock;
+use fleetprof_common::{caveat::DropCause, lock};
 use fleetprof_proto::v1::Delivery;
 use prost::Message;
 use tokio::sync::Notify;
@@ -70,18 +70,17 @@ impl Spool {
         lock(&self.queue).memory_bytes == 0
     }
 
-    /// The error says why there was no room.
-    pub(crate) fn push(&self, delivery: Delivery, need: Need) -> Result<(), String> {
+    pub(crate) fn push(&self, delivery: Delivery, need: Need) -> Result<(), DropCause> {
         let encoded = delivery.encode_to_vec();
         let bytes = encoded.len() as u64;
         let mut queue = lock(&self.queue);
         let serial = queue.last_serial + 1;
         let written = if queue.disk_bytes + bytes > self.limit {
-            Err(format!("the agent's spool reached its limit of {} MB (spool_mb)", self.limit >> 20))
+            Err(DropCause::SpoolFull { megabytes: self.limit >> 20 })
         } else {
             fs::write(self.path(serial), &encoded).map_err(|error| {
                 let _ = fs::remove_file(self.path(serial));
-                format!("the agent's spool {} cannot be written ({error})", self.folder.display())
+                DropCause::SpoolUnwritable { folder: self.folder.display().to_string(), error: error.to_string() }
             })
         };
         let entry = match (written, need) {

@@ -23,7 +23,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
-        settings.validate().map_err(AgentError::Settings)?;
+        settings.validate()?;
         let folder = StateDir::create(&settings)?;
         let enlistment = folder.enlist_as_stand_in().map_err(|cause| folder.unusable(cause))?;
         let claim = folder.claim_as_stand_in().map_err(|cause| folder.unusable(cause))?;

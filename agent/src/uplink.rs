@@ -6,8 +6,9 @@ use std::{
 };
 
 use fleetprof_common::{now_ns, phrase::root_cause};
-use fleetprof_proto::v1::{
-    FromAgent, Hello, Pong, agents_client::AgentsClient, from_agent::Message as Up, to_agent::Message as Down,
+use fleetprof_proto::{
+    AGENT_PROTOCOL,
+    v1::{FromAgent, Hello, Pong, agents_client::AgentsClient, from_agent::Message as Up, to_agent::Message as Down},
 };
 use futures::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
@@ -83,11 +84,15 @@ impl Uplink {
     }
 
     async fn converse(&mut self) -> Result<(), Status> {
-        let channel = self.dialer.connect().await.map_err(Status::unavailable)?;
+        let channel = self.dialer.connect().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let mut state = self.sessions.host_state();
-        let (host, agent_id) = (self.standing.host.clone(), self.claim.agent_id.clone());
-        let hello =
-            Up::Hello(Hello { host, agent_id, version: env!("CARGO_PKG_VERSION").into(), state: Some(state.clone()) });
+        let hello = Up::Hello(Hello {
+            host: self.standing.host.clone(),
+            agent_id: self.claim.agent_id.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            protocol: AGENT_PROTOCOL,
+            state: Some(state.clone()),
+        });
 
         // Deliveries are read only as fast as the connection takes them, and only once the clocks are compared.
         let (replies, queued) = mpsc::channel(16);
@@ -105,7 +110,8 @@ impl Uplink {
             stream::iter([hello]).chain(ready).take_until(closed).map(|message| FromAgent { message: Some(message) });
 
         let mut incoming = AgentsClient::new(channel).attach(outgoing).await?.into_inner();
-        let (mut welcome, mut poll) = (Some(welcome), tokio::time::interval(STATE_POLL));
+        let mut welcome = Some(welcome);
+        let mut poll = tokio::time::interval(STATE_POLL);
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -132,6 +138,10 @@ impl Uplink {
             match command {
                 Some(Down::Ping(ping)) => {
                     drop(replies.try_send(Up::Pong(Pong { sent: ping.sent, agent_time_ns: now_ns() })))
+                }
+                // An aggregator of another protocol would misread our records.
+                Some(Down::Welcome(open)) if open.protocol != AGENT_PROTOCOL => {
+                    return Err(Status::failed_precondition("it is of another release. Upgrade both together"));
                 }
                 Some(Down::Welcome(open)) => {
                     tracing::info!("connected to the aggregator");

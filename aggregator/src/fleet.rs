@@ -103,14 +103,13 @@ impl Fleet {
             claims.clone_from(&known.get().claims);
         }
         let Hello { agent_id: id, version, state, .. } = hello;
-        let (commands, state) = (Some(commands), state.unwrap_or_default());
         entry.insert(Agent {
             id,
             version,
             address,
-            commands,
+            commands: Some(commands),
             clock,
-            state,
+            state: state.unwrap_or_default(),
             last_heard: Instant::now(),
             claims: claims.clone(),
         });

@@ -1,6 +1,9 @@
 //! The addresses that a peer may have us dial.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
 use fleetprof_common::names;
 use ipnet::IpNet;
@@ -15,6 +18,12 @@ pub enum DialSetting {
     Joined(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("dial_allow holds '{entry}'. Give host names, IP addresses or ranges such as 10.0.0.0/8, with no port")]
+pub struct BadDialEntry {
+    entry: String,
+}
+
 /// The default allows every address.
 #[derive(Debug, Clone, Default)]
 pub struct DialList(Option<Allowed>);
@@ -27,7 +36,7 @@ struct Allowed {
 }
 
 impl DialSetting {
-    pub fn parse(&self) -> Result<DialList, String> {
+    pub fn parse(&self) -> Result<DialList, BadDialEntry> {
         let joined = match self {
             Self::List(entries) => entries.join(","),
             Self::Joined(entries) => entries.clone(),
@@ -39,11 +48,7 @@ impl DialSetting {
             match entry.parse().ok().or_else(|| entry.parse::<IpAddr>().ok().map(|ip| ip.to_canonical().into())) {
                 Some(network) => allowed.networks.push(network),
                 None if is_name => allowed.hosts.push(entry.into()),
-                None => {
-                    return Err(format!(
-                        "dial_allow holds '{entry}'. Give host names, IP addresses or ranges such as 10.0.0.0/8, with no port"
-                    ));
-                }
+                None => return Err(BadDialEntry { entry: entry.into() }),
             }
         }
         Ok(DialList(Some(allowed)))
@@ -57,9 +62,9 @@ impl DialList {
     }
 
     /// The allowed ones among the addresses of `HOST:PORT`. Dial these and not the name, which may resolve anew.
-    pub(crate) async fn resolve(&self, address: &str) -> Result<Vec<SocketAddr>, String> {
-        let (host, port) = names::host_and_port(address).ok_or("it is not HOST:PORT")?;
-        let mut found: Vec<_> = lookup_host((host, port)).await.map_err(|error| error.to_string())?.collect();
+    pub(crate) async fn resolve(&self, address: &str) -> io::Result<Vec<SocketAddr>> {
+        let (host, port) = names::host_and_port(address).ok_or_else(|| io::Error::other("it is not HOST:PORT"))?;
+        let mut found: Vec<_> = lookup_host((host, port)).await?.collect();
         let Some(Allowed { networks, hosts }) = &self.0 else { return Ok(found) };
         let in_networks = |ip: IpAddr| networks.iter().any(|network| network.contains(&ip.to_canonical()));
         if hosts.iter().any(|name| name.eq_ignore_ascii_case(host)) || found.iter().all(|it| in_networks(it.ip())) {

@@ -12,7 +12,7 @@ mod timeline;
 pub mod tracers;
 mod xspace;
 
-pub use dial_list::{DialList, DialSetting};
+pub use dial_list::{BadDialEntry, DialList, DialSetting};
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub use tracers::hook::fuzzing::fuzz_hook_frames;

@@ -18,6 +18,7 @@ mod packing;
 pub mod phrase;
 mod plan;
 mod record;
+mod request;
 mod share;
 mod span;
 pub mod stats;
@@ -35,6 +36,7 @@ pub use ids::{DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, SpanId, StepId,
 pub use lane::{Device, DeviceKind, Lane, LaneKind};
 pub use plan::{BadOption, Plan, SERVICE_PORTS};
 pub use record::{OversizedRecord, Record};
+pub use request::SessionRequest;
 pub use share::{HeldShares, Share};
 pub use span::{Counts, Details, Kind, Memory, Span, Spans};
 pub use status::HostStatus;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleetprof_proto::tensorflow::{
-    ProfileOptions, RemoteProfilerSessionManagerOptions,
+    ProfileOptions,
     profile_options::{AdvancedConfigValue, DeviceType, advanced_config_value::Value},
 };
 
@@ -20,7 +20,6 @@ const SHARE: &str = "fleetprof.share";
 /// Only from the aggregator to an agent.
 pub const SERVICE_PORTS: &str = "fleetprof.service_ports";
 
-const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// TensorFlow's own least limit on a session.
 const LEAST_DEFAULT_LIMIT_MS: u64 = 60_000;
 
@@ -33,7 +32,7 @@ pub enum BadOption {
 }
 
 /// A `ProfileOptions` with its defaults applied and our keys of `advanced_configuration` read.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Plan {
     /// None traces until interrupted, or until `steps` are done.
     pub duration: Option<Duration>,
@@ -57,6 +56,28 @@ pub struct Plan {
     pub service_ports: Vec<u16>,
 }
 
+impl Default for Plan {
+    /// The tracer levels are TensorFlow's defaults.
+    fn default() -> Self {
+        Self {
+            duration: None,
+            steps: None,
+            start_step: None,
+            job: None,
+            wait_for_job: false,
+            step_timeout: None,
+            hosts: Vec::new(),
+            share: None,
+            host_level: 2,
+            device_level: 1,
+            python_level: 0,
+            without_dataset_ops: false,
+            without_hlo: false,
+            service_ports: Vec::new(),
+        }
+    }
+}
+
 impl Plan {
     /// Lists every fault at once.
     pub fn from_options(options: &ProfileOptions) -> Result<Self, Vec<BadOption>> {
@@ -64,12 +85,14 @@ impl Plan {
             duration: (options.duration_ms > 0).then(|| Duration::from_millis(options.duration_ms)),
             ..Self::default()
         };
-        (plan.host_level, plan.device_level, plan.python_level) = match options.version {
-            0 => (2, 1, 0),
-            _ => (options.host_tracer_level, options.device_tracer_level, options.python_tracer_level),
-        };
-        plan.without_dataset_ops = options.version > 0 && !options.include_dataset_ops;
-        plan.without_hlo = options.version > 0 && !options.enable_hlo_proto;
+        // Version 0 means that the caller has set none of these.
+        if options.version > 0 {
+            plan.host_level = options.host_tracer_level;
+            plan.device_level = options.device_tracer_level;
+            plan.python_level = options.python_tracer_level;
+            plan.without_dataset_ops = !options.include_dataset_ops;
+            plan.without_hlo = !options.enable_hlo_proto;
+        }
         if options.device_type() == DeviceType::Cpu {
             plan.device_level = 0;
         }
@@ -115,26 +138,7 @@ impl Plan {
         delay_ms.saturating_add(duration_ms.saturating_mul(2).max(LEAST_DEFAULT_LIMIT_MS))
     }
 
-    /// The request that starts a session of this plan. `limit_ms` is the user's `max_session_duration_ms`. Without it,
-    /// a session that counts steps goes on for as long as they are coming.
-    pub fn into_request(mut self, delay_ms: u64, limit_ms: Option<u64>) -> RemoteProfilerSessionManagerOptions {
-        let max_session_duration_ms = match limit_ms {
-            Some(limit_ms) => limit_ms,
-            None if self.counts_steps() => {
-                self.step_timeout.get_or_insert(DEFAULT_STEP_TIMEOUT);
-                0
-            }
-            None => Self::default_limit_ms(delay_ms, self.duration_ms()),
-        };
-        RemoteProfilerSessionManagerOptions {
-            profiler_options: Some(self.to_options()),
-            delay_ms,
-            max_session_duration_ms,
-            ..Default::default()
-        }
-    }
-
-    fn duration_ms(&self) -> u64 {
+    pub(crate) fn duration_ms(&self) -> u64 {
         self.duration.map_or(0, |duration| duration.as_millis() as u64)
     }
 

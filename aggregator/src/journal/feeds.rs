@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use fleetprof_common::{Feed, Record, Sink, phrase};
+use fleetprof_common::{Feed, Record, Sink, caveat::SessionCaveat};
 use fleetprof_proto::v1::{Delivery, delivery::Content};
 
 use super::{Entry, Journal, Place, Places, frame};
@@ -26,12 +26,13 @@ impl Journal {
 
 fn read_worker(file: &File, name: &str, places: &Places, sink: Sink) {
     let expected = places.keys().next_back().map_or(0, |last| last.saturating_add(1));
-    let missing =
-        expected - places.values().filter_map(|place| read_record(file, place)).map(&mut *sink).count() as u64;
+    let mut missing = expected;
+    for record in places.values().filter_map(|place| read_record(file, place)) {
+        sink(record);
+        missing -= 1;
+    }
     if missing > 0 {
-        let whose = if name.is_empty() { "its counters".into() } else { format!("worker {name}") };
-        let records = phrase::count(missing, "record");
-        sink(Record::of_loss(format!("{records} of {whose} could not be read from a spool or the journal.")));
+        sink(Record::of_loss(SessionCaveat::RecordsUnreadable { worker: name.into(), records: missing }));
     }
 }
 

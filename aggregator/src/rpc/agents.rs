@@ -1,14 +1,18 @@
 //! One agent's stream: clock pings, commands down, deliveries up.
 
 use std::{
+    fmt::Display,
     net::IpAddr,
     time::{Duration, Instant},
 };
 
 use fleetprof_common::{names, now_ns};
-use fleetprof_proto::v1::{
-    Ack, FromAgent, Hello, Ping, ToAgent, Welcome, agents_server::Agents, from_agent::Message as Up,
-    to_agent::Message as Down,
+use fleetprof_proto::{
+    AGENT_PROTOCOL,
+    v1::{
+        Ack, FromAgent, Hello, Ping, ToAgent, Welcome, agents_server::Agents, from_agent::Message as Up,
+        to_agent::Message as Down,
+    },
 };
 use futures::{
     FutureExt, StreamExt,
@@ -34,7 +38,8 @@ impl Agents for Service {
     type AttachStream = ReceiverStream<Result<ToAgent, Status>>;
 
     async fn attach(&self, request: Request<Streaming<FromAgent>>) -> Result<Response<Self::AttachStream>, Status> {
-        let (shared, address) = (self.0.clone(), request.remote_addr().map(|address| address.ip().to_canonical()));
+        let shared = self.0.clone();
+        let address = request.remote_addr().map(|address| address.ip().to_canonical());
         let (outgoing, replies) = mpsc::channel(16);
         let mut connection = Connection { incoming: request.into_inner(), outgoing };
         tokio::spawn(async move {
@@ -55,7 +60,7 @@ fn closed() -> Status {
     Status::cancelled("the agent closed its stream")
 }
 
-fn too_much(fault: String) -> Status {
+fn too_much(fault: impl Display) -> Status {
     Status::resource_exhausted(format!("this agent sent {fault}"))
 }
 
@@ -73,8 +78,11 @@ impl Connection {
         let Some(Up::Hello(mut hello)) = self.receive().await? else {
             return Err(Status::invalid_argument("an agent's first message must be Hello"));
         };
-        names::check("host name", &hello.host).map_err(Status::invalid_argument)?;
+        names::check("host name", &hello.host).map_err(|fault| Status::invalid_argument(fault.to_string()))?;
         limits.hello(&hello).map_err(too_much)?;
+        if hello.protocol != AGENT_PROTOCOL {
+            return Err(Status::failed_precondition("this agent is of another release. Upgrade both together"));
+        }
         let mut clock = Clock::default();
         for _ in 0..FIRST_PINGS {
             self.send(Down::Ping(Ping { sent: now_ns() })).await?;
@@ -95,13 +103,15 @@ impl Connection {
         let greeted = tokio::time::timeout(GREETING_TIME, self.greet(&shared.limits)).await;
         let (hello, clock) =
             greeted.map_err(|_| Status::deadline_exceeded("the agent did not answer its first pings"))??;
-        let (host, (commands, orders)) = (hello.host.clone(), mpsc::channel(MAX_COMMANDS));
+        let host = hello.host.clone();
+        let (commands, orders) = mpsc::channel(MAX_COMMANDS);
         let this_connection = commands.downgrade();
         let claims = shared.fleet.join(hello, address, clock, commands, shared.limits.hosts)?;
         tracing::info!("{host} connected");
         let sessions: Vec<_> = claims.iter().filter_map(|claim| shared.sessions.get(&claim.session_id)).collect();
         let relayed = async {
             self.send(Down::Welcome(Welcome {
+                protocol: AGENT_PROTOCOL,
                 open_sessions: sessions.iter().map(|session| session.token.clone()).collect(),
             }))
             .await?;
@@ -154,7 +164,7 @@ impl Connection {
                     let offset_ns = agent.clock.offset().ns;
                     drop(agent);
                     shared.limits.heartbeat(&heartbeat).map_err(too_much)?;
-                    shared.watch.hear(host, heartbeat, offset_ns, tokio::time::Instant::now());
+                    shared.watch.record_heartbeat(host, heartbeat, offset_ns, tokio::time::Instant::now());
                 }
                 Some(Up::Delivery(delivery)) => {
                     drop(agent);

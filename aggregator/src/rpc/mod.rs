@@ -60,7 +60,7 @@ impl Service {
         v1::Status {
             agents: self.0.fleet.statuses(),
             open_sessions: states.filter(|state| !is_over(state)).collect(),
-            paces: self.0.watch.paces(steps),
+            paces: self.0.watch.step_times(steps),
             alerts: self.0.watch.alerts(),
         }
     }

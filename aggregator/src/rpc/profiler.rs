@@ -1,7 +1,7 @@
 //! `tensorflow.ProfilerService`, so that one address stands for the whole cluster.
 
 use fleetprof_analysis::monitor;
-use fleetprof_common::{Profile, names, phrase::printable};
+use fleetprof_common::{names, terminal::printable};
 use fleetprof_proto::{
     tensorflow::{
         ContinuousProfilingResponse, GetSnapshotRequest, MonitorRequest, MonitorResponse, ProfileOptions,
@@ -10,6 +10,7 @@ use fleetprof_proto::{
     },
     v1::{Alert, SessionState, StepsRequest, alert::Kind, session_state::Phase},
 };
+use fleetprof_store::Profile;
 use tonic::{Code, Request, Response, Status};
 
 use super::{Reply, Service, analysis::session_options, reply};
@@ -76,7 +77,10 @@ impl Service {
 
     async fn respond(&self, state: SessionState, request: ProfileRequest) -> Result<ProfileResponse, Status> {
         let state = stored(state)?;
-        self.blocking(move |_| reply::profile_response(&state, &request).map_err(Status::internal)).await
+        self.blocking(move |_| {
+            reply::profile_response(&state, &request).map_err(|error| Status::internal(error.to_string()))
+        })
+        .await
     }
 }
 
@@ -100,7 +104,7 @@ impl ProfilerService for Service {
     /// start, or where it would wait on a job that has stopped.
     async fn monitor(&self, request: Request<MonitorRequest>) -> Reply<MonitorResponse> {
         let request = request.into_inner();
-        let paces = || self.0.watch.paces(&StepsRequest::default());
+        let paces = || self.0.watch.step_times(&StepsRequest::default());
         let is_stop = |alert: &Alert| alert.cleared_ns.is_none() && alert.kind() == Kind::Hang;
         let traced = if self.0.watch.alerts().iter().any(is_stop) {
             Ok(MonitorResponse::default())
@@ -135,10 +139,11 @@ impl ProfilerService for Service {
     }
 
     async fn get_snapshot(&self, request: Request<GetSnapshotRequest>) -> Reply<ProfileResponse> {
-        let (id, mut guard) = (request.into_inner().snapshot_session_id, self.0.continuous.lock().await);
+        let id = request.into_inner().snapshot_session_id;
+        let mut guard = self.0.continuous.lock().await;
         let continuous = guard.as_mut().ok_or_else(not_started)?;
         if !id.is_empty() {
-            names::check("session id", &id).map_err(Status::invalid_argument)?;
+            names::check("session id", &id).map_err(|fault| Status::invalid_argument(fault.to_string()))?;
             if self.0.repository.has(&id) {
                 return Err(Status::already_exists(format!("there is a session '{id}' already. Choose another id")));
             }
@@ -148,10 +153,8 @@ impl ProfilerService for Service {
         if !id.is_empty() && state.phase() == Phase::Stored {
             state.path = self.0.repository.rename(&state.session_id, &id)?.display().to_string();
         }
-        let (request, own_id) = (
-            ProfileRequest { emit_xspace: id.is_empty(), tools: Vec::new(), ..continuous.request.clone() },
-            state.session_id.clone(),
-        );
+        let request = ProfileRequest { emit_xspace: id.is_empty(), tools: Vec::new(), ..continuous.request.clone() };
+        let own_id = state.session_id.clone();
         match self.begin(&continuous.request) {
             Ok(next) => continuous.session = next,
             Err(status) => {

@@ -2,10 +2,8 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use fleetprof_common::{
-    Error, now_ns,
-    store::{MANIFEST, Manifest, PROFILE_PB},
-};
+use fleetprof_common::now_ns;
+use fleetprof_files::Error;
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{
@@ -13,6 +11,7 @@ use fleetprof_proto::{
         SessionRef, SessionState, StatusRequest, StepsRequest, session_state::Phase, sessions_server::Sessions,
     },
 };
+use fleetprof_store::{MANIFEST, Manifest, PROFILE_PB};
 use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{BroadcastStream, ReceiverStream, WatchStream};
@@ -74,12 +73,14 @@ impl Sessions for Service {
     }
 
     async fn get_steps(&self, request: Request<StepsRequest>) -> Reply<PaceList> {
-        let paces = self.blocking(move |shared| Ok(shared.watch.paces(request.get_ref()))).await?;
+        let paces = self.blocking(move |shared| Ok(shared.watch.step_times(request.get_ref()))).await?;
         Ok(Response::new(PaceList { paces }))
     }
 
     async fn watch_alerts(&self, request: Request<AlertFilter>) -> Reply<Self::WatchAlertsStream> {
-        let (host, shared, (open, changes)) = (request.into_inner().host, self.0.clone(), self.0.watch.follow());
+        let host = request.into_inner().host;
+        let shared = self.0.clone();
+        let (open, changes) = self.0.watch.follow();
         let behind = |_| Status::data_loss("alerts came faster than they were read. Call WatchAlerts again");
         let changes = BroadcastStream::new(changes).map(move |change| change.map_err(behind));
         let alerts = futures::stream::iter(open).map(Ok).chain(changes).filter(move |alert| {

@@ -2,7 +2,11 @@
 
 use std::{io, time::Duration};
 
-use fleetprof_common::{Error, now_ns};
+use fleetprof_common::{
+    caveat::{SessionCaveat, SessionEnding},
+    now_ns,
+};
+use fleetprof_files::Error;
 use fleetprof_proto::v1::{Activity, session_state::Phase};
 use tokio::{
     sync::mpsc,
@@ -16,7 +20,7 @@ use super::{
     hang,
     member::{Member, is_bystander},
     note::Stop,
-    task::{Ending, Session, Stage, instant_of},
+    task::{Session, Stage, instant_of},
 };
 use crate::watch::Progress as JobProgress;
 
@@ -25,14 +29,15 @@ const TICK: Duration = Duration::from_millis(50);
 const BATCH: usize = 256;
 
 impl Session {
-    pub(super) async fn collect(&mut self, inbox: &mut mpsc::Receiver<Event>) -> Ending {
+    pub(super) async fn collect(&mut self, inbox: &mut mpsc::Receiver<Event>) -> SessionEnding {
         let start = instant_of(self.schedule.start_ns);
-        let (deadline, wind_up) =
-            (self.schedule.deadline_ns.map(instant_of), self.schedule.wind_up_ns().map(instant_of));
+        let deadline = self.schedule.deadline_ns.map(instant_of);
+        let wind_up = self.schedule.wind_up_ns().map(instant_of);
         let counts_steps = self.schedule.plan.counts_steps();
         let step_timeout = self.schedule.plan.step_timeout.filter(|_| counts_steps);
         let mut expectation = Expectation::new((!self.schedule.plan.wait_for_job).then_some(start.max(self.grace)));
-        let (mut events, mut tick) = (Vec::new(), Instant::now());
+        let mut events = Vec::new();
+        let mut tick = Instant::now();
         let mut syncing: Option<JoinHandle<io::Result<()>>> = Some(self.journal.sync(Vec::new(), true));
         loop {
             let coming_deadline = deadline.filter(|deadline| *deadline > Instant::now());
@@ -49,9 +54,9 @@ impl Session {
                 now >= limit && (all_finished || !is_extended)
             };
             match self.stage {
-                Stage::Collecting if all_finished => return Ending::Finished,
-                Stage::Draining { until } if all_finished || is_past(until) => return Ending::Stopped,
-                _ if deadline.is_some_and(is_past) => return Ending::Deadline,
+                Stage::Collecting if all_finished => return SessionEnding::Finished,
+                Stage::Draining { until } if all_finished || is_past(until) => return SessionEnding::Stopped,
+                _ if deadline.is_some_and(is_past) => return SessionEnding::Deadline,
                 Stage::Collecting if wind_up.is_some_and(|wind_up| now >= wind_up) => {
                     self.stage = Stage::WindingUp;
                     self.stop(Stop { cut_short: counts_steps, ..Stop::default() });
@@ -66,8 +71,9 @@ impl Session {
                 && let Ok(Err(error)) = synced.await
             {
                 // A second sync would succeed without having saved anything. The merge counts what it cannot read.
-                self.caveats.push(format!("The session ended early: {}.", Error::writing(&self.journal.path)(error)));
-                return Ending::Stopped;
+                let error = Error::writing(&self.journal.path)(error).to_string();
+                self.caveats.push(SessionCaveat::JournalNotSynced { error }.into());
+                return SessionEnding::Stopped;
             }
             if syncing.is_none() && !self.unsynced.is_empty() && self.journal.is_written() {
                 syncing = Some(self.journal.sync(std::mem::take(&mut self.unsynced), false));

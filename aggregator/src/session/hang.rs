@@ -1,6 +1,6 @@
 //! What a session does about a job whose steps have stopped.
 
-use fleetprof_common::{Hang, Summary};
+use fleetprof_common::{Hang, Summary, caveat::SessionCaveat};
 use tokio::time::Instant;
 
 use super::schedule::Schedule;
@@ -13,7 +13,8 @@ const ARMING_NS: i64 = 500_000_000;
 
 /// Whether to stop waiting for steps that will not come. One that runs for a time, or until stopped, goes on.
 pub(super) fn ends_session(hang: &Hang, schedule: &Schedule, now_ns: i64) -> bool {
-    let (plan, last_step) = (&schedule.plan, hang.workers.iter().filter_map(|worker| worker.last_step).max());
+    let plan = &schedule.plan;
+    let last_step = hang.workers.iter().filter_map(|worker| worker.last_step).max();
     if plan.start_step > last_step {
         return schedule.deadline_ns.is_some_and(|deadline| deadline - now_ns < LONG_WAIT_NS);
     }
@@ -31,14 +32,10 @@ pub(super) async fn await_certainty(progress: impl Fn() -> Progress, until: Inst
 pub(super) fn note(progress: Progress, summary: &mut Summary) {
     match progress {
         Progress::Hung(hang) => {
-            summary.caveats.push("The job hung. `fleetprof diagnose` says who never arrived.".into());
+            summary.caveats.push(SessionCaveat::JobHung.into());
             summary.hang = Some(hang);
         }
-        Progress::Stalled => summary.caveats.push(
-            "The job had stopped running steps when the session ended, and no worker was known to wait for another. \
-             `fleetprof status` shows where each is."
-                .into(),
-        ),
+        Progress::Stalled => summary.caveats.push(SessionCaveat::JobStalled.into()),
         Progress::Unremarkable | Progress::Overdue => {}
     }
 }

@@ -1,5 +1,6 @@
 //! What a session does with each event.
 
+use fleetprof_common::caveat::SessionCaveat;
 use fleetprof_proto::v1::{Delivery, Finished, delivery::Content};
 
 use super::{
@@ -19,10 +20,9 @@ impl Session {
             Event::Reconnected(host) => {
                 let agent_id = self.shared.fleet.0.get(&host).map(|agent| agent.id.clone());
                 match self.members.get(&host).filter(|member| !member.is_finished()) {
-                    Some(member) if Some(&member.agent_id) != agent_id.as_ref() => self.give_up(
-                        &host,
-                        "Its agent was replaced in mid-session by one with another state folder.".into(),
-                    ),
+                    Some(member) if Some(&member.agent_id) != agent_id.as_ref() => {
+                        self.give_up(&host, SessionCaveat::AgentReplaced)
+                    }
                     Some(member) => self.instruct(&host, member),
                     None => {}
                 }
@@ -33,21 +33,28 @@ impl Session {
     }
 
     fn receive(&mut self, host: &str, delivery: Delivery, receipt: Receipt) {
-        let (Some(member), limits) = (self.members.get(host), &self.shared.limits) else { return };
+        let Some(member) = self.members.get(host) else { return };
+        let limits = &self.shared.limits;
         let refusal = match self.journal.novelty(host, &delivery) {
             Novelty::Repeat => return self.unsynced.push(receipt),
             _ if member.is_finished() || delivery.content.is_none() => return,
             Novelty::Conflict => {
-                Err("two different records under one number, so it was restarted or has a twin".into())
+                Some("two different records under one number, so it was restarted or has a twin".into())
             }
-            Novelty::New => limits.delivery(&delivery, member.armed_tracers()).and_then(|()| match &delivery.content {
-                Some(Content::Record(record)) => limits.workers(self.journal.workers_with(host, &record.worker)),
-                _ => Ok(()),
-            }),
+            Novelty::New => {
+                let checked =
+                    limits.delivery(&delivery, member.armed_tracers()).and_then(|()| match &delivery.content {
+                        Some(Content::Record(record)) => {
+                            limits.workers(self.journal.workers_with(host, &record.worker))
+                        }
+                        _ => Ok(()),
+                    });
+                checked.err().map(|excess| excess.to_string())
+            }
         };
-        if let Err(refusal) = refusal {
-            tracing::warn!("session {} takes nothing more from {host}, which sent {refusal}", self.id);
-            return self.give_up(host, format!("Its agent sent {refusal}. Nothing after that was kept."));
+        if let Some(sent) = refusal {
+            tracing::warn!("session {} takes nothing more from {host}, which sent {sent}", self.id);
+            return self.give_up(host, SessionCaveat::AgentRefused { sent });
         }
         self.journal.add(host, &delivery);
         self.unsynced.push(receipt);
@@ -55,8 +62,8 @@ impl Session {
     }
 
     /// Ends a host's part as its agent would, so that the journal holds the reason.
-    pub(super) fn give_up(&mut self, host: &str, loss: String) {
-        let finished = Finished { losses: vec![loss], ..Finished::default() };
+    pub(super) fn give_up(&mut self, host: &str, loss: SessionCaveat) {
+        let finished = Finished { losses: vec![loss.into()], ..Finished::default() };
         let delivery = Delivery { content: Some(Content::Finished(finished)), ..Delivery::default() };
         self.journal.add(host, &delivery);
         self.take(host, delivery);

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use fleetprof_collector::tracers::Activities;
-use fleetprof_common::{Host, TracerReport, phrase};
-use fleetprof_proto::v1::{Activity, Finished, HostProgress, delivery::Content};
+use fleetprof_common::{
+    Caveat, Host, TracerReport,
+    caveat::{Delay, SessionCaveat, SessionEnding},
+};
+use fleetprof_proto::v1::{Activity, Finished, HostProgress, TracerState, delivery::Content};
 use serde::{Deserialize, Serialize};
 
 use crate::{clock::Offset, fleet::Agent};
@@ -60,7 +63,7 @@ impl Member {
     }
 
     pub(super) fn absent() -> Self {
-        let losses = vec!["No agent is connected under that name. Start `fleetprof agent` there.".into()];
+        let losses = vec![SessionCaveat::NoAgent.into()];
         Self {
             agent_id: String::new(),
             offset: Offset::default(),
@@ -148,71 +151,59 @@ impl Member {
     }
 
     /// Says so if it has fewer records than its agent counted.
-    pub(super) fn shortfall(&self) -> Option<String> {
-        let missing = self.finished.as_ref()?.records.checked_sub(self.records).filter(|missing| *missing > 0)?;
-        Some(format!("{} never arrived from its spool.", phrase::count(missing, "record")))
+    pub(super) fn shortfall(&self) -> Option<Caveat> {
+        let records = self.finished.as_ref()?.records.saturating_sub(self.records);
+        (records > 0).then(|| SessionCaveat::RecordsNeverArrived { records }.into())
     }
 
-    /// What the merge should know of this host. `ending` completes "... when".
-    pub(super) fn into_host(
-        self,
-        name: String,
-        agent: Option<&Agent>,
-        token: &str,
-        start_ns: i64,
-        ending: &str,
-        caveats: &mut Vec<String>,
-    ) -> Host {
+    /// How long after the session's start its last tracer began, if that is long enough to matter.
+    pub(super) fn late_ms(&self, start_ns: i64) -> Option<i64> {
+        let late_ns = self.armed.values().max()?.saturating_sub(start_ns);
+        (late_ns > LATE_NS).then_some(late_ns / 1_000_000)
+    }
+
+    /// What the merge should know of this host.
+    pub(super) fn into_host(mut self, name: String, agent: Option<&Agent>, token: &str, ending: SessionEnding) -> Host {
         let shortfall = self.shortfall();
-        let unanswered = self.is_direct().then(|| format!("Its profiler service had not answered when {ending}."));
-        let mut finished = self.finished.unwrap_or_else(|| {
-            let tracers = agent.iter().flat_map(|agent| agent.state.tracers.clone()).collect();
-            Finished {
-                losses: vec![unanswered.unwrap_or_else(|| why_unfinished(agent, token, ending))],
-                tracers,
-                ..Finished::default()
-            }
+        let finished = self.finished.take().unwrap_or_else(|| Finished {
+            losses: vec![SessionCaveat::Unfinished { delay: self.delay(agent, token), ending }.into()],
+            tracers: agent.map(|agent| agent.state.tracers.clone()).unwrap_or_default(),
+            ..Finished::default()
         });
-        finished.losses.extend(shortfall);
+        let mut losses: Vec<Caveat> = finished.losses.into_iter().map(Caveat::from).chain(shortfall).collect();
         if self.cut_short && self.events > 0 {
-            finished.losses.push(format!("It had not traced all the steps asked for when {ending}."));
+            losses.push(SessionCaveat::LacksSteps { ending }.into());
         }
-        if let Some(late_ns) =
-            self.armed.values().map(|armed| armed.saturating_sub(start_ns)).max().filter(|&late| late > LATE_NS)
-        {
-            caveats.push(format!(
-                "{name} began tracing {} ms late, so its first steps may be missing.",
-                late_ns / 1_000_000
-            ));
+        let mut idle_reasons: Vec<Caveat> = finished.idle_reasons.into_iter().map(Caveat::from).collect();
+        if idle_reasons.is_empty() {
+            idle_reasons.push(SessionCaveat::NoStepTracer.into());
         }
-        let report = |tracer: fleetprof_proto::v1::TracerState| TracerReport {
-            armed_ns: self.armed.get(&tracer.name).copied(),
-            ..tracer.into()
-        };
-        let no_step =
-            || "No tracer of steps was on: the session's host_tracer_level is 0, and no folder is watched.".to_string();
+        let report =
+            |tracer: TracerState| TracerReport { armed_ns: self.armed.get(&tracer.name).copied(), ..tracer.into() };
         Host {
             name,
-            reason: Some(finished.idle_reasons.join(" ")).filter(|reason| !reason.is_empty()).unwrap_or_else(no_step),
-            losses: finished.losses,
+            idle_reasons,
+            losses,
             clock_offset_ns: self.offset.ns,
             clock_error_ns: (!self.agent_id.is_empty()).then_some(self.offset.error_ns),
             tracers: finished.tracers.into_iter().map(report).collect(),
             ..Host::default()
         }
     }
-}
 
-fn why_unfinished(agent: Option<&Agent>, token: &str, ending: &str) -> String {
-    let Some(agent) = agent.filter(|agent| agent.is_connected()) else {
-        return format!("Its agent disconnected in mid-session, and had not come back when {ending}.");
-    };
-    if !agent.answers() {
-        return format!("Its agent stopped answering, and had not finished when {ending}. The host may be frozen.");
-    }
-    match agent.state.work_on(token).map(|work| &work.unfinished_tracers).filter(|tracers| !tracers.is_empty()) {
-        Some(tracers) => format!("Its {} tracer had not finished when {ending}.", phrase::list(tracers, 4)),
-        None => format!("Its agent was still sending when {ending}."),
+    /// Why it has not finished.
+    fn delay(&self, agent: Option<&Agent>, token: &str) -> Delay {
+        if self.is_direct() {
+            return Delay::ServiceSilent;
+        }
+        let Some(agent) = agent.filter(|agent| agent.is_connected()) else { return Delay::Disconnected };
+        if !agent.answers() {
+            return Delay::Silent;
+        }
+        match agent.state.work_on(token).filter(|work| !work.unfinished_tracers.is_empty()) {
+            Some(work) => Delay::Tracing { tracers: work.unfinished_tracers.clone() },
+            None => Delay::Sending,
+        }
     }
 }
 

@@ -16,14 +16,18 @@ mod task;
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
-use fleetprof_common::{Error, lock, now_ns, store::Manifest};
+use fleetprof_common::{lock, now_ns, phrase};
+use fleetprof_files::Error;
 use fleetprof_proto::{
+    AGENT_PROTOCOL,
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, SessionState, session_state::Phase},
 };
+use fleetprof_store::Manifest;
 use note::{Note, Opening};
 use prost::Message;
 pub(crate) use recover::recover;
+pub use roster::{Refusal, check_jobs};
 use schedule::Schedule;
 use task::Session;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -104,7 +108,8 @@ impl Registry {
 
     /// Waits for room. What it returns succeeds once the delivery is on disk, and fails if it is not wanted.
     pub(crate) async fn deliver(&self, session: &Handle, host: &str, delivery: Delivery) -> oneshot::Receiver<()> {
-        let ((receipt, kept), bytes) = (oneshot::channel(), QUEUE_BYTES.min(delivery.encoded_len() + DELIVERY_BYTES));
+        let (receipt, kept) = oneshot::channel();
+        let bytes = QUEUE_BYTES.min(delivery.encoded_len() + DELIVERY_BYTES);
         tokio::select! {
             Ok(room) = self.room.clone().acquire_many_owned(bytes as u32) => {
                 let _ = session.events.send(Event::Delivery { host: host.into(), delivery, receipt, room }).await;
@@ -142,8 +147,10 @@ fn open(
     needs_caller: bool,
 ) -> Result<Handle, Status> {
     let given_ns = now_ns();
-    let schedule = Schedule::new(options.clone(), given_ns).map_err(|it| Status::invalid_argument(it.join("\n")))?;
-    let (limits, too_much) = (&shared.limits, |fault| Status::invalid_argument(format!("the options have {fault}")));
+    let schedule =
+        Schedule::new(options.clone(), given_ns).map_err(|faults| Status::invalid_argument(faults.to_string()))?;
+    let limits = &shared.limits;
+    let too_much = |fault| Status::invalid_argument(format!("the options have {fault}"));
     limits.options(&options, &schedule.plan.hosts).map_err(too_much)?;
     let closing = lock(&shared.sessions.closing);
     if *closing {
@@ -152,12 +159,14 @@ fn open(
     if shared.sessions.open.iter().filter(|open| !is_over(&open.state.borrow())).count() >= limits.open_sessions {
         return Err(Status::resource_exhausted(format!(
             "the aggregator has its limit of {}. Stop one that `fleetprof status` lists, or raise max_open_sessions",
-            fleetprof_common::phrase::count(limits.open_sessions, "open session")
+            phrase::count(limits.open_sessions, "open session")
         )));
     }
-    let roster = roster::choose(&shared.fleet, &schedule)?;
+    let roster =
+        roster::choose(&shared.fleet, &schedule).map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
     let hosts = roster.members.into_iter().map(|(host, member)| (host, member.into())).collect();
     let opening = Opening {
+        protocol: AGENT_PROTOCOL,
         options: options.encode_to_vec(),
         given_ns,
         hosts,

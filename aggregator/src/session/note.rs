@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fleetprof_common::{Hang, store::Manifest};
+use fleetprof_common::{Caveat, Hang, caveat};
+use fleetprof_store::Manifest;
 use serde::{Deserialize, Serialize};
 
 use super::member::Enrolment;
@@ -18,11 +19,14 @@ pub(super) enum Note {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Opening {
+    /// That of the records which follow.
+    pub(super) protocol: u32,
     /// The encoded `RemoteProfilerSessionManagerOptions`, and when they were given.
     pub(super) options: Vec<u8>,
     pub(super) given_ns: i64,
     pub(super) hosts: BTreeMap<String, Enrolment>,
-    pub(super) caveats: Vec<String>,
+    #[serde(with = "caveat::stored")]
+    pub(super) caveats: Vec<Caveat>,
     /// The one job that ran on the hosts, where the options name none. A job that starts later is kept out.
     pub(super) only_job: Option<String>,
     /// Only its caller would stop it, and a restart loses the caller.
@@ -37,7 +41,6 @@ pub(super) struct Stop {
     pub(super) drains: bool,
     pub(super) hang: Option<Hang>,
     /// The next step was overdue for longer than the session's step timeout.
-    #[serde(default)]
     pub(super) steps_ceased: bool,
 }
 

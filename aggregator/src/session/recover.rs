@@ -2,8 +2,9 @@
 
 use std::{fs, io, path::Path, sync::Arc, time::Duration};
 
-use fleetprof_common::{now_ns, store::Manifest};
-use fleetprof_proto::{tensorflow::RemoteProfilerSessionManagerOptions, v1::session_state::Phase};
+use fleetprof_common::{caveat::SessionCaveat, now_ns};
+use fleetprof_proto::{AGENT_PROTOCOL, tensorflow::RemoteProfilerSessionManagerOptions, v1::session_state::Phase};
+use fleetprof_store::Manifest;
 use prost::Message;
 use tokio::time::Instant;
 
@@ -43,14 +44,17 @@ pub(crate) fn recover(shared: &Arc<Shared>) {
 /// The session as it was, with its manifest if it had closed. None if another aggregator is running it.
 fn replay(shared: &Arc<Shared>, id: &str, folder: &Path) -> io::Result<Option<(Session, Option<Manifest>)>> {
     let Some(mut journal) = Journal::reopen(folder)? else { return Ok(None) };
-    let unusable = || io::Error::other("it does not begin with the session's options");
+    let unusable = || io::Error::other("it is damaged, or from another release, which alone can store it");
     let Some(Entry::Note(first)) = journal.replay()? else { return Err(unusable()) };
     let Some(Note::Opened(opening)) = Note::decode(&first) else { return Err(unusable()) };
+    if opening.protocol != AGENT_PROTOCOL {
+        return Err(unusable());
+    }
     let options = RemoteProfilerSessionManagerOptions::decode(&opening.options[..])?;
-    let schedule = Schedule::new(options, opening.given_ns).map_err(|faults| io::Error::other(faults.join("; ")))?;
+    let schedule = Schedule::new(options, opening.given_ns).map_err(io::Error::other)?;
     let needs_caller = opening.needs_caller;
-    let (mut session, mut closed) =
-        (Session::new(shared.clone(), id.into(), folder.into(), schedule, opening, journal), None);
+    let mut session = Session::new(shared.clone(), id.into(), folder.into(), schedule, opening, journal);
+    let mut closed = None;
     while let Some(entry) = session.journal.replay()? {
         match entry {
             Entry::Delivery(host, delivery) => session.take(&host, delivery),
@@ -87,7 +91,7 @@ impl Session {
             }
         }
         for host in broken_off {
-            self.give_up(&host, "The aggregator was restarted during its call to the profiler service.".into());
+            self.give_up(&host, SessionCaveat::DirectCallBrokenOff);
         }
     }
 }

@@ -5,17 +5,51 @@ use std::{
     net::IpAddr,
 };
 
-use fleetprof_common::{Plan, names, phrase};
-use tonic::Status;
+use fleetprof_common::{Caveat, Plan, caveat::SessionCaveat, names, phrase};
 
 use super::{member::Member, schedule::Schedule};
 use crate::fleet::{Agent, Fleet};
+
+const SHOWN_NAMES: usize = 20;
+
+/// Why the connected hosts cannot take a session.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("no agent is connected. Start `fleetprof agent --aggregator ADDR` on each host")]
+    NoAgent,
+    #[error(
+        "no agent is connected as {}. The connected hosts are {}",
+        phrase::list(named, SHOWN_NAMES),
+        phrase::list(connected, SHOWN_NAMES)
+    )]
+    UnknownHosts { named: Vec<String>, connected: Vec<String> },
+    #[error("these hosts run several jobs. Name one with --job: {}", phrase::list(jobs, SHOWN_NAMES))]
+    SeveralJobs { jobs: Vec<String> },
+    #[error("no worker of job '{job}' is attached. {}, or add --wait if it has yet to start", offer(jobs))]
+    UnknownJob { job: String, jobs: Vec<String> },
+    #[error(
+        "no worker is attached on {}. Start the job with `fleetprof run`, or the agent with --profiler-service or \
+         --watch, or add --wait if the job has yet to start",
+        phrase::list(hosts, 8)
+    )]
+    NoWorker { hosts: Vec<String> },
+    #[error("host {host} is in session {session}. Wait for it, or end it with `fleetprof stop {session}`")]
+    Busy { host: String, session: String },
+}
+
+fn offer(jobs: &[String]) -> String {
+    if jobs.is_empty() {
+        "Start it with `fleetprof run`".into()
+    } else {
+        format!("Use one of {}", phrase::list(jobs, SHOWN_NAMES))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Roster {
     /// By host name.
     pub(super) members: BTreeMap<String, Member>,
-    pub(super) caveats: Vec<String>,
+    pub(super) caveats: Vec<Caveat>,
     /// The one job that runs on the hosts, where the options name none.
     pub(super) only_job: Option<String>,
 }
@@ -25,15 +59,12 @@ fn jobs_of(agent: &Agent) -> impl Iterator<Item = &str> {
 }
 
 /// Refuses a session that would mix jobs, or that names a job which is not there. `jobs` has "" for nameless workers.
-fn check_jobs(plan: &Plan, jobs: &BTreeSet<&str>) -> Result<(), String> {
-    let named: Vec<&str> = jobs.iter().copied().filter(|job| !job.is_empty()).collect();
-    let list = phrase::list(&named, 20);
+pub fn check_jobs(plan: &Plan, jobs: &BTreeSet<&str>) -> Result<(), Refusal> {
+    let named: Vec<String> = jobs.iter().filter(|job| !job.is_empty()).map(|&job| job.into()).collect();
     match &plan.job {
-        None if named.len() > 1 => Err(format!("these hosts run several jobs. Name one with --job: {list}")),
+        None if named.len() > 1 => Err(Refusal::SeveralJobs { jobs: named }),
         Some(job) if !jobs.contains(job.as_str()) && !may_be_empty(plan) => {
-            let known =
-                if named.is_empty() { "Start it with `fleetprof run`".into() } else { format!("Use one of {list}") };
-            Err(format!("no worker of job '{job}' is attached. {known}, or add --wait if it has yet to start"))
+            Err(Refusal::UnknownJob { job: job.clone(), jobs: named })
         }
         _ => Ok(()),
     }
@@ -44,7 +75,7 @@ fn may_be_empty(plan: &Plan) -> bool {
     plan.wait_for_job || plan.share.is_some()
 }
 
-pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Status> {
+pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Refusal> {
     fleet.forget_old();
     let mut agents: Vec<_> = fleet.0.iter().collect();
     agents.sort_by(|a, b| a.key().cmp(b.key()));
@@ -52,7 +83,8 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
     let addressed = schedule.addresses.iter().filter_map(|address| names::host_and_port(address)).map(|(host, _)| host);
     let named: Vec<&str> = addressed.chain(schedule.plan.hosts.iter().map(String::as_str)).collect();
 
-    let (mut roster, mut chosen) = (Roster::default(), Vec::new());
+    let mut roster = Roster::default();
+    let mut chosen = Vec::new();
     let mut calls: Vec<(String, &String)> = Vec::new();
     for (index, &name) in named.iter().enumerate() {
         // Port 0 only picks the host.
@@ -85,33 +117,28 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
     if named.is_empty() {
         chosen.clone_from(&connected);
         if !gone.is_empty() {
-            let hosts = phrase::list(gone.iter().map(|agent| agent.key()), 5);
-            roster
-                .caveats
-                .push(format!("Not in this session, because their agents had disconnected before it: {hosts}."));
+            let hosts = gone.iter().map(|agent| agent.key().clone()).collect();
+            roster.caveats.push(SessionCaveat::DisconnectedBefore { hosts }.into());
         }
     }
 
     if chosen.is_empty() && calls.is_empty() {
-        return Err(Status::failed_precondition(match phrase::list(connected.iter().map(|agent| agent.key()), 20) {
-            known if known.is_empty() => {
-                "no agent is connected. Start `fleetprof agent --aggregator ADDR` on each host".into()
-            }
-            known => format!("no agent is connected as {}. The connected hosts are {known}", phrase::list(named, 20)),
-        }));
+        if connected.is_empty() {
+            return Err(Refusal::NoAgent);
+        }
+        return Err(Refusal::UnknownHosts {
+            named: named.into_iter().map(String::from).collect(),
+            connected: connected.iter().map(|agent| agent.key().clone()).collect(),
+        });
     }
     let plan = &schedule.plan;
     let jobs: BTreeSet<&str> = chosen.iter().flat_map(|agent| jobs_of(agent)).collect();
-    check_jobs(plan, &jobs).map_err(Status::failed_precondition)?;
+    check_jobs(plan, &jobs)?;
     // With the hook turned off, the user wants the hosts' counters, which need no worker.
     let wants_steps = plan.host_level > 0 || plan.counts_steps();
     let has_source = !calls.is_empty() || chosen.iter().any(|agent| agent.state.can_give_steps());
     if wants_steps && !has_source && !may_be_empty(plan) {
-        return Err(Status::failed_precondition(format!(
-            "no worker is attached on {}. Start the job with `fleetprof run`, or the agent with --profiler-service or \
-             --watch, or add --wait if the job has yet to start",
-            phrase::list(chosen.iter().map(|agent| agent.key()), 8)
-        )));
+        return Err(Refusal::NoWorker { hosts: chosen.iter().map(|agent| agent.key().clone()).collect() });
     }
     match plan.job.as_deref() {
         // A job that is still starting may be about to attach on any host.
@@ -124,11 +151,7 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
     let job = plan.job.as_deref().or(roster.only_job.as_deref());
     for agent in &chosen {
         if let Some(claim) = agent.claims.iter().find(|claim| claim.excludes(job)) {
-            let id = &claim.session_id;
-            return Err(Status::failed_precondition(format!(
-                "host {} is in session {id}. Wait for it, or end it with `fleetprof stop {id}`",
-                agent.key()
-            )));
+            return Err(Refusal::Busy { host: agent.key().clone(), session: claim.session_id.clone() });
         }
     }
     roster.members.extend(chosen.into_iter().map(|agent| (agent.key().clone(), Member::new(agent))));

@@ -7,11 +7,10 @@ use std::{
     time::Duration,
 };
 
-use fleetprof_common::{
-    Error,
-    store::{MANIFEST, Manifest, PROFILE_PB},
-};
+use fleetprof_files::Error;
 use fleetprof_proto::v1::session_state::Phase;
+use fleetprof_store::{MANIFEST, Manifest, is_session_entry};
+use tokio::task::JoinError;
 
 use super::task::Session;
 use crate::{
@@ -23,10 +22,20 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
+#[derive(Debug, thiserror::Error)]
+enum StoreError {
+    #[error(transparent)]
+    File(#[from] Error),
+    #[error(transparent)]
+    Crashed(#[from] JoinError),
+}
+
 impl Session {
     /// Ends once the folder is whole and synced, or someone has removed the journal.
     pub(super) async fn store(mut self, manifest: Manifest) {
-        let (id, folder, mut pause) = (self.id.clone(), self.folder.clone(), FIRST_PAUSE);
+        let id = self.id.clone();
+        let folder = self.folder.clone();
+        let mut pause = FIRST_PAUSE;
         while self.journal.path.exists() {
             let error = match self.merge(manifest.clone()).await {
                 Ok(manifest) => {
@@ -46,42 +55,42 @@ impl Session {
             if pause == FIRST_PAUSE {
                 self.shared.totals.count(None);
             }
-            self.state.send_modify(|state| (state.phase, state.error) = (Phase::Failed.into(), error));
+            self.state.send_modify(|state| {
+                state.phase = Phase::Failed.into();
+                state.error = error;
+            });
             tokio::time::sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
         self.shared.sessions.open.remove(&id);
     }
 
-    async fn merge(&mut self, mut manifest: Manifest) -> Result<Manifest, String> {
-        self.journal.write().await.map_err(|error| Error::writing(&self.journal.path)(error).to_string())?;
+    async fn merge(&mut self, mut manifest: Manifest) -> Result<Manifest, StoreError> {
+        self.journal.write().await.map_err(Error::writing(&self.journal.path))?;
         // The merge need not wait for the disk.
         drop(self.journal.sync(Vec::new(), true));
-        let (folder, summary) = (self.folder.clone(), std::mem::take(&mut manifest.summary));
-        let (feeds, profile_pb_bytes) = (self.journal.feeds(), self.shared.profile_pb_bytes);
+        let folder = self.folder.clone();
+        let summary = std::mem::take(&mut manifest.summary);
+        let feeds = self.journal.feeds();
+        let profile_pb_bytes = self.shared.profile_pb_bytes;
         let merge = move || {
             clear(&folder).map_err(Error::writing(&folder))?;
             let merge =
                 Merge { folder: &folder, manifest, summary, feeds, profile_pb_bytes, progress: &Progress::default() };
             merge.run().inspect_err(|_| drop(clear(&folder)))
         };
-        tokio::task::spawn_blocking(merge).await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+        Ok(tokio::task::spawn_blocking(merge).await??)
     }
 }
 
-/// Removes what a merge writes, and leaves the journal and users' files. The manifest goes first, so that the folder never looks whole when it is not.
+/// Removes what a merge writes, and leaves the journal and users' files. The manifest goes first, so that the folder
+/// never looks whole when it is not.
 pub(super) fn clear(folder: &Path) -> io::Result<()> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(|entry| entry.file_name() != MANIFEST);
-    entries.iter().filter(|entry| is_from_merge(&entry.file_name().to_string_lossy())).try_for_each(|entry| {
+    entries.iter().filter(|entry| is_session_entry(&entry.file_name().to_string_lossy())).try_for_each(|entry| {
         if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
     })
-}
-
-fn is_from_merge(name: &str) -> bool {
-    let name = name.strip_suffix(".partial").unwrap_or(name);
-    [MANIFEST, PROFILE_PB, "events"].contains(&name)
-        || [".parquet", ".xspace", ".xplane.pb"].iter().any(|end| name.ends_with(end))
 }
 
 fn sync(folder: &Path) -> io::Result<()> {

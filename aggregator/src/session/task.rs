@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use fleetprof_common::{Hang, SERVICE_PORTS, Summary, now_ns, store::Manifest};
+use fleetprof_common::{
+    Caveat, Hang, SERVICE_PORTS, Summary,
+    caveat::{SessionCaveat, SessionEnding},
+    now_ns, phrase,
+};
 use fleetprof_proto::{
     tensorflow::{
         ProfileOptions,
@@ -10,6 +14,7 @@ use fleetprof_proto::{
     },
     v1::{SessionState, StopTracing, session_state::Phase, to_agent::Message as Command},
 };
+use fleetprof_store::Manifest;
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, watch},
     time::Instant,
@@ -43,13 +48,6 @@ pub(super) enum Stage {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    Finished,
-    Stopped,
-    Deadline,
-}
-
 pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) id: String,
@@ -57,7 +55,7 @@ pub(super) struct Session {
     pub(super) folder: PathBuf,
     pub(super) schedule: Schedule,
     pub(super) members: BTreeMap<String, Member>,
-    pub(super) caveats: Vec<String>,
+    pub(super) caveats: Vec<Caveat>,
     pub(super) journal: Journal,
     /// The memory that deliveries hold until they are written.
     pub(super) unwritten: Vec<OwnedSemaphorePermit>,
@@ -89,8 +87,13 @@ impl Session {
         if let Some(job) = opening.only_job {
             schedule.restrict_to(job);
         }
-        let (created_ns, start_ns, path) = (schedule.created_ns, schedule.start_ns, folder.display().to_string());
-        let state = SessionState { session_id: id.clone(), created_ns, start_ns, path, ..SessionState::default() };
+        let state = SessionState {
+            session_id: id.clone(),
+            created_ns: schedule.created_ns,
+            start_ns: schedule.start_ns,
+            path: folder.display().to_string(),
+            ..SessionState::default()
+        };
         let session = Self {
             shared,
             token: format!("{id}/{}", opening.given_ns),
@@ -120,6 +123,7 @@ impl Session {
                     shared: self.shared.clone(),
                     host: host.clone(),
                     addresses: member.addresses.clone(),
+                    plan: self.schedule.plan.clone(),
                     options: self.schedule.options.clone(),
                     start: instant_of(self.schedule.start_ns),
                     stop: self.stop_direct.subscribe(),
@@ -165,7 +169,8 @@ impl Session {
         for (host, member) in
             self.members.iter_mut().filter(|(_, member)| !member.is_finished() && !member.told_to_stop)
         {
-            (member.told_to_stop, member.cut_short) = (true, cut_short);
+            member.told_to_stop = true;
+            member.cut_short = cut_short;
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: false }));
         }
     }
@@ -176,7 +181,8 @@ impl Session {
         let hosts: Vec<_> = self.members.iter().map(progress).collect();
         self.state.send_if_modified(|state| {
             let changed = state.phase() != phase || state.hosts != hosts;
-            (state.phase, state.hosts) = (phase.into(), hosts);
+            state.phase = phase.into();
+            state.hosts = hosts;
             changed
         });
     }
@@ -187,7 +193,7 @@ impl Session {
 
     /// Returns the manifest as it is before the merge.
     pub(super) async fn run_until_closed(&mut self, mut inbox: mpsc::Receiver<Event>) -> Manifest {
-        tracing::info!("session {} begins on {}", self.id, fleetprof_common::phrase::count(self.members.len(), "host"));
+        tracing::info!("session {} begins on {}", self.id, phrase::count(self.members.len(), "host"));
         let ending = self.collect(&mut inbox).await;
         drop(inbox);
         self.stop_direct.send_replace(true);
@@ -203,8 +209,8 @@ impl Session {
             self.shared.fleet.command(host, Command::Stop(StopTracing { session: self.token.clone(), closed: true }));
         }
         self.publish(Phase::Merging);
-        if ending == Ending::Finished {
-            let patience = Instant::now() + self.shared.watch.patience();
+        if ending == SessionEnding::Finished {
+            let patience = Instant::now() + self.shared.watch.time_to_confirm_hang();
             let until = self.schedule.deadline_ns.map_or(patience, |deadline| instant_of(deadline).min(patience));
             hang::await_certainty(|| self.job_progress(), until).await;
         }
@@ -213,28 +219,29 @@ impl Session {
         manifest
     }
 
-    fn describe(&mut self, ending: Ending) -> Manifest {
-        let (ended_by, when) = match ending {
-            _ if self.hang.is_some() => ("hang", "the job hung"),
-            _ if self.steps_ceased => ("step_timeout", "steps had stopped coming (see --step-timeout-ms)"),
-            Ending::Finished => ("finished", "the session ended"),
-            Ending::Stopped => ("stopped", "the session was stopped"),
-            Ending::Deadline => ("max_session_duration_ms", "max_session_duration_ms ran out"),
+    fn describe(&mut self, ending: SessionEnding) -> Manifest {
+        let ending = match ending {
+            _ if self.hang.is_some() => SessionEnding::Hang,
+            _ if self.steps_ceased => SessionEnding::StepTimeout,
+            ending => ending,
         };
         let progress = self.hang.take().map_or_else(|| self.job_progress(), JobProgress::Hung);
-        let Self { shared, id, token, schedule, members, caveats, journal, .. } = self;
-        if !journal.is_written() {
-            caveats.push(format!("The aggregator could not write to its disk when {when}, and held agents up."));
+        let mut summary = Summary { caveats: std::mem::take(&mut self.caveats), ..Summary::default() };
+        if !self.journal.is_written() {
+            summary.caveats.push(SessionCaveat::JournalNotWritten { ending }.into());
         }
-        let host = |(name, member): (String, Member)| {
-            let agent = shared.fleet.0.get(&name);
-            member.into_host(name, agent.as_deref(), token, schedule.start_ns, when, caveats)
-        };
-        let hosts = std::mem::take(members).into_iter().map(host).collect();
-        let mut summary = Summary { hosts, caveats: std::mem::take(caveats), ..Summary::default() };
+        for (name, member) in std::mem::take(&mut self.members) {
+            if let Some(late_ms) = member.late_ms(self.schedule.start_ns) {
+                summary.caveats.push(SessionCaveat::BeganLate { host: name.clone(), late_ms }.into());
+            }
+            let agent = self.shared.fleet.0.get(&name);
+            summary.hosts.push(member.into_host(name, agent.as_deref(), &self.token, ending));
+        }
         hang::note(progress, &mut summary);
-        schedule.plan.share.iter().for_each(|share| share.mark(&mut summary));
-        let mut manifest = Manifest::new(id.clone(), Some(schedule.stored(now_ns(), ended_by)));
+        if let Some(share) = &self.schedule.plan.share {
+            summary.mark_as(share);
+        }
+        let mut manifest = Manifest::new(self.id.clone(), Some(self.schedule.stored(now_ns(), ending.name())));
         manifest.summary = summary;
         manifest
     }

@@ -17,26 +17,27 @@ pub(super) type Note<'a> = &'a mut dyn FnMut(&str, &str, f64);
 pub(super) fn sample(
     tracer: &str,
     capture: &Capture,
-    mut read: impl FnMut(Note) -> Result<(), String>,
+    mut read: impl FnMut(Note) -> Result<(), Unavailable>,
 ) -> Result<Report, Unavailable> {
     if !capture.arm(tracer) {
         return Ok(Report::default());
     }
-    let (mut counters, mut last) = (Vec::new(), false);
+    let mut counters = Vec::new();
+    let mut is_last = false;
     for round in 1.. {
         let time_ns = now_ns();
         let result = read(&mut |device, name, value| {
             counters.push(CounterSample { time_ns, device: device.into(), name: name.into(), value })
         });
-        if (last || result.is_err() || round % ROUNDS_PER_RECORD == 0) && !counters.is_empty() {
+        if (is_last || result.is_err() || round % ROUNDS_PER_RECORD == 0) && !counters.is_empty() {
             let head = StepRecord { counters: std::mem::take(&mut counters), ..StepRecord::default() };
             capture.outlet.send("", Record { head, ..Record::default() });
         }
-        result.map_err(Unavailable::Failed)?;
-        if last {
+        result?;
+        if is_last {
             break;
         }
-        last = capture.sleep(INTERVAL);
+        is_last = capture.sleep(INTERVAL);
     }
     Ok(Report::default())
 }

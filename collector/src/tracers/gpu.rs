@@ -46,7 +46,7 @@ impl Tracer for GpuTracer {
             return Err(Unavailable::Disabled("the session's device_tracer_level is 0".into()));
         }
         sample(self.name(), capture, |note| {
-            read(nvml, note).map_err(|error| format!("NVML stopped answering: {error}"))
+            read(nvml, note).map_err(|error| Unavailable::Failed(format!("NVML stopped answering: {error}")))
         })
     }
 }
@@ -55,7 +55,8 @@ impl Tracer for GpuTracer {
 fn read(nvml: &Nvml, note: Note) -> Result<(), NvmlError> {
     for index in 0..nvml.device_count()? {
         let gpu = nvml.device_by_index(index)?;
-        let (load, memory) = (gpu.utilization_rates().ok(), gpu.memory_info().ok());
+        let load = gpu.utilization_rates().ok();
+        let memory = gpu.memory_info().ok();
         let readings = [
             ("utilization_percent", load.as_ref().map(|load| f64::from(load.gpu))),
             ("memory_utilization_percent", load.as_ref().map(|load| f64::from(load.memory))),

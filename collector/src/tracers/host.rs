@@ -22,7 +22,8 @@ impl Tracer for HostTracer {
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
         self.check()?;
-        sample(self.name(), capture, |note| read(note).map_err(|error| format!("/proc cannot be read: {error}")))
+        let failed = |error| Unavailable::Failed(format!("/proc cannot be read: {error}"));
+        sample(self.name(), capture, |note| read(note).map_err(failed))
     }
 }
 
@@ -30,7 +31,8 @@ impl Tracer for HostTracer {
 fn read(note: Note) -> ProcResult<()> {
     let mut note = |name, value: f64| note(DEVICE, name, value);
     let kernel = KernelStats::current()?;
-    let (cpu, seconds) = (&kernel.total, |millis: u64| millis as f64 / 1e3);
+    let cpu = &kernel.total;
+    let seconds = |millis: u64| millis as f64 / 1e3;
     note("cpus", kernel.cpu_time.len() as f64);
     note("cpu_user_seconds_total", seconds(cpu.user_ms() + cpu.nice_ms()));
     note(

@@ -11,7 +11,7 @@ mod service;
 
 pub use activity::{Activities, HAND_OVER_LIMIT};
 pub use capture::{Capture, Outlet, Predecessor};
-use fleetprof_common::Plan;
+use fleetprof_common::{Caveat, Plan};
 use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
 pub use folder::FolderTracer;
 pub use gpu::GpuTracer;
@@ -31,9 +31,9 @@ pub enum Unavailable {
 #[derive(Debug, Default)]
 pub struct Report {
     /// Why it found no steps.
-    pub idle_reason: Option<String>,
-    /// Sentences on what is missing that belongs to no worker's records.
-    pub losses: Vec<String>,
+    pub idle_reasons: Vec<Caveat>,
+    /// What is missing that belongs to no worker's records.
+    pub losses: Vec<Caveat>,
 }
 
 pub trait Tracer: Send + Sync {
@@ -41,8 +41,8 @@ pub trait Tracer: Send + Sync {
 
     fn check(&self) -> Result<(), Unavailable>;
 
-    /// Runs on a thread of its own. It does its own [`Self::check`], calls [`Capture::arm`], and returns once the capture has ended and its last
-    /// record is sent.
+    /// Runs on a thread of its own. It does its own [`Self::check`], calls [`Capture::arm`], and returns once the
+    /// capture has ended and its last record is sent.
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable>;
 
     /// Whether its source can serve only one session at a time, and cannot be taken up by another agent process.

@@ -7,7 +7,7 @@ use fleetprof_common::Plan;
 use super::{Capture, Report, Tracer, Unavailable};
 use crate::{
     DialList,
-    service::{self, Call, Traced},
+    service::{self, Call, Order},
 };
 
 pub struct ServiceTracer(pub Vec<String>);
@@ -60,12 +60,14 @@ impl Tracer for ServiceTracer {
             let is_own = index < self.0.len();
             Call { address, allowed: if is_own { &anywhere } else { &capture.dial }, must_answer: is_own }
         });
-        let Traced { records, idle_reason } =
-            runtime.block_on(service::trace_all(calls.collect(), &capture.options, &capture.activities, stopped));
-        records.into_iter().for_each(|(worker, record)| capture.send_when_there_is_room(worker, record));
-        if idle_reason.is_none() && capture.plan.steps.is_some() {
+        let order = Order { plan: &capture.plan, options: &capture.options, activities: &capture.activities };
+        let traced = runtime.block_on(service::trace_all(calls.collect(), &order, stopped));
+        for (worker, record) in traced.records {
+            capture.send_when_there_is_room(worker, record);
+        }
+        if traced.has_ops && capture.plan.steps.is_some() {
             capture.end();
         }
-        Ok(Report { idle_reason: idle_reason.filter(|reason| !reason.is_empty()), ..Report::default() })
+        Ok(Report { idle_reasons: traced.idle_reasons, ..Report::default() })
     }
 }

@@ -18,7 +18,7 @@ pub use hook::HookCaveat;
 pub use job::JobCaveat;
 pub use merge::MergeCaveat;
 use serde::{Deserialize, Serialize, Serializer};
-pub use session::SessionCaveat;
+pub use session::{Delay, DropCause, ServiceFault, SessionCaveat, SessionEnding};
 pub use trace::{TraceCaveat, TraceDamage, TraceLimit};
 pub use view::ViewCaveat;
 
@@ -144,6 +144,12 @@ pub mod stored {
 impl From<Caveat> for v1::Caveat {
     fn from(caveat: Caveat) -> Self {
         Self { text: caveat.to_string(), value: serde_json::to_string(&caveat).unwrap_or_default() }
+    }
+}
+
+impl From<SessionCaveat> for v1::Caveat {
+    fn from(caveat: SessionCaveat) -> Self {
+        Caveat::from(caveat).into()
     }
 }
 

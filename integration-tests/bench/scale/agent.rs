@@ -29,7 +29,13 @@ pub(crate) async fn run(
     let host = format!("host-{rank:04}");
     let worker = AttachedWorker { name: WORKER.into(), ..AttachedWorker::default() };
     let state = Some(HostState { workers: vec![worker], ..HostState::default() });
-    send(Up::Hello(Hello { agent_id: host.clone(), host, state, ..Hello::default() }));
+    send(Up::Hello(Hello {
+        agent_id: host.clone(),
+        host,
+        state,
+        protocol: fleetprof_proto::AGENT_PROTOCOL,
+        ..Hello::default()
+    }));
     let mut client = AgentsClient::connect(format!("http://{address}")).await?;
     let mut incoming = client.attach(outgoing.map(|message| FromAgent { message: Some(message) })).await?.into_inner();
 

@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::node;
 use fleetprof_proto::tensorflow::{
     AllocatorMemoryUsed, AttrValue, DeviceStepStats, GraphDef, NodeDef, NodeExecStats, RunMetadata, StepStats,
     attr_value::Value,
     tfprof::{OpLogEntry, OpLogProto},
 };
+use fleetprof_tfprof::node;
 use prost::Message;
 
 const SLOWDOWN: f64 = 1.6;
@@ -106,11 +106,11 @@ pub(super) fn write_step(folders: &[PathBuf], step: u64, start_micros: i64) -> i
     let mut all: Vec<_> =
         (0..folders.len()).map(|task| durations(&ops, task, task + 1 == folders.len(), step)).collect();
     // The all-reduce ends everywhere at once, when the last worker has joined it and the gradients have moved.
-    let meeting = ops.iter().position(|op| op.kind == ALL_REDUCE).unwrap_or(0);
+    let all_reduce = ops.iter().position(|op| op.kind == ALL_REDUCE).unwrap_or(0);
     let until = |micros: &[i64], end: usize| micros[..end].iter().sum::<i64>();
-    let met = all.iter().map(|micros| until(micros, meeting + 1)).max().unwrap_or(0);
+    let joint_end = all.iter().map(|micros| until(micros, all_reduce + 1)).max().unwrap_or(0);
     for (task, (folder, micros)) in folders.iter().zip(&mut all).enumerate() {
-        micros[meeting] = met - until(micros, meeting);
+        micros[all_reduce] = joint_end - until(micros, all_reduce);
         if !folder.exists() {
             write_graph(folder, &ops)?;
         }

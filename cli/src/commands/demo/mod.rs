@@ -8,8 +8,7 @@ use anyhow::Context;
 use fleetprof_agent::Agent;
 use fleetprof_aggregator::Aggregator;
 use fleetprof_analysis::Answer;
-use fleetprof_common::{Plan, now_ns};
-use fleetprof_proto::tensorflow::RemoteProfilerSessionManagerOptions;
+use fleetprof_common::{Plan, SessionRequest, now_ns};
 
 use super::{capture::follow, fetch, query::ask};
 use crate::{
@@ -42,22 +41,22 @@ pub(crate) async fn run(args: DemoArgs) -> anyhow::Result<Outcome> {
         HOSTS.len()
     ))?;
     for host in HOSTS {
-        let (state_dir, watch) = (Some(scratch.path().join(format!("{host}-state"))), Some(scratch.path().join(host)));
-        let (aggregator, host_name) = (Some(address.clone()), Some(host.into()));
-        tokio::spawn(
-            Agent::new(fleetprof_agent::Settings { aggregator, host_name, state_dir, watch, ..Default::default() })?
-                .run(),
-        );
+        let agent = Agent::new(fleetprof_agent::Settings {
+            aggregator: Some(address.clone()),
+            host_name: Some(host.into()),
+            state_dir: Some(scratch.path().join(format!("{host}-state"))),
+            watch: Some(scratch.path().join(host)),
+            ..Default::default()
+        })?;
+        tokio::spawn(agent.run());
     }
     let client = Client::connect(&address, &Default::default()).await?;
     client.wait_for_agents(HOSTS.len()).await?;
 
-    let profiler_options =
-        Some(Plan { steps: Some(STEPS), host_level: 2, device_level: 1, ..Plan::default() }.to_options());
-    let options =
-        RemoteProfilerSessionManagerOptions { profiler_options, max_session_duration_ms: 60_000, ..Default::default() };
-    let id = client.start_session(options).await?.session_id;
-    let (folders, mut start_micros) = (HOSTS.map(|host| scratch.path().join(host)), now_ns() / 1000);
+    let request = SessionRequest { plan: Plan { steps: Some(STEPS), ..Plan::default() }, ..SessionRequest::default() };
+    let id = client.start_session(request.into_options()).await?.session_id;
+    let folders = HOSTS.map(|host| scratch.path().join(host));
+    let mut start_micros = now_ns() / 1000;
     for step in 1..=STEPS {
         start_micros =
             job::write_step(&folders, step, start_micros).context("cannot write the demo's traces. Check TMPDIR")?;

@@ -5,14 +5,15 @@ use std::{collections::BTreeSet, fs, path::PathBuf};
 use anyhow::{bail, ensure};
 use fleetprof_agent::{StandIn, StateDir};
 use fleetprof_aggregator::Aggregator;
-use fleetprof_analysis::Tool;
-use fleetprof_common::{Credentials, Plan};
+use fleetprof_analysis::{Format, Tool, answers::status::Session};
+use fleetprof_common::{HostStatus, Plan, SessionRequest, caveat};
+use fleetprof_files::Credentials;
 use fleetprof_proto::v1::{SessionRef, SessionState, session_state::Phase};
 
 use super::{hooks::Hooks, job::Job};
 use crate::{
     client::Client,
-    commands::{alerts, fetch, query, status::events},
+    commands::{alerts, fetch, query},
     output::{self, NewFolder},
     settings::Settings,
 };
@@ -74,16 +75,10 @@ impl Alone {
         let client = Client::connect(&address, &credentials).await?;
         client.wait_for_agents(1).await?;
 
-        let plan = Plan {
-            start_step: Some(FIRST_STEP),
-            steps: Some(STEPS),
-            wait_for_job: true,
-            host_level: 2,
-            device_level: 1,
-            ..Plan::default()
-        };
+        let plan = Plan { start_step: Some(FIRST_STEP), steps: Some(STEPS), wait_for_job: true, ..Plan::default() };
         // With a limit of 0, the session lasts until it has its steps or the job has ended.
-        let session_id = client.start_session(plan.into_request(0, Some(0))).await?.session_id;
+        let request = SessionRequest { plan, limit_ms: Some(0), ..SessionRequest::default() };
+        let session_id = client.start_session(request.into_options()).await?.session_id;
         tokio::spawn(alerts::relay(address, credentials, state_dir.clone()));
         Ok(Self { hooks, state_dir, capture: Capture { client, session: SessionRef { session_id }, out } })
     }
@@ -115,8 +110,8 @@ impl Capture {
         let Self { client, session, out } = self;
         let mut state = outcome(&client, session.clone()).await?;
         ensure!(state.phase() == Phase::Stored, "there is no profile: {}", state.error);
-        if events(&state) == 0 {
-            let troubled = state.hosts.iter().filter(|host| host.status != "idle");
+        if Session::from(&state).events() == 0 {
+            let troubled = state.hosts.iter().filter(|host| host.status != HostStatus::Idle.name());
             bail!(
                 "no step was traced. The job must run more than {FIRST_STEP} steps of PyTorch, TensorFlow or JAX, in a \
                  Python started without -I, -E or -S. {}",
@@ -124,9 +119,9 @@ impl Capture {
             );
         }
         for tool in [Tool::Hosts, Tool::Top, Tool::Diagnose] {
-            let answer = query::ask_in(&client, &session.session_id, tool, "text").await?;
+            let answer = query::ask_in(&client, &session.session_id, tool, Format::Text).await?;
             output::print([&b"\n"[..], &answer.bytes].concat())?;
-            state.caveats.extend(answer.caveats);
+            state.caveats.extend(caveat::sentences(&answer.caveats));
         }
         let mut told = BTreeSet::new();
         output::caveats(state.caveats.iter().filter(|caveat| told.insert(*caveat)));

@@ -9,8 +9,6 @@ mod signals;
 mod watched;
 pub(crate) mod witness;
 
-use fleetprof_agent::AgentError;
-use fleetprof_aggregator::AggregatorError;
 use job::Job;
 
 use crate::{
@@ -43,10 +41,8 @@ pub(crate) async fn run(args: RunArgs, settings: Settings) -> anyhow::Result<Out
 
 /// Faulty settings are refused, since they would fail on every host and every time.
 async fn run_unprofiled(job: Job, trouble: anyhow::Error) -> anyhow::Result<u8> {
-    let is_bad_setting = matches!(trouble.downcast_ref(), Some(AgentError::Settings(_)))
-        || matches!(trouble.downcast_ref(), Some(AggregatorError::Settings(_)));
-    if is_bad_setting {
-        return Err(UsageError(trouble.to_string()).into());
+    if output::is_usage(&trouble) {
+        return Err(trouble);
     }
     output::tell("warning", &format!("the job runs unprofiled: {trouble}"));
     Ok(job.run(None).await?.status)

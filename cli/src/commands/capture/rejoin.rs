@@ -36,7 +36,8 @@ impl Watcher<'_> {
             match self.try_next().await {
                 Err(status) if status.source().is_some() || status.code() == Code::Unavailable => {
                     let since = lost.get_or_insert_with(|| {
-                        let (address, seconds) = (&self.client.address, PATIENCE.as_secs());
+                        let address = &self.client.address;
+                        let seconds = PATIENCE.as_secs();
                         output::tell(
                             "warning",
                             &format!("lost the aggregator at {address}. Waiting {seconds} s for it"),

@@ -6,13 +6,17 @@ use std::{
 };
 
 use anyhow::{anyhow, bail};
-use fleetprof_analysis::status::session_json;
-use fleetprof_common::{Share, names, now_ns, phrase};
+use fleetprof_aggregator::check_jobs;
+use fleetprof_analysis::answers::status::Session;
+use fleetprof_common::{Plan, Share, names, now_ns, phrase};
 use fleetprof_proto::v1::{AgentStatus, ClockRequest, SessionRef, SessionState, StatusRequest};
 use futures::future::{join_all, try_join_all};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::capture::{can_give_steps, follow, session_options, warn_of_empty_hosts};
+use super::{
+    follow::follow,
+    request::{can_give_steps, request_of, warn_of_empty_hosts},
+};
 use crate::{
     args::{CaptureArgs, ListFormat, Remote, StopArgs},
     client::Client,
@@ -22,7 +26,7 @@ use crate::{
 
 const PINGS: usize = 8;
 /// Lets the order reach every aggregator, and their hosts, before the instant has come.
-const LEAD: Duration = Duration::from_millis(250);
+const HEAD_START: Duration = Duration::from_millis(250);
 
 /// None unless several aggregators are named, as `A,B`.
 pub(super) async fn connect(remote: &Remote, settings: &Settings) -> anyhow::Result<Option<Vec<Client>>> {
@@ -52,12 +56,18 @@ impl Part {
         let explain = |status| anyhow!("aggregator {}: {}", client.address, client.explain(status));
         let mut agents = client.sessions().get_status(StatusRequest {}).await.map_err(explain)?.into_inner().agents;
         agents.retain(|agent| agent.connected);
-        let (mut error_ns, mut offset_ns) = (i64::MAX, 0);
+        let mut error_ns = i64::MAX;
+        let mut offset_ns = 0;
         for _ in 0..PINGS {
-            let (sent, sent_ns) = (Instant::now(), now_ns());
+            let sent = Instant::now();
+            let sent_ns = now_ns();
             let read_ns = client.sessions().read_clock(ClockRequest {}).await.map_err(explain)?.into_inner().now_ns;
             let half_ns = sent.elapsed().as_nanos() as i64 / 2;
-            (error_ns, offset_ns) = (error_ns, offset_ns).min((half_ns, read_ns.saturating_sub(sent_ns + half_ns)));
+            // The quickest round trip bounds the offset best.
+            if half_ns < error_ns {
+                error_ns = half_ns;
+                offset_ns = read_ns.saturating_sub(sent_ns + half_ns);
+            }
         }
         Ok(Self { client, agents, offset_ns, error_ns, hosts: Vec::new(), addresses: Vec::new() })
     }
@@ -82,9 +92,11 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
     for (place, part) in parts.iter().enumerate() {
         for agent in &part.agents {
             if let Some(other) = homes.insert(agent.host.clone(), place) {
-                let (host, a, b) = (&agent.host, &parts[other].client.address, &part.client.address);
                 bail!(
-                    "both {a} and {b} have a host named {host}. Name each aggregator once, and each host differently"
+                    "both {} and {} have a host named {}. Name each aggregator once, and each host differently",
+                    parts[other].client.address,
+                    part.client.address,
+                    agent.host
                 );
             }
         }
@@ -102,23 +114,11 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
     if !args.hosts.is_empty() || !args.service_address.is_empty() {
         parts.retain(|part| !part.hosts.is_empty() || !part.addresses.is_empty());
     }
-    let jobs: BTreeSet<String> = parts.iter().flat_map(Part::jobs).map(String::from).collect();
-    match &args.job {
-        None if jobs.len() > 1 => {
-            bail!("these hosts run several jobs. Name one with --job: {}", phrase::list(jobs, 20))
-        }
-        Some(job) if jobs.contains(job) && !args.wait && args.hosts.is_empty() && args.service_address.is_empty() => {
-            parts.retain(|part| part.jobs().any(|own| own == job))
-        }
-        Some(job) if !jobs.contains(job) && !args.wait => {
-            let known = if jobs.is_empty() {
-                "Start it with `fleetprof run`".into()
-            } else {
-                format!("Use one of {}", phrase::list(jobs, 20))
-            };
-            bail!("no worker of job '{job}' is attached. {known}, or add --wait if it has yet to start")
-        }
-        _ => {}
+    let jobs: BTreeSet<&str> = parts.iter().flat_map(Part::jobs).collect();
+    check_jobs(&Plan { job: args.job.clone(), wait_for_job: args.wait, ..Plan::default() }, &jobs)?;
+    let names_hosts = !args.hosts.is_empty() || !args.service_address.is_empty();
+    if let Some(job) = args.job.as_ref().filter(|_| !args.wait && !names_hosts) {
+        parts.retain(|part| part.jobs().any(|own| own == job));
     }
     // No single aggregator can refuse for lack of workers, since another may have them.
     let mut agents = parts.iter().flat_map(Part::chosen_agents).peekable();
@@ -131,18 +131,22 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
 
 /// Starts all, or stops those that did start.
 async fn start(parts: &[Part], args: &CaptureArgs, id: &str) -> anyhow::Result<Vec<SessionState>> {
-    let (first, slowest_ns) = (&parts[0], parts.iter().map(|part| part.error_ns).max().unwrap_or(0));
-    let created_ns = now_ns() + first.offset_ns + LEAD.as_nanos() as i64 + 2 * slowest_ns;
+    let first = &parts[0];
+    let slowest_ns = parts.iter().map(|part| part.error_ns).max().unwrap_or(0);
+    let created_ns = now_ns() + first.offset_ns + HEAD_START.as_nanos() as i64 + 2 * slowest_ns;
     let start = async |(part, number): (&Part, u32)| {
         let clock_error_ns = if number == 1 { 0 } else { part.error_ns + first.error_ns };
         // As with hosts, an offset that is smaller than its error is taken as 0.
         let clock_offset_ns =
             Some(part.offset_ns - first.offset_ns).filter(|ns| ns.abs() > clock_error_ns).unwrap_or(0);
-        let (capture, count) = (format!("{id}/{created_ns}"), parts.len() as u32);
-        let share = Share { capture, number, count, clock_offset_ns, clock_error_ns };
-        let mut options = session_options(args, &part.hosts, Some(share).filter(|_| count > 1));
-        options.profiler_options.get_or_insert_default().session_id = id.into();
-        options.service_addresses.clone_from(&part.addresses);
+        let count = parts.len() as u32;
+        let share = Share { capture: format!("{id}/{created_ns}"), number, count, clock_offset_ns, clock_error_ns };
+        let mut request = request_of(args);
+        request.session_id = id.into();
+        request.service_addresses.clone_from(&part.addresses);
+        request.plan.hosts.clone_from(&part.hosts);
+        request.plan.share = (count > 1).then_some(share);
+        let mut options = request.into_options();
         options.session_creation_timestamp_ns = (created_ns + clock_offset_ns) as u64;
         part.client.start_session(options).await
     };
@@ -175,7 +179,7 @@ pub(super) async fn capture(clients: Vec<Client>, args: &CaptureArgs) -> anyhow:
     }
     let clients: Vec<Client> = parts.into_iter().map(|part| part.client).collect();
     match (args.detach, args.list.format) {
-        (true, ListFormat::Json) => output::print(as_json(&id, clients.iter().zip(&sessions))).map(|()| Outcome::Whole),
+        (true, ListFormat::Json) => print_json(&id, clients.iter().zip(&sessions)).map(|()| Outcome::Whole),
         (true, ListFormat::Text) => output::print(id + "\n").map(|()| Outcome::Whole),
         (false, format) => finish(&clients, &id, format).await,
     }
@@ -201,13 +205,24 @@ pub(super) async fn stop(clients: Vec<Client>, args: &StopArgs) -> anyhow::Resul
     finish(&stopping, &args.session_id, args.list.format).await.map(|_| Outcome::Whole)
 }
 
-fn as_json<'a>(id: &str, shares: impl Iterator<Item = (&'a Client, &'a SessionState)>) -> String {
-    let share = |(client, session): (&Client, _)| {
-        let mut share = session_json(session);
-        share["aggregator"] = client.address.as_str().into();
-        share
-    };
-    format!("{}\n", json!({"session_id": id, "shares": shares.map(share).collect::<Value>(), "caveats": []}))
+#[derive(Serialize)]
+struct Report<'a> {
+    session_id: &'a str,
+    shares: Vec<ShareReport<'a>>,
+    /// Every answer has this key. Here each share has its own.
+    caveats: [&'a str; 0],
+}
+
+#[derive(Serialize)]
+struct ShareReport<'a> {
+    #[serde(flatten)]
+    session: Session,
+    aggregator: &'a str,
+}
+
+fn print_json<'a>(id: &str, shares: impl Iterator<Item = (&'a Client, &'a SessionState)>) -> anyhow::Result<()> {
+    let shares = shares.map(|(client, state)| ShareReport { session: state.into(), aggregator: &client.address });
+    output::print_json(&Report { session_id: id, shares: shares.collect(), caveats: [] })
 }
 
 /// Prints each folder. A lost aggregator costs only its own share.
@@ -223,13 +238,13 @@ async fn finish(clients: &[Client], id: &str, format: ListFormat) -> anyhow::Res
         bail!("no share of session {id} is stored");
     }
     if format == ListFormat::Json {
-        output::print(as_json(id, stored.iter().map(|(client, session)| (*client, session))))?;
+        print_json(id, stored.iter().map(|(client, session)| (*client, session)))?;
     } else {
         for (client, session) in &stored {
             output::caveats(&session.caveats);
             let hosts = phrase::count(session.hosts.len(), "host");
             output::tell("stored", &format!("aggregator {} has {hosts} of session {id}", client.address));
-            output::print(format!("{}\n", session.path))?;
+            output::print_path(session.path.as_ref())?;
         }
     }
     let is_whole = stored.len() == clients.len() && stored.iter().all(|(_, session)| session.complete);
