@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod output;
 mod privacy;
+mod runtime;
 mod settings;
 mod source;
 
@@ -12,7 +13,8 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use fleetprof_analysis::Tool;
-use output::{Outcome, UsageError};
+use output::Outcome;
+use runtime::block_on;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,22 +29,22 @@ fn main() -> ExitCode {
         Ok(Outcome::Partial) => ExitCode::from(3),
         Err(error) => {
             output::error(&error);
-            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+            ExitCode::from(if output::is_usage(&error) { 2 } else { 1 })
         }
     }
 }
 
-fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome> {
-    let settings = settings::Settings::load(config.as_deref(), access)?;
-    privacy::set(settings.umask);
-    if let Some(threads) = threads.or(settings.threads) {
+fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
+    let settings = settings::Settings::load(&global)?;
+    privacy::set(settings.general.umask);
+    if let Some(threads) = settings.general.threads {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get().into()).build_global()?;
     }
     let view = |tool, args: args::ViewArgs| commands::query::run(tool, args.query, args.options.0, &settings);
     match command {
         Command::Demo(args) => block_on(commands::demo::run(args)),
-        Command::Aggregator(args) => block_on(commands::serve::aggregator(args, settings)),
-        Command::Agent(args) => block_on(commands::serve::agent(args, settings)),
+        Command::Aggregator(flags) => block_on(commands::serve::aggregator(flags.over(settings.aggregator)?)),
+        Command::Agent(flags) => block_on(commands::serve::agent(flags.over(settings.agent)?)),
         Command::Run(args) => block_on(commands::run::run(args, settings)),
         Command::Top(args) => {
             commands::query::run(Tool::Top, args.query, vec![("limit".into(), args.limit.to_string())], &settings)
@@ -77,11 +79,4 @@ fn run(Cli { config, threads, access, command }: Cli) -> anyhow::Result<Outcome>
         }
         Command::Export(args) => commands::export::run(args, &settings),
     }
-}
-
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    result
 }

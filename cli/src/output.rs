@@ -1,6 +1,7 @@
 //! Results to stdout; progress, caveats and errors to stderr; and the folders that commands fill.
 
 use std::{
+    fmt::Display,
     fs,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
@@ -8,11 +9,11 @@ use std::{
 };
 
 use anyhow::bail;
-use fleetprof_analysis::QueryError;
-use fleetprof_common::{
-    Error,
-    terminal::{printable, printable_document},
-};
+use fleetprof_agent::AgentError;
+use fleetprof_aggregator::AggregatorError;
+use fleetprof_analysis::{QueryError, render};
+use fleetprof_common::terminal::{printable, printable_document};
+use fleetprof_files::{BadSettings, Error};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub(crate) enum Outcome {
@@ -24,20 +25,27 @@ pub(crate) enum Outcome {
 }
 
 /// The command cannot work as it was typed, whatever the data.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct UsageError(pub(crate) String);
 
-impl std::fmt::Display for UsageError {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
+/// Whether the fault lies in the command line or the settings, which has an exit status of its own.
+pub(crate) fn is_usage(error: &anyhow::Error) -> bool {
+    error.is::<UsageError>()
+        || error.is::<BadSettings>()
+        || error.downcast_ref().is_some_and(QueryError::is_usage)
+        || matches!(error.downcast_ref(), Some(AgentError::Settings(_)))
+        || matches!(error.downcast_ref(), Some(AggregatorError::Settings(_)))
 }
-
-impl std::error::Error for UsageError {}
 
 /// Text or JSON. Whatever a name holds, no control or bidirectional character but line breaks and tabs gets through.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     write_to_stdout(printable_document(&String::from_utf8_lossy(text.as_ref())).as_bytes())
+}
+
+/// An answer as one line of JSON.
+pub(crate) fn print_json(answer: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(render::json(answer))
 }
 
 /// A path on a line of its own.
@@ -74,42 +82,49 @@ pub(crate) fn tell(label: &str, sentence: &str) {
 /// Only bad usage is a list of faults, one to a line. In any other error, a line break comes from a name.
 pub(crate) fn error(error: &anyhow::Error) {
     let message = error.to_string();
-    if error.is::<UsageError>() || matches!(error.downcast_ref(), Some(QueryError::Usage(_))) {
+    if is_usage(error) {
         message.lines().for_each(|fault| tell("error", fault));
     } else {
         tell("error", &message);
     }
 }
 
-pub(crate) fn caveats<'a>(sentences: impl IntoIterator<Item = &'a String>) {
-    sentences.into_iter().for_each(|sentence| tell("caveat", sentence));
+pub(crate) fn caveats(caveats: impl IntoIterator<Item: Display>) {
+    caveats.into_iter().for_each(|caveat| tell("caveat", &caveat.to_string()));
 }
 
 /// A spinner on a terminal, and a line every few seconds in a log.
 pub(crate) struct Progress {
     bar: ProgressBar,
-    last_line: (Instant, String),
+    last_logged: String,
+    last_logged_at: Instant,
 }
 
 impl Progress {
+    const SPINNER_PERIOD: Duration = Duration::from_millis(100);
+    /// The least time before the log gets a new message, and before it gets the same one again.
+    const LOG_PAUSE: Duration = Duration::from_secs(2);
+    const LOG_REPEAT_PAUSE: Duration = Duration::from_secs(30);
+
     pub(crate) fn new() -> Self {
         let bar = ProgressBar::new_spinner();
         if let Ok(style) = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}") {
             bar.set_style(style);
         }
         if io::stderr().is_terminal() {
-            bar.enable_steady_tick(Duration::from_millis(100));
+            bar.enable_steady_tick(Self::SPINNER_PERIOD);
         }
-        Self { bar, last_line: (Instant::now(), String::new()) }
+        Self { bar, last_logged: String::new(), last_logged_at: Instant::now() }
     }
 
     pub(crate) fn set(&mut self, message: String) {
-        let pause = Duration::from_secs(if message == self.last_line.1 { 30 } else { 2 });
-        if self.bar.is_hidden() && self.last_line.0.elapsed() > pause {
-            self.last_line = (Instant::now(), message.clone());
-            tell("progress", &message);
-        }
         self.bar.set_message(printable(&message).into_owned());
+        let pause = if message == self.last_logged { Self::LOG_REPEAT_PAUSE } else { Self::LOG_PAUSE };
+        if self.bar.is_hidden() && self.last_logged_at.elapsed() > pause {
+            tell("progress", &message);
+            self.last_logged = message;
+            self.last_logged_at = Instant::now();
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, read_text};
 
@@ -16,23 +17,40 @@ pub enum CredentialsError {
     HalfIdentity,
 }
 
-/// config/fleetprof.toml explains each.
-#[derive(Clone, Default, Deserialize)]
+/// The settings for tokens and TLS, which every command takes. config/fleetprof.toml explains each.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Credentials {
+    /// It has no flag, which `ps` would show.
+    #[arg(skip)]
     pub token: Option<String>,
+    /// A file that holds the token, in place of FLEETPROF_TOKEN
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Access")]
     pub token_file: Option<PathBuf>,
+    /// Serve and dial with TLS, by a certificate that is made from the token
+    #[arg(long, global = true, help_heading = "Access")]
     pub tls_from_token: bool,
+    /// Dial with TLS, and trust this authority
+    #[arg(long, global = true, value_name = "PEM", help_heading = "Access", value_hint = clap::ValueHint::AnyPath)]
+    #[arg(value_parser = PathBufValueParser::new().map(TextSource::File))]
     pub tls_ca: Option<TextSource>,
+    /// The name in the aggregator's certificate, if it is not the one dialled
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Access", hide_short_help = true)]
     pub tls_server_name: Option<String>,
+    /// This process's certificate chain. A server that has one speaks only TLS
+    #[arg(long, global = true, value_name = "PEM", help_heading = "Access", hide_short_help = true)]
     pub tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, global = true, value_name = "PEM", help_heading = "Access", hide_short_help = true)]
     pub tls_key: Option<PathBuf>,
+    /// As a server, demand client certificates from this authority
+    #[arg(long, global = true, value_name = "PEM", help_heading = "Access", hide_short_help = true)]
     pub tls_client_ca: Option<PathBuf>,
 }
 
 /// Where a token or a certificate is. A setting always names a file.
-#[derive(Clone, Deserialize)]
-#[serde(from = "PathBuf")]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "PathBuf", untagged)]
 pub enum TextSource {
     File(PathBuf),
     /// This process made the text.

@@ -4,8 +4,10 @@ pub mod compression;
 pub mod content;
 mod credentials;
 mod error;
+mod settings;
 mod text;
 
 pub use credentials::{Credentials, CredentialsError, TextSource};
 pub use error::{Error, Result};
+pub use settings::{BadSettings, declared_defaults};
 pub use text::{as_utf8, read_text};

@@ -1,22 +1,20 @@
 //! The command line.
 
-mod access;
 mod capture;
 mod examples;
 mod queries;
 
-use std::{
-    num::{NonZeroU16, NonZeroU32},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
-pub(crate) use access::AccessArgs;
 pub(crate) use capture::CaptureArgs;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use fleetprof_aggregator::ProfileSize;
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
     DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs, ViewArgs,
 };
+
+use crate::settings::{Flags, GlobalFlags};
 
 /// A profiler for multi-host training jobs.
 #[derive(Parser)]
@@ -26,14 +24,8 @@ pub(crate) use queries::{
     after_help = "Exit status: 0 done, 1 failed, 2 bad usage, 3 a profile was written but part of it is missing."
 )]
 pub(crate) struct Cli {
-    /// A TOML file of settings. FLEETPROF_* variables override it, and flags override those
-    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
-    pub(crate) config: Option<PathBuf>,
-    /// Threads for merging and queries [default: one for each core]
-    #[arg(long, global = true, value_name = "N", display_order = 901)]
-    pub(crate) threads: Option<NonZeroU16>,
     #[command(flatten)]
-    pub(crate) access: AccessArgs,
+    pub(crate) global: GlobalFlags,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -43,9 +35,9 @@ pub(crate) enum Command {
     /// Run an aggregator, several agents and one session on this machine, with made-up data
     Demo(DemoArgs),
     /// Run sessions over the agents, store their profiles and answer queries
-    Aggregator(AggregatorArgs),
+    Aggregator(Flags<fleetprof_aggregator::Settings>),
     /// Trace this host for an aggregator
-    Agent(AgentArgs),
+    Agent(Flags<fleetprof_agent::Settings>),
     /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the diagnosis
     Run(RunArgs),
     /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
@@ -134,94 +126,6 @@ pub(crate) struct DemoArgs {
     pub(crate) out: Option<PathBuf>,
 }
 
-#[derive(Args)]
-pub(crate) struct AggregatorArgs {
-    /// The gRPC address; port 0 picks a free one [default: 127.0.0.1:7420]
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) listen: Option<String>,
-    /// The HTTP address [default: the port after the gRPC one]
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) http: Option<String>,
-    /// Where sessions are stored: a folder, or s3://BUCKET/PREFIX [default: fleetprof-sessions]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) repository_root: Option<PathBuf>,
-    /// With a bucket, holds journals, sessions that await upload, and the cache [default: fleetprof-work]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) work_dir: Option<PathBuf>,
-    /// The most that copies of the bucket's sessions take there [default: 10240]
-    #[arg(long, value_name = "MB")]
-    pub(crate) cache_mb: Option<u64>,
-    /// Where no AWS_* variable gives credentials, ask this machine's metadata service
-    #[arg(long)]
-    pub(crate) s3_instance_credentials: bool,
-    /// Remove sessions that were stored longer ago than this [default: never]
-    #[arg(long, value_name = "DAYS")]
-    pub(crate) retention_days: Option<f64>,
-    /// Remove the oldest sessions while all together are larger than this [default: never]
-    #[arg(long, value_name = "GB")]
-    pub(crate) retention_gb: Option<f64>,
-    /// Allow addresses other than loopback with no token
-    #[arg(long)]
-    pub(crate) insecure: bool,
-    /// A further address, with no token or TLS, on which TensorFlow's and JAX's own clients may capture
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) stock_listen: Option<String>,
-    /// Raise an alert when a job has begun no step for this long, and for five of its usual steps [default: 8]
-    #[arg(long, value_name = "SECONDS")]
-    pub(crate) hang_after_s: Option<NonZeroU32>,
-    /// Capture and diagnose a job when its step time rises or a worker is slow
-    #[arg(long)]
-    pub(crate) auto_capture: bool,
-    /// The least time between two such captures of one job [default: 600]
-    #[arg(long, value_name = "SECONDS")]
-    pub(crate) auto_capture_interval_s: Option<u32>,
-    /// Refuse agents past this many [default: 16384]
-    #[arg(long, value_name = "N")]
-    pub(crate) max_hosts: Option<std::num::NonZeroUsize>,
-    /// Refuse a host's workers past this many [default: 2048]
-    #[arg(long, value_name = "N")]
-    pub(crate) max_workers_per_host: Option<std::num::NonZeroUsize>,
-    /// Refuse captures while this many are open [default: 256]
-    #[arg(long, value_name = "N")]
-    pub(crate) max_open_sessions: Option<std::num::NonZeroUsize>,
-    /// The only hosts, IPs and ranges whose profiler servers it dials [default: loopback, or any if it listens only there]
-    #[arg(long, value_name = "A,B")]
-    pub(crate) dial_allow: Option<String>,
-    #[command(flatten)]
-    pub(crate) size: ProfileSize,
-}
-
-#[derive(Args)]
-pub(crate) struct ProfileSize {
-    /// Past this size, profile.pb holds fewer steps than the folder's tables [default: 256]
-    #[arg(long, value_name = "MB")]
-    pub(crate) max_profile_mb: Option<u64>,
-}
-
-#[derive(Args)]
-pub(crate) struct AgentArgs {
-    #[command(flatten)]
-    pub(crate) remote: Remote,
-    /// This host's name in profiles [default: the machine's name]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) host_name: Option<String>,
-    /// Holds the spool and the socket that training processes attach to [default: under /tmp/fleetprof-UID]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) state_dir: Option<PathBuf>,
-    /// In each session, send the trace files in this folder that no session has had yet
-    #[arg(long, value_name = "DIR")]
-    pub(crate) watch: Option<PathBuf>,
-    /// Trace the TensorFlow or JAX profiler server at this HOST:PORT (repeatable)
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) profiler_service: Vec<String>,
-    /// The most that may wait on disk for the aggregator [default: 1024]
-    #[arg(long, value_name = "MB")]
-    pub(crate) spool_mb: Option<u64>,
-    /// Dial the ports that a session names only if this list holds localhost [default: loopback]
-    #[arg(long, value_name = "A,B")]
-    pub(crate) dial_allow: Option<String>,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum ListFormat {
     Text,
@@ -277,5 +181,5 @@ pub(crate) struct MergeArgs {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: PathBuf,
     #[command(flatten)]
-    pub(crate) size: ProfileSize,
+    pub(crate) size: Flags<ProfileSize>,
 }
