@@ -1,4 +1,4 @@
-//! Opening a file however it was saved, and telling its format from its first bytes.
+//! Opening a file however it was saved, and telling its format from its content.
 
 use std::{
     fs::File,
@@ -11,6 +11,7 @@ use fleetprof_proto::wire::read_varint;
 use crate::{
     Error, Result, as_utf8,
     compression::{self, Expansion},
+    trace_json,
 };
 
 /// Protobuf's own limit on one message.
@@ -83,14 +84,6 @@ pub fn open_text(path: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(as_utf8(open(path).map_err(Error::reading(path))?)))
 }
 
-/// Kineto's header can be long, so its own keys count too.
-fn is_trace_json(head: &[u8]) -> bool {
-    let keys = ["traceEvents", "deviceProperties", "distributedInfo", "baseTimeNanoseconds", "ph"];
-    let text = String::from_utf8_lossy(head);
-    let has_key = |key: &str| text.split(&format!("\"{key}\"")).skip(1).any(|rest| rest.trim_start().starts_with(':'));
-    head.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) && keys.into_iter().any(has_key)
-}
-
 fn read_into(path: &Path, most: u64, bytes: &mut Vec<u8>) -> Result<()> {
     bytes.clear();
     let reader = open(path).map_err(Error::reading(path))?;
@@ -111,10 +104,16 @@ fn read_all(path: &Path, bytes: &mut Vec<u8>) -> Result<bool> {
 pub fn detect(path: &Path) -> Result<Option<Format>> {
     let mut head = Vec::new();
     let read = read_into(path, HEAD_BYTES, &mut head);
-    match text_format(&decoded(&head))
-        .or_else(|| is_trace_json(&decoded(&head)).then_some(Format::Kineto))
-        .or_else(|| binary_format(&head))
-    {
+    let text = decoded(&head);
+    if trace_json::starts_as_trace(&text) {
+        return Ok(Some(Format::Kineto));
+    }
+    // Kineto copies odd bytes into its strings, so those alone do not rule it out.
+    if trace_json::starts_as_object(&text) && (is_plain_text(&text) || binary_format(&head).is_none()) {
+        let has_events = trace_json::has_events(open_text(path)?).map_err(|error| read_error(path, error))?;
+        return Ok(has_events.then_some(Format::Kineto));
+    }
+    match text_format(&text).or_else(|| binary_format(&head)) {
         None => read.map(|()| None),
         format => Ok(format),
     }
@@ -139,9 +138,13 @@ fn decoded(bytes: &[u8]) -> Vec<u8> {
     text
 }
 
+/// A binary message can start like a comment or a JSON object: a newline, then a length of 35 or 123.
+fn is_plain_text(head: &[u8]) -> bool {
+    head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace())
+}
+
 fn text_format(head: &[u8]) -> Option<Format> {
-    // A binary message can start like a comment: a newline, then a length of 35.
-    if head.iter().any(|&byte| byte < b' ' && !byte.is_ascii_whitespace()) {
+    if !is_plain_text(head) {
         return None;
     }
     let mut lines = head.split(|&byte| byte == b'\n' || byte == b'\r').map(<[u8]>::trim_ascii);

@@ -1,7 +1,11 @@
+//! The error of all code that reads or writes files.
+
 use std::{
     io,
     path::{Path, PathBuf},
 };
+
+use fleetprof_common::{Caveat, caveat::FileCaveat};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -34,5 +38,21 @@ impl Error {
     /// `problem` continues a sentence whose subject is the path.
     pub fn unusable(path: &Path, problem: impl Into<String>) -> Self {
         Self::Unusable { path: path.into(), problem: problem.into() }
+    }
+
+    /// For work that goes on without the file. `show` gives a path as the user knows it.
+    pub fn into_loss(self, show: impl FnOnce(&Path) -> String) -> FileCaveat {
+        match self {
+            Self::Read { path, cause } => FileCaveat::Unreadable { path: show(&path), error: cause.to_string() },
+            Self::Write { path, cause } => FileCaveat::Unwritable { path: show(&path), error: cause.to_string() },
+            Self::Damaged { path, cause } => FileCaveat::Damaged { path: show(&path), cause },
+            Self::Unusable { path, problem } => FileCaveat::Unusable { path: show(&path), problem },
+        }
+    }
+}
+
+impl From<Error> for Caveat {
+    fn from(error: Error) -> Self {
+        error.into_loss(|path| path.display().to_string()).into()
     }
 }

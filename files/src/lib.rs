@@ -4,10 +4,13 @@ pub mod compression;
 pub mod content;
 mod credentials;
 mod error;
+mod session;
 mod settings;
 mod text;
+mod trace_json;
 
 pub use credentials::{Credentials, CredentialsError, TextSource};
 pub use error::{Error, Result};
+pub use session::is_session_folder;
 pub use settings::{BadSettings, declared_defaults};
 pub use text::{as_utf8, read_text};

@@ -6,19 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::{content::Format, phrase};
+use fleetprof_common::caveat::{Duplicate, FileCaveat};
+use fleetprof_files::content::Format;
 
 use super::{
-    Input, LISTED_PATHS, TraceFile, same_bytes,
-    walk::{Entry, Sorted, plain_name},
+    input::{Input, ShownPaths},
+    names::plain_name,
+    same_bytes,
+    sort::{Entry, Sorted, TraceFile},
 };
 
 impl Entry {
-    /// Graphs and op logs are rightly the same on every host, and reading one twice changes nothing.
-    fn holds_steps(&self) -> bool {
-        self.holds_raw_steps() || matches!(self.sorted, Sorted::Profile)
-    }
-
     /// For a RunMetadata, the step that its name gives.
     fn step_in_name(&self) -> Option<i64> {
         match self.sorted {
@@ -45,7 +43,7 @@ enum Label {
 impl Label {
     /// `numbered` is a file with the same bytes whose name gives a step.
     fn of(entry: &Entry, numbered: Option<&Entry>) -> Self {
-        if !matches!(entry.sorted, Sorted::Trace(TraceFile { format: Format::RunMetadata, .. })) {
+        if entry.trace_format() != Some(Format::RunMetadata) {
             return Self::None;
         }
         let elsewhere = numbered.filter(|numbered| numbered.path.parent() != entry.path.parent());
@@ -146,30 +144,28 @@ impl Copies<'_> {
         &folders_above(&mut self.originals.keys().copied()) - &folders_above(&mut self.remaining())
     }
 
-    fn note(&self) -> String {
-        let sentence = |(&copy, &original): (&usize, &usize)| {
-            let copy = &self.entries[copy].path;
-            let original = &self.entries[original].path;
-            if copy == original {
-                format!("{} is given twice", copy.display())
-            } else {
-                format!("{} repeats {}", copy.display(), original.display())
-            }
+    fn note(&self, shown: &ShownPaths) -> FileCaveat {
+        let duplicate = |(&copy, &original): (&usize, &usize)| Duplicate {
+            copy: shown.of(&self.entries[copy].path),
+            original: shown.of(&self.entries[original].path),
         };
-        let files = phrase::count(self.originals.len(), "duplicate");
-        let listed = phrase::list(self.originals.iter().map(sentence), LISTED_PATHS);
-        format!("Skipped {files}, so that each trace counts once: {listed}.")
+        FileCaveat::DuplicatesSkipped { duplicates: self.originals.iter().map(duplicate).collect() }
     }
 }
 
-pub(super) fn remove(entries: Vec<Entry>, inputs: &[Input], notes: &mut Vec<String>) -> Vec<Entry> {
+pub(super) fn remove(
+    entries: Vec<Entry>,
+    inputs: &[Input],
+    shown: &ShownPaths,
+    notes: &mut Vec<FileCaveat>,
+) -> Vec<Entry> {
     let mut copies = Copies { entries: &entries, inputs, originals: BTreeMap::new() };
     copies.find_links();
     copies.find_same_bytes();
     if copies.originals.is_empty() {
         return entries;
     }
-    notes.push(copies.note());
+    notes.push(copies.note(shown));
     // The graph in a copy of a host's folder would otherwise stay behind as a host with no steps.
     let copied_folders = copies.copied_folders();
     let is_left_behind = |entry: &Entry| {

@@ -2,18 +2,24 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::{Error, store::Manifest};
+use fleetprof_files::is_session_folder;
 use walkdir::WalkDir;
 
 #[derive(Default)]
 pub(super) struct Listing {
     /// The files and the session folders in name order, and what could not be listed.
-    pub(super) paths: Vec<Result<PathBuf, (PathBuf, Error)>>,
+    pub(super) paths: Vec<Result<PathBuf, Unlisted>>,
     /// Links to folders that were not followed.
     pub(super) skipped_links: Vec<PathBuf>,
+}
+
+pub(super) struct Unlisted {
+    pub(super) path: PathBuf,
+    pub(super) cause: io::Error,
 }
 
 /// Hidden files are the editor's or the operating system's.
@@ -50,7 +56,7 @@ pub(super) fn list(root: &Path) -> Listing {
             Err(error) => {
                 let path = error.path().unwrap_or(root).to_owned();
                 match error.into_io_error() {
-                    Some(cause) => listing.paths.push(Err((path.clone(), Error::Read { path, cause }))),
+                    Some(cause) => listing.paths.push(Err(Unlisted { path, cause })),
                     // The only other error is a link back to a folder above.
                     None => listing.skipped_links.push(path),
                 }
@@ -73,7 +79,7 @@ pub(super) fn list(root: &Path) -> Listing {
         }
         if entry.file_type().is_file() {
             listing.paths.push(Ok(entry.into_path()));
-        } else if is_folder && Manifest::is_in(entry.path()) {
+        } else if is_folder && is_session_folder(entry.path()) {
             listing.paths.push(Ok(entry.into_path()));
             entries.skip_current_dir();
         }
@@ -81,7 +87,7 @@ pub(super) fn list(root: &Path) -> Listing {
     listing
 }
 
-/// The files and the session folders under `root`, in name order, and what could not be listed.
-pub(crate) fn visible_files(root: &Path) -> Vec<Result<PathBuf, (PathBuf, Error)>> {
-    list(root).paths
+/// The files and the session folders under `root`, in name order.
+pub(crate) fn visible_files(root: &Path) -> Vec<PathBuf> {
+    list(root).paths.into_iter().flatten().collect()
 }

@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use fleetprof_common::{content, limits};
+use fleetprof_files::{compression, content};
 use foldhash::quality::RandomState;
 use rayon::prelude::*;
 
@@ -46,7 +46,7 @@ fn digest(mut stream: impl Read, seed: &RandomState) -> Digest {
 fn plain_tail(path: &Path, seed: &RandomState) -> Option<Digest> {
     let mut file = File::open(path).ok()?;
     let mut magic = [0; 4];
-    file.read_exact(&mut magic).ok().filter(|()| !limits::is_compressed(&magic))?;
+    file.read_exact(&mut magic).ok().filter(|()| !compression::is_compressed(&magic))?;
     let bytes = file.metadata().ok()?.len();
     file.seek(SeekFrom::Start(bytes.saturating_sub(TAIL_BYTES))).ok()?;
     Some(Digest { bytes, hash: digest(file, seed).hash })

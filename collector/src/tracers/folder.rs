@@ -8,25 +8,35 @@ use std::{
     time::Duration,
 };
 
-use fleetprof_common::content::Format;
+use fleetprof_common::caveat::{FileCaveat, SessionCaveat};
+use fleetprof_files::content::Format;
+use serde::{Deserialize, Serialize};
 
 use super::{Capture, Report, Tracer, Unavailable};
 use crate::{
-    files::{
-        Sorted, TraceFile, read_file, sort_file, visible_files,
-        whole::{self, HostRule, WholeTrace},
-    },
+    files::{ShownPaths, Sorted, TraceFile, read_file, read_whole_trace, sort_file, stem, visible_files},
     tensorflow::Reader,
 };
 
 const POLL: Duration = Duration::from_millis(100);
 
 /// A file's path, size and time of change. A file that is written again is a new file.
-type Version = (String, u64, i64, i64);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Version {
+    path: String,
+    bytes: u64,
+    changed_s: i64,
+    changed_ns: i64,
+}
 
 fn version_of(path: &Path) -> Option<Version> {
     let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
-    Some((path.to_string_lossy().into(), metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+    Some(Version {
+        path: path.to_string_lossy().into(),
+        bytes: metadata.len(),
+        changed_s: metadata.mtime(),
+        changed_ns: metadata.mtime_nsec(),
+    })
 }
 
 pub struct FolderTracer {
@@ -89,17 +99,24 @@ impl Tracer for FolderTracer {
         let found = watch.finish();
         // Steps that nobody waited for were not stored, so the next session may have them.
         if !capture.linger(Duration::ZERO) {
-            watch.had.retain(|version| version_of(Path::new(&version.0)).as_ref() == Some(version));
+            watch.had.retain(|version| version_of(Path::new(&version.path)).as_ref() == Some(version));
             let draft = self.ledger.with_extension("partial");
             let json = serde_json::to_vec(&watch.had).unwrap_or_default();
             (fs::write(&draft, json).and_then(|()| fs::rename(&draft, &self.ledger))).map_err(|error| {
                 Unavailable::Failed(format!("{} cannot be written: {error}", self.ledger.display()))
             })?;
         }
-        let idle =
-            if folder.exists() { "holds no trace that an earlier session has not had" } else { "does not exist" };
-        let idle_reason = (!found).then(|| format!("The watched folder {} {idle}.", folder.display()));
-        Ok(Report { idle_reason, ..Report::default() })
+        let idle_reasons = if found { Vec::new() } else { vec![idle_reason(folder).into()] };
+        Ok(Report { idle_reasons, ..Report::default() })
+    }
+}
+
+fn idle_reason(path: &Path) -> SessionCaveat {
+    let folder = path.display().to_string();
+    if path.exists() {
+        SessionCaveat::WatchedFolderHasNothingNew { folder }
+    } else {
+        SessionCaveat::WatchedFolderMissing { folder }
     }
 }
 
@@ -120,7 +137,7 @@ struct Seen {
     /// Some until it has been tried.
     waiting: Option<TraceFile>,
     /// Why it could not be read. It may be only half written, so this is a loss only if it still holds at the end.
-    problem: Option<String>,
+    problem: Option<FileCaveat>,
 }
 
 #[derive(Default)]
@@ -143,10 +160,10 @@ impl Watch<'_> {
 
     fn scan(&mut self, is_last: bool) {
         let mut changed = BTreeSet::new();
-        for path in visible_files(self.folder).into_iter().flatten() {
+        for path in visible_files(self.folder) {
             let Some(version) = version_of(&path).filter(|version| !self.had.contains(version)) else { continue };
             if self.sorted.get(&path).is_none_or(|seen| seen.version != version) {
-                let (waiting, problem) = match sort_file(&path, false) {
+                let (waiting, problem) = match sort_file(&path, false, &ShownPaths::default()) {
                     Sorted::Trace(file) => (Some(file), None),
                     Sorted::Unusable(problem) => (None, Some(problem)),
                     Sorted::Profile | Sorted::Other => (None, None),
@@ -167,12 +184,12 @@ impl Watch<'_> {
             .extract_if(.., |file| file.format.is_whole_trace())
             .filter(|file| is_last || !changed.contains(&file.path))
         {
-            let place = file.path.with_file_name(whole::stem(&file.path));
+            let place = file.path.with_file_name(stem(&file.path));
             let (name, Some(seen)) = (self.worker_name(&place), self.sorted.get_mut(&file.path)) else { continue };
             seen.waiting = None;
             if !self.workers.contains_key(&place) {
-                let trace = WholeTrace { path: file.path, format: file.format, host: HostRule::Given };
-                trace.read(plan.steps, &mut |record| self.capture.send_when_there_is_room(&name, record));
+                let sink = &mut |record| self.capture.send_when_there_is_room(&name, record);
+                read_whole_trace(&file, &ShownPaths::default(), plan.steps, sink);
                 self.had.insert(seen.version.clone());
                 self.workers.insert(place, Worker { steps: u64::MAX, ..Worker::default() });
             }
@@ -214,13 +231,14 @@ impl Watch<'_> {
             pause = Duration::from_millis(10);
         }
         seen.waiting = None;
-        match read_file(file, &mut worker.reader, &mut self.buffer, &mut |record| capture.outlet.send(&name, record)) {
+        let sink = &mut |record| capture.outlet.send(&name, record);
+        match read_file(file, &ShownPaths::default(), &mut worker.reader, &mut self.buffer, sink) {
             Ok(()) if is_step => {
                 worker.steps += 1;
                 self.had.insert(seen.version.clone());
             }
             Ok(()) => {}
-            Err(error) => seen.problem = Some(format!("{error}.")),
+            Err(loss) => seen.problem = Some(loss),
         }
     }
 

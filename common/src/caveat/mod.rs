@@ -12,7 +12,7 @@ mod view;
 use std::fmt;
 
 pub use answer::AnswerCaveat;
-pub use file::FileCaveat;
+pub use file::{Duplicate, FileCaveat};
 use fleetprof_proto::v1;
 pub use hook::HookCaveat;
 pub use job::JobCaveat;

@@ -14,9 +14,10 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use fleetprof_common::limits::{self, Expansion};
+use fleetprof_common::limits;
+use fleetprof_files::compression::Expansion;
 
-use super::{ArchiveError, MAX_DEPTH, MAX_ENTRIES};
+use super::error::{ArchiveError, MAX_DEPTH, MAX_ENTRIES};
 
 const CHUNK_BYTES: usize = 256 << 10;
 

@@ -1,52 +1,28 @@
 //! Archives as inputs. Each is unpacked into a private folder, which is then read like any other.
 
 mod destination;
+mod error;
 mod tar_file;
 mod zip_file;
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use destination::Destination;
-use fleetprof_common::{Error, Feed, content, limits::Expansion};
+use error::ArchiveError;
+use fleetprof_files::{Error, content};
 
-use super::{Collected, Input, listing::is_hidden};
+use super::{
+    input::{Input, ShownPaths, UnpackedArchive},
+    listing::is_hidden,
+};
 
-/// This leaves room for a file for each of 200 steps on each of 1,024 hosts.
-const MAX_ENTRIES: usize = 250_000;
-const MAX_DEPTH: usize = 64;
 const TAR_BLOCK_BYTES: u64 = 512;
 const TAR_MAGIC_OFFSET: usize = 257;
 const EXTENSIONS: [&str; 6] = [".zip", ".tar", ".tgz", ".tar.gz", ".tzst", ".tar.zst"];
-
-/// Each message continues a sentence whose subject is the archive.
-#[derive(Debug, thiserror::Error)]
-enum ArchiveError {
-    #[error("is cut short or corrupt ({0}). Copy it again from where it was made, or make it again")]
-    Damaged(String),
-    #[error("is encrypted. Unpack it with its password, and merge the folder")]
-    Encrypted,
-    #[error("is compressed with {0}, which fleetprof does not read. Unpack it, and merge what comes out")]
-    Method(&'static str),
-    #[error(transparent)]
-    Expansion(#[from] Expansion),
-    #[error("has more entries than the limit of {MAX_ENTRIES}. Unpack it, and merge the folder")]
-    TooManyEntries,
-    #[error("has folders nested deeper than the limit of {MAX_DEPTH}. Unpack it, and merge the folder")]
-    TooDeep,
-    #[error("cannot be unpacked to {}: {cause}. Check that disk's free space, or unpack it yourself", path.display())]
-    Write { path: PathBuf, cause: io::Error },
-}
-
-/// For errors in reading the archive.
-impl From<io::Error> for ArchiveError {
-    fn from(error: io::Error) -> Self {
-        if Expansion::caused(&error) { Expansion.into() } else { Self::Damaged(error.to_string()) }
-    }
-}
 
 enum Kind {
     Zip,
@@ -78,59 +54,30 @@ pub(super) fn archive_stem(path: &Path) -> Option<&str> {
     Some(&name[..name.len() - extension.len()]).filter(|stem| !stem.is_empty() && !stem.starts_with('.'))
 }
 
-/// An archive, and the folder that holds its entries.
-#[derive(Clone)]
-struct Unpacked {
-    archive: String,
-    folder: String,
+pub(super) struct Unpacked {
+    /// With a folder in place of each archive.
+    pub(super) inputs: Vec<Input>,
+    pub(super) shown: ShownPaths,
+    /// The links that lead out of their archives, by paths through those.
+    pub(super) outside_links: Vec<PathBuf>,
 }
 
-/// Puts the archives' paths in place of the temporary ones, which mean nothing to the user.
-fn name_archives<'a>(unpacked: &[Unpacked], sentences: impl IntoIterator<Item = &'a mut String>) {
-    for sentence in sentences {
-        unpacked.iter().for_each(|it| *sentence = sentence.replace(&it.folder, &it.archive));
-    }
-}
-
-/// As [`collect`](super::collect), but an input may also be a zip or tar archive. Those are unpacked under `scratch`,
-/// which must not exist yet, and which the caller removes once the feeds have been read.
-pub fn collect_with_archives(
-    inputs: &[Input],
-    ranks_per_host: Option<u32>,
-    scratch: &Path,
-) -> Result<Collected, Error> {
+pub(super) fn unpack_all(inputs: &[Input], scratch: &Path) -> Result<Unpacked, Error> {
     let mut inputs = inputs.to_vec();
-    let mut unpacked = Vec::new();
+    let mut archives = Vec::new();
     let mut outside_links = Vec::new();
     for (index, input) in inputs.iter_mut().enumerate() {
         let Some(kind) = Kind::of(&input.path) else { continue };
+        let archive = input.path.clone();
         // Loose files belong to a host that is named after their folder.
-        let folder = scratch.join(index.to_string()).join(archive_stem(&input.path).unwrap_or("archive"));
-        let file = File::open(&input.path).map_err(Error::reading(&input.path))?;
-        let links = unpack(kind, file, &folder).map_err(|error| Error::unusable(&input.path, error.to_string()))?;
-        outside_links.extend(links.into_iter().map(|link| input.path.join(link)));
-        unpacked.push(Unpacked { archive: input.path.display().to_string(), folder: folder.display().to_string() });
-        input.path = only_folder_in(&folder).unwrap_or(folder);
+        let folder = scratch.join(index.to_string()).join(archive_stem(&archive).unwrap_or("archive"));
+        let file = File::open(&archive).map_err(Error::reading(&archive))?;
+        let links = unpack(kind, file, &folder).map_err(|error| Error::unusable(&archive, error.to_string()))?;
+        outside_links.extend(links.into_iter().map(|link| archive.join(link)));
+        input.path = only_folder_in(&folder).unwrap_or_else(|| folder.clone());
+        archives.push(UnpackedArchive { archive, folder });
     }
-    let mut collected = super::collect(&inputs, ranks_per_host)?;
-    if unpacked.is_empty() {
-        return Ok(collected);
-    }
-    for link in outside_links {
-        let sentence = format!("{} is a link to something that is not in the archive", link.display());
-        if super::walk::promises_trace(&link) {
-            let loss = format!("{sentence}. Pack the file itself, as `tar -h` does.");
-            collected.summary.caveats.push(loss.clone());
-            collected.stray_losses.push(loss);
-        } else {
-            collected.notes.push(format!("{sentence}, so it was not followed."));
-        }
-    }
-    let Collected { summary, feeds, notes, stray_losses } = &mut collected;
-    name_archives(&unpacked, notes.iter_mut().chain(stray_losses).chain(&mut summary.caveats));
-    name_archives(&unpacked, summary.hosts.iter_mut().flat_map(|host| &mut host.losses));
-    *feeds = feeds.drain(..).map(|feed| naming_archives(feed, unpacked.clone())).collect();
-    Ok(collected)
+    Ok(Unpacked { inputs, shown: ShownPaths(archives.into()), outside_links })
 }
 
 /// Returns the links that lead out of the archive, which are not made.
@@ -149,14 +96,4 @@ fn only_folder_in(folder: &Path) -> Option<PathBuf> {
     let mut visible = fs::read_dir(folder).ok()?.flatten().filter(|entry| !is_hidden(&entry.file_name()));
     let only = visible.next().filter(|_| visible.next().is_none())?;
     Some(only.path()).filter(|path| path.is_dir())
-}
-
-fn naming_archives(Feed { host, worker, read }: Feed, unpacked: Vec<Unpacked>) -> Feed {
-    let read = move |sink: fleetprof_common::Sink| {
-        read(&mut |mut record| {
-            name_archives(&unpacked, record.head.losses.iter_mut().chain(&mut record.head.caveats));
-            sink(record);
-        })
-    };
-    Feed { host, worker, read: Box::new(read) }
 }

@@ -5,13 +5,13 @@ use std::{
     io::{self, BufReader},
 };
 
-use fleetprof_common::limits;
+use fleetprof_files::compression;
 use tar::EntryType;
 
-use super::{ArchiveError, destination::Destination};
+use super::{destination::Destination, error::ArchiveError};
 
 pub(super) fn unpack(file: File, destination: &mut Destination) -> Result<(), ArchiveError> {
-    let mut archive = tar::Archive::new(limits::decompressed(BufReader::new(file))?);
+    let mut archive = tar::Archive::new(compression::decompressed(BufReader::new(file))?);
     for entry in archive.entries()? {
         let entry = entry?;
         let name = entry.path_bytes().into_owned();

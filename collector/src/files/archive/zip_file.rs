@@ -7,7 +7,7 @@ use std::{
 
 use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
-use super::{ArchiveError, destination::Destination};
+use super::{destination::Destination, error::ArchiveError};
 
 /// Linux allows no longer path.
 const MAX_LINK_BYTES: u64 = 4096;
