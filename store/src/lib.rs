@@ -1,21 +1,29 @@
-//! The session folder. docs/format.md describes it for other readers.
+//! The session folder: its tables, its manifest, and the upgrade from format 1. docs/format.md describes it for other
+//! readers.
+//!
+//! A merge gives each worker's spans to an [`EventWriter`] as they come, and completes the folder with [`write_folder`].
+//! A query opens it as a [`Profile`], which holds the small tables and scans the events on demand.
 
-mod chunk;
 mod events;
-mod folder;
+mod file;
+mod finish;
+mod format_1;
+mod ids;
+mod layout;
 mod manifest;
-mod pages;
-mod profile_pb;
+mod open;
+mod profile;
+mod selection;
 mod table;
 mod tables;
 mod xspace;
 
-pub use events::EventWriter;
-pub(crate) use events::scan as scan_events;
-pub(crate) use folder::open as open_folder;
-pub use folder::{DEFAULT_PROFILE_PB_BYTES, PROFILE_PB, write as write_folder};
-pub use manifest::{MANIFEST, Manifest, SessionOptions, StoredFile};
-pub use profile_pb::write as write_profile_pb;
-pub(crate) use profile_pb::{HOST_PREFIX, open as open_profile_pb};
-pub(crate) use tables::read_counters;
-pub use xspace::XSpaceWriter;
+pub use events::writer::EventWriter;
+pub use file::StoredFile;
+pub use finish::write_folder;
+pub use format_1::summary::summary_from_format_1;
+pub use layout::{DEFAULT_PROFILE_PB_BYTES, MANIFEST, PROFILE_PB, is_session_entry};
+pub use manifest::{Manifest, Origin, SessionOptions};
+pub use profile::{Events, Profile};
+pub use selection::{Filter, Selection, SelectionError};
+pub use xspace::{IncompleteXSpace, XSpaceWriter};

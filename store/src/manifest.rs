@@ -1,36 +1,37 @@
 //! `manifest.json`, whose presence says that a session folder is whole.
 
-use std::{
-    fs, io,
-    os::unix::fs::MetadataExt,
-    path::{Component, Path},
-    time::UNIX_EPOCH,
-};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path, time::UNIX_EPOCH};
 
+use fleetprof_common::{Caveat, Summary, caveat};
+use fleetprof_files::{Error, Result, as_utf8, content};
 use serde::{Deserialize, Serialize};
 
-use super::PROFILE_PB;
-use crate::{Error, Result, Summary, content};
+use crate::{
+    file::StoredFile,
+    format_1,
+    layout::{MANIFEST, MANIFEST_DRAFT, PROFILE_PB},
+};
 
-pub const MANIFEST: &str = "manifest.json";
 /// A worker takes about 1 KB.
 const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
 /// Rises when a reader of the version before would misread a folder. Added keys, columns and files do not raise it.
-pub(super) const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
-    pub(super) format_version: u32,
-    pub(super) written_by: String,
+    /// Of the folder as it lies on disk. The other fields are in today's form, whatever it is.
+    pub(crate) format_version: u32,
+    written_by: String,
     pub session_id: String,
     /// None for an offline merge.
     pub options: Option<SessionOptions>,
     #[serde(flatten)]
     pub summary: Summary,
     /// Says so when `profile.pb` holds fewer steps than the tables.
-    pub profile_pb_caveat: Option<String>,
+    #[serde(with = "caveat::stored")]
+    pub profile_pb_caveats: Vec<Caveat>,
     /// Every table and XSpace of the folder.
     pub files: Vec<StoredFile>,
     /// None for an offline merge.
@@ -88,40 +89,6 @@ pub struct SessionOptions {
     pub python_tracer_level: u32,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct StoredFile {
-    /// Relative to the session folder.
-    pub path: String,
-    pub bytes: u64,
-    pub crc32: u32,
-    pub rows: u64,
-    /// For an events file, the id of its worker.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub worker: Option<u32>,
-    /// For an XSpace, the id of its worker.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub xspace_of: Option<u32>,
-}
-
-impl StoredFile {
-    /// Parquet has no checksum of its own, so a flipped bit would otherwise become a wrong number.
-    pub(crate) fn read(&self, folder: &Path) -> Result<Vec<u8>> {
-        if !Path::new(&self.path).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(Error::damaged(&folder.join(MANIFEST), format!("it names {}, outside its folder", self.path)));
-        }
-        let path = folder.join(&self.path);
-        let size = path.metadata().map_err(Error::reading(&path))?.len();
-        if size != self.bytes {
-            return Err(Error::damaged(&path, format!("it has {size} bytes, and was written with {}", self.bytes)));
-        }
-        let bytes = content::read_whole(&path, size)?;
-        if crc32fast::hash(&bytes) != self.crc32 {
-            return Err(Error::damaged(&path, "its checksum differs from the one in manifest.json"));
-        }
-        Ok(bytes)
-    }
-}
-
 impl Manifest {
     pub fn new(session_id: String, options: Option<SessionOptions>) -> Self {
         let written_by = concat!("fleetprof ", env!("CARGO_PKG_VERSION")).into();
@@ -130,8 +97,7 @@ impl Manifest {
 
     /// Whether `folder` holds a manifest of ours, and not some other program's file of that name.
     pub fn is_in(folder: &Path) -> bool {
-        folder.join(MANIFEST).is_file()
-            && ["nodes.parquet", "profile.pb", "events"].iter().any(|name| folder.join(name).exists())
+        fleetprof_files::is_session_folder(folder)
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -155,25 +121,36 @@ impl Manifest {
     /// `folder` is only for the errors to name.
     pub fn parse(folder: &Path, bytes: &[u8]) -> Result<Self> {
         let path = folder.join(MANIFEST);
-        let json: serde_json::Value =
-            serde_json::from_slice(&content::as_utf8(bytes)).map_err(|error| Error::damaged(&path, error))?;
-        match json["format_version"].as_u64() {
-            None | Some(0) => Err(Error::damaged(&path, "it has no format_version")),
-            Some(version) if version > FORMAT_VERSION.into() => Err(Error::unusable(
-                folder,
-                format!(
+        let text = io::read_to_string(as_utf8(bytes)).map_err(|error| Error::damaged(&path, error))?;
+        let json: serde_json::Value = serde_json::from_str(&text).map_err(|error| Error::damaged(&path, error))?;
+        let parsed = match json["format_version"].as_u64() {
+            None | Some(0) => return Err(Error::damaged(&path, "it has no format_version")),
+            Some(1) => Self::from_format_1(json),
+            Some(version) if version == u64::from(FORMAT_VERSION) => serde_json::from_value(json),
+            Some(version) => {
+                let problem = format!(
                     "has format version {version}, and this fleetprof reads up to {FORMAT_VERSION}. Upgrade fleetprof"
-                ),
-            )),
-            _ => serde_json::from_value(json).map_err(|error| Error::damaged(&path, error)),
-        }
+                );
+                return Err(Error::unusable(folder, problem));
+            }
+        };
+        parsed.map_err(|error| Error::damaged(&path, error))
     }
 
-    pub(super) fn write(&mut self, folder: &Path) -> Result<()> {
+    fn from_format_1(mut json: serde_json::Value) -> serde_json::Result<Self> {
+        format_1::summary::upgrade_caveats(&mut json)?;
+        let mut manifest: Self = serde_json::from_value(json)?;
+        format_1::summary::upgrade_reasons(&mut manifest.summary);
+        Ok(manifest)
+    }
+
+    pub(crate) fn write(&mut self, folder: &Path) -> Result<()> {
+        self.format_version = FORMAT_VERSION;
         if self.options.is_some() {
             self.origin = Some(Origin::of(folder).map_err(Error::reading(folder))?);
         }
-        let (draft, path) = (folder.join("manifest.json.partial"), folder.join(MANIFEST));
+        let draft = folder.join(MANIFEST_DRAFT);
+        let path = folder.join(MANIFEST);
         let json = serde_json::to_vec_pretty(self).map_err(io::Error::other);
         json.and_then(|json| fs::write(&draft, json))
             .and_then(|()| fs::rename(&draft, &path))

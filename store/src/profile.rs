@@ -13,7 +13,7 @@ use fleetprof_common::{
 use fleetprof_files::{Error, Result};
 use fleetprof_proto::v1::{Frame, NodeDefinition, SpanColumns};
 
-use crate::{Manifest, StoredFile};
+use crate::{events, file::StoredFile, format_1::events::UpgradedEvents, ids::SessionIds, manifest::Manifest, tables};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -37,6 +37,8 @@ pub enum Events {
     /// All that its [`EventWriter`](crate::EventWriter) and [`XSpaceWriter`](crate::XSpaceWriter) gave.
     Files(Vec<StoredFile>),
     Packed(Vec<SpanColumns>),
+    /// In a folder of format 1.
+    Upgraded(UpgradedEvents),
 }
 
 impl Profile {
@@ -50,13 +52,6 @@ impl Profile {
     /// For a profile that tfprof saved, which knows nothing of hosts.
     pub fn with_guessed_host(self) -> Self {
         Self { host_guessed: true, ..self }
-    }
-
-    /// Opens a session folder of any format. `fleetprof_tfprof::open` also opens a lone `profile.pb`.
-    pub fn open(folder: &Path) -> Result<Self> {
-        let mut profile = crate::folder::open(folder)?;
-        profile.bound_times();
-        Ok(profile)
     }
 
     /// What [`Self::scan`] does for events. Only a forged file is outside the limits here.
@@ -77,6 +72,16 @@ impl Profile {
         self.manifest.is_some()
     }
 
+    /// The folder, or the lone `profile.pb`.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A folder's manifest, without its summary, which is [`Self::summary`].
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.manifest.as_ref()
+    }
+
     pub fn names_its_hosts(&self) -> bool {
         !self.host_guessed
     }
@@ -95,7 +100,8 @@ impl Profile {
 
     /// By lane: the clock offset of the host where it lives. That is another host for a lane of another task.
     pub fn clock_offsets(&self, worker: WorkerId) -> Vec<i64> {
-        let home_of = |task: &String| self.summary.hosts.iter().find(|host| !task.is_empty() && host.tasks.contains(task));
+        let home_of =
+            |task: &String| self.summary.hosts.iter().find(|host| !task.is_empty() && host.tasks.contains(task));
         let lanes = self.workers[worker].lanes.iter();
         lanes.map(|lane| home_of(&lane.task).unwrap_or(self.host_of(worker)).clock_offset_ns).collect()
     }
@@ -133,7 +139,11 @@ impl Profile {
     }
 
     fn xspace_file(&self, worker: WorkerId) -> Option<&StoredFile> {
-        let Events::Files(files) = &self.events[worker] else { return None };
+        let files = match &self.events[worker] {
+            Events::Files(files) => files,
+            Events::Upgraded(events) => &events.files,
+            Events::Packed(_) => return None,
+        };
         files.iter().find(|file| file.xspace_of.is_some())
     }
 
@@ -147,7 +157,8 @@ impl Profile {
     }
 
     pub fn counters(&self) -> Result<Vec<Counter>> {
-        self.manifest.as_ref().map_or(Ok(Vec::new()), |manifest| crate::tables::read_counters(&self.path, manifest))
+        let Some(manifest) = &self.manifest else { return Ok(Vec::new()) };
+        tables::read::counters(&self.path, &manifest.files)
     }
 
     /// Visits one worker's events in batches, in the order of their recording. Every id in them is valid, and
@@ -168,14 +179,21 @@ impl Profile {
             for span in &mut spans.rows {
                 span.bound_times();
                 if !tables.defines(span) {
-                    return Err(Error::damaged(&self.path, "an event names a node, step, lane or string that is not stored"));
+                    return Err(Error::damaged(
+                        &self.path,
+                        "an event names a node, step, lane or string that is not stored",
+                    ));
                 }
             }
             visit(spans);
             Ok(())
         };
         match &self.events[worker] {
-            Events::Files(files) => crate::events::scan(&self.path, files, &wanted, steps, &mut checked),
+            Events::Files(files) => {
+                let Some(table_key) = files.iter().find_map(|file| file.worker) else { return Ok(()) };
+                events::scan::scan(&self.path, files, SessionIds::of_worker(table_key), &wanted, steps, &mut checked)
+            }
+            Events::Upgraded(events) => events.scan(&self.path, &wanted, steps, &mut checked),
             Events::Packed(batches) => batches.iter().try_for_each(|packed| {
                 checked(&mut Spans::unpack(packed, wanted).map_err(|error| Error::damaged(&self.path, error))?)
             }),

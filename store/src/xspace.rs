@@ -6,27 +6,31 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use fleetprof_files::{Error, Result};
 use fleetprof_proto::v1::StepRecord;
 
-use super::StoredFile;
-use crate::{Error, Result};
+use crate::{file::StoredFile, layout};
+
+#[derive(Debug, thiserror::Error)]
+#[error("pieces of the XSpace are missing")]
+pub struct IncompleteXSpace;
 
 pub struct XSpaceWriter {
     path: PathBuf,
     file: StoredFile,
     crc: crc32fast::Hasher,
-    expected: u64,
+    expected_bytes: u64,
 }
 
 impl XSpaceWriter {
-    pub fn new(folder: &Path, worker: u32) -> Self {
+    pub fn new(folder: &Path, table_key: u32) -> Self {
         let file =
-            StoredFile { path: format!("worker-{worker:05}.xspace"), xspace_of: Some(worker), ..StoredFile::default() };
-        Self { path: folder.join(&file.path), file, crc: crc32fast::Hasher::new(), expected: 0 }
+            StoredFile { path: layout::draft_xspace(table_key), xspace_of: Some(table_key), ..StoredFile::default() };
+        Self { path: folder.join(&file.path), file, crc: crc32fast::Hasher::new(), expected_bytes: 0 }
     }
 
     pub fn write(&mut self, record: &StepRecord) -> Result<()> {
-        self.expected = self.expected.max(record.xspace_bytes);
+        self.expected_bytes = self.expected_bytes.max(record.xspace_bytes);
         if record.xspace.is_empty() || record.xspace_offset != self.file.bytes {
             return Ok(());
         }
@@ -36,14 +40,12 @@ impl XSpaceWriter {
         file.and_then(|mut file| file.write_all(&record.xspace)).map_err(Error::writing(&self.path))
     }
 
-    /// The file, if there was an XSpace. The error is a caveat: pieces of it were dropped.
-    pub fn finish(self) -> Result<Option<StoredFile>, String> {
-        if self.file.bytes != self.expected {
+    /// The file, if there was an XSpace. One that lacks pieces is removed.
+    pub fn finish(self) -> Result<Option<StoredFile>, IncompleteXSpace> {
+        if self.file.bytes != self.expected_bytes {
             let _ = fs::remove_file(&self.path);
-            return Err(
-                "Its XSpace did not arrive whole, so xprof will not show it. Raise the agent's spool_mb.".into()
-            );
+            return Err(IncompleteXSpace);
         }
-        Ok((self.expected > 0).then(|| StoredFile { crc32: self.crc.finalize(), ..self.file }))
+        Ok((self.expected_bytes > 0).then(|| StoredFile { crc32: self.crc.finalize(), ..self.file }))
     }
 }
