@@ -48,6 +48,7 @@ pub enum SessionCaveat {
     JobHung,
     JobStalled,
     SharesMissing { held: Vec<u32>, count: u32 },
+    NotUploaded { bucket: String, failure: Option<String> },
 }
 
 /// Why a profiler server gave no trace.
@@ -187,6 +188,13 @@ impl fmt::Display for SessionCaveat {
                  Join all their folders with `fleetprof merge` to see the whole job.",
                 phrase::list(held, 8)
             ),
+            Self::NotUploaded { bucket, failure } => {
+                write!(out, "It is not in {bucket} yet, but only on the aggregator's disk: ")?;
+                match failure {
+                    Some(error) => write!(out, "{error}. It is tried again."),
+                    None => out.write_str("its upload is under way."),
+                }
+            }
         }
     }
 }
