@@ -188,7 +188,7 @@ impl Tracer for HookTracer {
             }
         }
         capture.activities.set(self.name(), Activity::Waiting);
-        let idle_reason = Some(self.idle_reason(capture, &participants).into());
-        Ok(Report { idle_reason, losses: participants.leave() })
+        let idle_reasons = vec![self.idle_reason(capture, &participants).into()];
+        Ok(Report { idle_reasons, losses: participants.leave() })
     }
 }
