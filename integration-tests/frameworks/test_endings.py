@@ -115,7 +115,8 @@ def traced_much(traced):
     """Its trace is far larger than a socket's buffer."""
     traced.do("for _ in range(2000): work()")
     # This runs after the hook's, and leaves out the time that Python itself takes to exit.
-    traced.do("import atexit; at_exit = sys.modules['fleetprof._hook']._at_exit; atexit.unregister(at_exit)")
+    traced.do("at_exit = sys.modules['fleetprof._worker.attachment']._at_exit")
+    traced.do("import atexit; atexit.unregister(at_exit)")
     traced.do("atexit.register(print, 'left', flush=True); atexit.register(at_exit)")
     return traced
 
@@ -130,8 +131,8 @@ def test_a_frozen_agent_holds_the_exit_for_less_than_five_seconds(traced_much):
 
 
 def test_an_agent_that_is_only_slow_gets_a_large_trace_whole(traced_much):
-    traced_much.do("kineto = sys.modules['fleetprof._kineto']; encode = kineto.encode")
-    traced_much.do("kineto.encode = lambda result: (time.sleep(2), ctypes.PyDLL(None).sleep(4), encode(result))[2]")
+    traced_much.do("kineto = sys.modules['fleetprof._torch.kineto']; encode = kineto.encode")
+    traced_much.do("kineto.encode = lambda *args: (time.sleep(2), ctypes.PyDLL(None).sleep(4), encode(*args))[2]")
     traced_much.the_agent.send_signal(signal.SIGSTOP)
     traced_much.job.stdin.close()
     with pytest.raises(subprocess.TimeoutExpired):

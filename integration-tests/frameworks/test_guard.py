@@ -13,8 +13,8 @@ from conftest import ROOT, named
 from test_jobs import PYTHONS, free_port
 
 sys.path.insert(0, str(ROOT / "python"))
-from fleetprof._guard import guarded
-from fleetprof._intercept import wrap
+from fleetprof._patching.guard import guarded
+from fleetprof._patching.intercept import wrap
 
 JOBS = Path(__file__).parent / "jobs"
 # Guards that these jobs make and never leave in their own process: threads that run for ever, and the hooks of a fork
@@ -45,7 +45,7 @@ def test_every_entry_point_is_guarded_and_may_raise(cluster):
 
 
 def test_no_source_hands_over_a_callback_without_its_guard():
-    trees = {path.name: ast.parse(path.read_text()) for path in (ROOT / "python/fleetprof").rglob("*.py")}
+    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/fleetprof").rglob("*.py")}
     functions = [node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     decorated = {node.name for node in functions if "guarded" in map(ast.unparse, node.decorator_list)}
     for node in (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Assign)):
@@ -54,7 +54,7 @@ def test_no_source_hands_over_a_callback_without_its_guard():
     found = []
     for file, tree in trees.items():
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-            if file != "_intercept.py" and f"{ast.unparse(call.func)}(".rpartition(".")[2].startswith(REGISTRARS):
+            if file.name != "intercept.py" and f"{ast.unparse(call.func)}(".rpartition(".")[2].startswith(REGISTRARS):
                 found.append(ast.unparse(call))
                 words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(call)}
                 assert words & {"guarded", "untraced_hook", *decorated} or found[-1].endswith("(None)"), found[-1]

@@ -78,6 +78,6 @@ MASTER = {"MASTER_ADDR": "node1", "MASTER_PORT": "29500"}
     ],
 )
 def test_a_name_from_the_environment(env, name):
-    code = "from fleetprof import _identity; print(_identity.of_process({})['job'])"
+    code = "from fleetprof._worker import identity; print(identity.of_process({})['job'])"
     shown = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": ROOT / "python", **env}, text=True)
     assert shown == f"{name}\n"

@@ -139,7 +139,8 @@ def test_the_boot_file_runs_the_one_it_hides_and_loads_no_framework(tmp_path):
     path = os.pathsep.join(map(str, [ROOT / "python/fleetprof/_boot", ROOT / "python", tmp_path]))
     check = """
 import sys, sitecustomize, threading
-assert sitecustomize.OWN and sys.modules["fleetprof"]._hook.current() is None and threading.active_count() == 1
+assert sitecustomize.OWN and threading.active_count() == 1
+assert sys.modules["fleetprof._worker.attachment"].current() is None
 assert not {"torch", "jax", "tensorflow"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", check], env={**os.environ, "PYTHONPATH": path}).returncode == 0
@@ -167,9 +168,9 @@ class Puppet(Fleet):
         assert self.job.stdout.readline() == "ok\n"
 
     def begin(self, *options):
-        self.do("before = hook().capture")
+        self.do("before = hook().controller.capture")
         self.id = self.run("capture", "--detach", *(options or ["--duration-ms", 0])).stdout.decode().strip()
-        self.do("until(lambda: hook().capture not in (None, before))")
+        self.do("until(lambda: hook().controller.capture not in (None, before))")
 
     def begin_tracing(self):
         self.begin()

@@ -20,7 +20,7 @@ def orphaned(bare_puppet):  # noqa: F811
 
 def start_next_agent(puppet):
     puppet.agent("a")
-    puppet.do("until(lambda: not hook().capture.outbox.is_stranded())")
+    puppet.do("until(lambda: not hook().controller.capture.outbox.is_stranded())")
 
 
 @pytest.mark.parametrize("bare_puppet", ["torch", "jax"], indirect=True)
@@ -40,12 +40,12 @@ def test_a_timed_capture_stops_tracing_with_no_agent_and_keeps_its_steps(orphane
 
 
 def test_a_trace_that_no_agent_comes_for_is_dropped(bare_puppet):  # noqa: F811
-    bare_puppet.do("hooks = sys.modules['fleetprof._hook']; hooks._TRACE_ALONE_SECONDS = 0.2")
+    bare_puppet.do("hooks = sys.modules['fleetprof._capture.controller']; hooks._TRACE_ALONE_SECONDS = 0.2")
     bare_puppet.do("hooks._KEEP_TRACE_SECONDS = 0.5")
     bare_puppet.begin("--steps", 1000)
     bare_puppet.do("until(is_tracing, step)")
     bare_puppet.the_agent.kill()
-    bare_puppet.do("until(lambda: hook().capture is None and not is_tracing(), step)")
+    bare_puppet.do("until(lambda: hook().controller.capture is None and not is_tracing(), step)")
 
 
 def test_a_job_that_exits_waits_briefly_for_the_next_agent(orphaned):
@@ -56,7 +56,8 @@ def test_a_job_that_exits_waits_briefly_for_the_next_agent(orphaned):
 
 
 def test_a_job_with_no_agent_left_exits_within_five_seconds(orphaned):
-    orphaned.do("import atexit; at_exit = sys.modules['fleetprof._hook']._at_exit; atexit.unregister(at_exit)")
+    orphaned.do("at_exit = sys.modules['fleetprof._worker.attachment']._at_exit")
+    orphaned.do("import atexit; atexit.unregister(at_exit)")
     orphaned.do("atexit.register(print, 'left', flush=True); atexit.register(at_exit)")
     began = time.monotonic()
     orphaned.job.stdin.close()
@@ -81,7 +82,7 @@ def test_a_capture_survives_the_run_that_was_the_agent(tmp_path):
         puppet.begin_tracing()
         puppet.other_run.terminate()
         puppet.other_run.wait(30)
-        puppet.do("step(2); until(lambda: not hook().capture.outbox.is_stranded())")
+        puppet.do("step(2); until(lambda: not hook().controller.capture.outbox.is_stranded())")
         assert len(steps_of(puppet.end())) == 5
     finally:
         puppet.job.stdin.close()

@@ -26,9 +26,9 @@ class Puppet(Cluster):
         assert self.job.stdout.readline() == "ok\n"
 
     def begin(self, *options):
-        self.do("before = fleetprof._hook.current().capture")
+        self.do("controller = fleetprof._worker.attachment.current().controller; before = controller.capture")
         self.id = self.run("capture", "--detach", *(options or ["--duration-ms", 0])).stdout.decode().strip()
-        self.do("while fleetprof._hook.current().capture in (None, before): __import__('time').sleep(0.01)")
+        self.do("while controller.capture in (None, before): __import__('time').sleep(0.01)")
 
     def end(self, by_itself=False):
         if by_itself:
@@ -85,7 +85,7 @@ def test_the_jobs_own_options_and_errors_are_untouched(puppet):
 
 
 def test_a_fault_in_the_hook_is_a_loss_and_no_exception(puppet):
-    puppet.do("export = fleetprof._tf1_graph.GraphExport; news = export.news; export.news = lambda *_: 1 / 0")
+    puppet.do("export = fleetprof._tensorflow.graph.GraphExport; news = export.news; export.news = lambda *_: 1 / 0")
     host = puppet.capture("step(); step()")
     puppet.do("export.news = news")
     assert host["status"] == "partial" and "ZeroDivisionError" in host["reason"]
@@ -93,13 +93,13 @@ def test_a_fault_in_the_hook_is_a_loss_and_no_exception(puppet):
 
 
 def test_a_frozen_agent_never_holds_up_training_and_drops_are_counted(puppet):
-    puppet.do("fleetprof._link.MAX_WAITING_BYTES = 50_000")
+    puppet.do("fleetprof._agent.link.MAX_WAITING_BYTES = 50_000")
     puppet.begin()
     puppet.the_agent.send_signal(signal.SIGSTOP)
     puppet.do("for _ in range(500): step()")
     puppet.the_agent.send_signal(signal.SIGCONT)
     host = puppet.end()
-    puppet.do("fleetprof._link.MAX_WAITING_BYTES = 256 << 20")
+    puppet.do("fleetprof._agent.link.MAX_WAITING_BYTES = 256 << 20")
     assert host["status"] == "partial"
     assert f"dropped {500 - len(host['workers'][0]['steps'])} traced calls" in host["reason"]
 
@@ -116,7 +116,7 @@ def test_the_job_outlives_its_agent_and_attaches_to_the_next(puppet):
 
 
 def test_a_forked_child_is_no_worker(puppet):
-    puppet.do("import os; child = os.fork() or os._exit(fleetprof._hook.current() is not None)")
+    puppet.do("import os; child = os.fork() or os._exit(fleetprof._worker.attachment.current() is not None)")
     puppet.do("assert os.waitpid(child, 0)[1] == 0")
     assert len(puppet.workers()) == 1
 

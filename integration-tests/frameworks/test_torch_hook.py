@@ -37,7 +37,7 @@ def test_steps_that_cease_are_kept_and_the_profiler_stops(puppet, level, then):
 
 
 def test_a_profiler_that_nobody_stops_ends_once_steps_have_ceased(puppet):
-    puppet.do("recording = sys.modules['fleetprof._recording']; recording._CEASED_SECONDS = 1; step(2)")
+    puppet.do("recording = sys.modules['fleetprof._capture.recording']; recording._CEASED_SECONDS = 1; step(2)")
     puppet.begin("--steps", 100)
     puppet.do("until(is_tracing, step); step(3); until(is_done, evaluate); recording._CEASED_SECONDS = 120")
     assert len(steps_of(puppet.end())) == 3

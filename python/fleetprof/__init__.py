@@ -9,11 +9,24 @@ Nothing here raises into the training loop or makes it wait for the agent.
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
-from . import _hook
-from ._context import ProfileContext
-from ._guard import guarded
-from ._profiler import Profiler
+from . import _install
+from ._patching.guard import guarded
+
+if TYPE_CHECKING:
+    from ._tfprof.profile_context import ProfileContext
+    from ._tfprof.profiler import Profiler
+else:
+
+    def __getattr__(name: str) -> object:
+        """tfprof's classes load on first use, since every process under `fleetprof run` imports this package."""
+        if name not in ("ProfileContext", "Profiler"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._tfprof import profile_context
+
+        return getattr(profile_context, name)
+
 
 __all__ = ["ProfileContext", "Profiler", "attach", "step"]
 
@@ -26,7 +39,7 @@ def attach(state_dir: str | os.PathLike[str] | None = None) -> None:
     after the import of PyTorch, TensorFlow or JAX, and a second call does nothing. `state_dir` is the agent's
     `--state-dir`; it defaults to `FLEETPROF_STATE_DIR`, and then to the agent's own default.
     """
-    _hook.attach(state_dir)
+    _install.attach(state_dir)
 
 
 @guarded
@@ -35,4 +48,4 @@ def step(number: int | None = None) -> None:
 
     `number` is the job's own step number, by which workers' steps are then matched.
     """
-    _hook.mark_step(number)
+    _install.mark_step(number)

@@ -21,8 +21,11 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
-from fleetprof import _hook, _torch, _torch_waits
-from fleetprof._intercept import wrap
+from fleetprof._patching.intercept import wrap
+from fleetprof._torch import waits
+from fleetprof._torch.hooks import tracer
+from fleetprof._torch.optimizer_steps import OptimizerSteps
+from fleetprof._worker import attachment
 
 STEP_SECONDS = 0.05
 OPS = 100_000
@@ -110,7 +113,7 @@ def idle_cost(job: Job) -> float:
     module: Any = sys.modules["torch.optim.optimizer"]
     hooks = [*module._global_optimizer_pre_hooks.values(), *module._global_optimizer_post_hooks.values()]
     assert hooks, "the hook is not installed"
-    steps = _torch._OptimizerSteps(_hook.hook_for)
+    steps = OptimizerSteps(tracer)
 
     def run_hooks(optimizer: object) -> None:
         for hook in hooks:
@@ -129,7 +132,7 @@ def idle_cost(job: Job) -> float:
 def wait_cost(job: Job) -> float:
     """Seconds that a distributed job's backward spends in marking its wait. Steps with and without take turns."""
     plain, marked = (torch.ones(1, requires_grad=True) for _ in range(2))
-    _torch_waits.watch_backward(marked)
+    waits.watch_backward(marked)
     times: list[float] = []
     for weight in (plain, marked) * 100:
         job.paced_step()
@@ -139,13 +142,13 @@ def wait_cost(job: Job) -> float:
 
 def beat_cost(job: Job) -> float:
     """The side thread's CPU seconds for each step. It beats once a second."""
-    hook: Any = _hook.current()
+    hook: Any = attachment.current()
     times = []
     for _ in range(5):
         for _ in range(round(1 / STEP_SECONDS) - 1):
             job.paced_step()
         began = time.thread_time()
-        hook._heartbeat.beat()
+        hook.heartbeat.beat()
         times.append(time.thread_time() - began)
     return statistics.median(times) * STEP_SECONDS
 

@@ -42,7 +42,7 @@ pub enum HookCaveat {
         calls: u64,
         waiting_mebibytes: u64,
     },
-    CollectivesNotDescribed {
+    GroupsUnknown {
         calls: u64,
     },
     StartedLate {
@@ -142,8 +142,9 @@ impl HookCaveat {
                  Capture fewer steps.",
                 phrase::count(calls, "traced call")
             ),
-            Self::CollectivesNotDescribed { calls } => format!(
-                "The hook could not tell the group or the peer of {}. Their times are right.",
+            Self::GroupsUnknown { calls } => format!(
+                "The hook could not tell the group of {}. Call fleetprof.attach() before the job makes its \
+                 process groups, or start it with `fleetprof run`.",
                 phrase::count(calls, "collective call")
             ),
             Self::StartedLate { step, wanted } => {

@@ -90,5 +90,5 @@ for name, case in cases.items():
     for _ in range(4):
         case()
     report[name] = {"graphs": len(graphs), "frames": counters["frames"]["total"]}
-hook = sys.modules["fleetprof"]._hook.current() if "fleetprof" in sys.modules else None
-print(json.dumps({"cases": report, "last_step": hook and hook._last_step}))
+hook = sys.modules["fleetprof._worker.attachment"].current() if "fleetprof" in sys.modules else None
+print(json.dumps({"cases": report, "last_step": hook and hook.controller.last_step}))

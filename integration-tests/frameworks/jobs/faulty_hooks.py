@@ -25,7 +25,7 @@ def load_with_faults():
     """Change the guard before the rest of the package takes it."""
     spec = importlib.util.find_spec("fleetprof")
     package = sys.modules["fleetprof"] = importlib.util.module_from_spec(spec)
-    guard = importlib.import_module("fleetprof._guard")
+    guard = importlib.import_module("fleetprof._patching.guard")
     guarded = guard.guarded
 
     def with_fault(function):
@@ -36,7 +36,7 @@ def load_with_faults():
         @functools.wraps(function)
         def faulty(*args, **kwargs):
             # A result is kept, or the import hook would find nothing to hook.
-            if not raises_at_once and (result := function(*args, **kwargs)) is not None:
+            if not raises_at_once and (result := function(*args, **kwargs)):
                 return result
             raised.add(name)
             raise ZeroDivisionError(name)
@@ -51,13 +51,13 @@ def load_with_faults():
 # Exit handlers run last to first, so this one sees the hook's.
 atexit.register(lambda: print(json.dumps({"made": [*made], "raised": [*raised], "unguarded": [*unguarded]})))
 fleetprof = load_with_faults()
-fleetprof._hook.attach_when_training()
-GUARD = fleetprof._guard.GUARD_CODE
-DOORS = {GUARD, *fleetprof._intercept.WRAPPER_CODES}
+fleetprof._install.attach_when_training()
+GUARD = fleetprof._patching.guard.GUARD_CODE
+DOORS = {GUARD, *fleetprof._patching.intercept.WRAPPER_CODES}
 
 
 def is_ours(code):
-    return code.co_filename.startswith(fleetprof._guard.PACKAGE_FOLDER)
+    return code.co_filename.startswith(fleetprof._patching.guard.PACKAGE_FOLDER)
 
 
 def note_unguarded_calls(frame, event, _):
@@ -93,7 +93,7 @@ if sys.argv[1] == "torch":
     import torch
 
     torch.distributed.init_process_group("gloo", init_method=f"file://{scratch.name}/store", rank=0, world_size=1)
-    DOORS.add(fleetprof._dynamo.untraced_hook(print).__code__)
+    DOORS.add(fleetprof._torch.dynamo.untraced_hook(print).__code__)
 
     def train():
         weight = torch.ones(2, requires_grad=True)
@@ -104,6 +104,8 @@ if sys.argv[1] == "torch":
         assert torch.distributed.all_reduce(weight.grad, async_op=True).wait()
         optimizer.step()
         assert weight.tolist() == [-1, -1]
+        group = torch.distributed.group.WORLD
+        assert all(fails_with(TypeError, transfer) for transfer in (group.send, group.recv, group.recv_anysource))
         assert fails_with(RuntimeError, (2 * weight.detach()).sum().backward)
         assert fails_with(KeyboardInterrupt, lambda: optimizer.step(lambda: signal.raise_signal(signal.SIGINT)))
 
@@ -159,7 +161,7 @@ def use_the_process():
 
 sys.setprofile(note_unguarded_calls)
 train()
-while fleetprof._slot._current is None:
+while fleetprof._capture.profiler_lock._current is None:
     train()
     time.sleep(0.02)
 for _ in range(3):

@@ -16,7 +16,7 @@ def train():
         model(torch.ones(5, 8)).sum().backward()
         optimizer.step()
 
-    while sys.modules["fleetprof._slot"]._current is None:
+    while sys.modules["fleetprof._capture.profiler_lock"]._current is None:
         step()
     for _ in range(3):
         step()

@@ -109,15 +109,15 @@ def until(holds, then=lambda: time.sleep(0.01)):
 
 
 def hook():
-    return sys.modules["fleetprof"]._hook.current()
+    return sys.modules["fleetprof._worker.attachment"].current()
 
 
 def is_tracing():
-    return sys.modules["fleetprof"]._slot._current is not None
+    return sys.modules["fleetprof._capture.profiler_lock"]._current is not None
 
 
 def is_done():
-    return hook().capture._done
+    return hook().controller.capture._done
 
 
 for line in sys.stdin:

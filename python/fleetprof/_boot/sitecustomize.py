@@ -7,9 +7,9 @@ import sys
 
 def _watch() -> None:
     try:
-        from fleetprof import _hook
+        from fleetprof import _install
 
-        _hook.attach_when_training()
+        _install.attach_when_training()
     except Exception as error:
         with contextlib.suppress(Exception):
             sys.stderr.write(f"fleetprof: this process cannot be traced, and runs on: {error!r}\n")

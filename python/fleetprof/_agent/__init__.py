@@ -1,0 +1,1 @@
+"""The connection to the host's agent, and what is sent over it."""

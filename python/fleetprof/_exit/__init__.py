@@ -1,0 +1,1 @@
+"""Handing a capture over when the process ends."""

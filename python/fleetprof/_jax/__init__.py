@@ -1,0 +1,1 @@
+"""JAX. Nothing here imports it before the job does."""

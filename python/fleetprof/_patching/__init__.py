@@ -1,0 +1,1 @@
+"""How our code gets into the job's calls, and stays out of its way."""

@@ -1,0 +1,1 @@
+"""A profiler server inside the job, for TensorFlow's and JAX's own clients."""

@@ -1,0 +1,1 @@
+"""What is measured of every step, with or without a capture."""

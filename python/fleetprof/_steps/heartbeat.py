@@ -1,0 +1,148 @@
+"""A side thread that tells the agent of the steps so far, and of where the job is when a step is overdue."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import mmap
+import os
+import re
+import sys
+import threading
+import time
+from pathlib import Path
+from types import FrameType
+
+from .._agent.link import Header, Link
+from .._patching.guard import PACKAGE_FOLDER, guarded, start_thread
+from .timer import timer
+
+_PERIOD_SECONDS = 1.0
+_OVERDUE_NS = 300_000_000
+_MAX_FRAMES = 64
+# A call that keeps this much of a core busy is not waiting.
+_BUSY_CORES = 0.2
+# What is kept, at each heartbeat, of the earlier measures of other threads' CPU use.
+_DECAY = 0.8
+# With these loaded, a process that waits may spin, and its CPU time says nothing of its work.
+_SPINNING = re.compile(rb"/lib(cuda\.so|tpu|amdhip|ze_loader|mpi|nrt\.so)")
+
+
+class Heartbeat:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._beating = threading.Lock()
+        self._knows_runtime = self._ended = False
+        # The clocks at the last heartbeat.
+        self._time = time.monotonic_ns()
+        self._cpu = time.process_time_ns()
+        self._queued = 0
+        self._between = self._background = 0
+        self._recent_between = self._recent_background = 0.0
+        self._queued_share = 0.0
+        self._stack: tuple[int, list[str]] = (0, [])
+        self._stack_since = 0
+        self._step_file: int | None = None
+
+    def start(self) -> None:
+        # The agent reads the step under way from this file when the process cannot answer.
+        with contextlib.suppress(OSError, AttributeError):
+            descriptor = os.memfd_create("fleetprof-step")
+            os.ftruncate(descriptor, 8)
+            timer.shared_number = memoryview(mmap.mmap(descriptor, 8)).cast("Q")
+            self._step_file = descriptor
+        start_thread(self._run)
+
+    def end(self) -> None:
+        """A process that is slow to exit must not look as if it hung."""
+        self._ended = True
+        self._link.later(self.beat)
+
+    def _run(self) -> None:
+        beat = guarded(self.beat)
+        while True:
+            time.sleep(_PERIOD_SECONDS)
+            beat()
+
+    def beat(self) -> None:
+        with self._beating:
+            if self._link.is_connected():
+                self._link.send({"type": "beat"}, json.dumps(self._describe()).encode())
+
+    def _describe(self) -> Header:
+        number, began, entered, now = timer.number, timer.began, timer.entered, time.monotonic_ns()
+        ended = self._ended or not threading.main_thread().is_alive()
+        if number is None:
+            return {"ended": ended}
+        if not self._knows_runtime:
+            self._knows_runtime = True
+            with contextlib.suppress(OSError):
+                timer.counts_cpu = not _SPINNING.search(Path("/proc/self/maps").read_bytes())
+        background, cores = self._measure(now)
+        beat: Header = {
+            "step": number,
+            "open_ns": now - began,
+            "previous_ns": timer.previous_ns,
+            "finished": timer.finished,
+        }
+        if now - began > max(_OVERDUE_NS, 2 * timer.previous_ns):
+            frame = sys._current_frames().get(timer.thread)
+            ended = ended or frame is None
+            stack = (began, _frames(frame))
+            if stack != self._stack:
+                self._stack, self._stack_since = stack, now
+            busy = timer.computes and timer.counts_cpu and cores - background > _BUSY_CORES
+            waiting_ns = now - entered if entered and not busy else 0
+            beat.update(stack=stack[1], waiting_ns=waiting_ns, still_ns=now - self._stack_since)
+        beat.update(steps=self._take_steps(background), dropped=timer.dropped, step_file=self._step_file, ended=ended)
+        return beat
+
+    def _measure(self, now: int) -> tuple[float, float]:
+        """The cores that other threads use between calls, and that the process has used since the last beat."""
+        cpu = time.process_time_ns()
+        queued = _queued_ns()
+        elapsed = max(now - self._time, 1)
+        cores = (cpu - self._cpu) / elapsed
+        self._queued_share = min(max(queued - self._queued, 0) / elapsed, 1.0) if self._queued else 0.0
+        self._time, self._cpu, self._queued = now, cpu, queued
+        between, background = timer.between_ns, timer.background_ns
+        self._recent_between = _DECAY * self._recent_between + between - self._between
+        self._recent_background = _DECAY * self._recent_background + background - self._background
+        self._between, self._background = between, background
+        return max(self._recent_background, 0.0) / max(self._recent_between, 1.0), cores
+
+    def _take_steps(self, background: float) -> list[tuple[int | None, ...]]:
+        steps: list[tuple[int | None, ...]] = []
+        to_unix = time.time_ns() - time.monotonic_ns()
+        for _ in range(len(timer.summaries)):
+            number, count, end, length, in_calls, cpu_in_calls = timer.summaries.popleft()
+            work = max(cpu_in_calls - int(background * in_calls), 0)
+            # A step with no timed call may have waited anywhere.
+            wait = min(max(in_calls - work, 0), length) if in_calls else None
+            steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length)))
+        return steps
+
+
+def _queued_ns() -> int:
+    """How long the training thread has been ready to run with no core free. 0 if the kernel does not say."""
+    try:
+        descriptor = os.open(f"/proc/self/task/{timer.native_thread}/schedstat", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 128).split()[1])
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError, IndexError):
+        return 0
+
+
+def _frames(frame: FrameType | None) -> list[str]:
+    """Outermost first, and without the hook's own."""
+    frames: list[str] = []
+    while frame is not None and len(frames) < _MAX_FRAMES:
+        code = frame.f_code
+        if not code.co_filename.startswith(PACKAGE_FOLDER):
+            # A file's name need not be valid UTF-8, and a beat must be.
+            text = f"{code.co_filename[-200:]}:{frame.f_lineno} in {code.co_name[:100]}"
+            frames.append(text.encode(errors="replace").decode())
+        frame = frame.f_back
+    return frames[::-1]

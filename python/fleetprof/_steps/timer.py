@@ -1,0 +1,122 @@
+"""What the training thread notes of every step, with no session running: its length, and how long it waited.
+
+All ranks of a synchronous job have the same step time, and the slow one waits least. So each framework's hook times
+the calls in which this rank may wait for the others. Nothing here takes a lock or raises.
+"""
+
+from __future__ import annotations
+
+import collections
+from threading import get_ident, get_native_id
+from time import monotonic_ns, process_time_ns, thread_time_ns
+from typing import Any, NamedTuple
+
+from .._patching.intercept import Call, wrap
+
+# Quicker steps are summed, which bounds the rate of summaries.
+_LEAST_NS = 40_000_000
+_MAX_SUMMARIES = 512
+# The process's CPU clock costs more with each thread, so only this many calls of one summary read it.
+_MAX_CLOCKED_CALLS = 4
+
+
+class Summary(NamedTuple):
+    """One or more steps in a row. The calls are those in which the rank may wait."""
+
+    last_number: int
+    steps: int
+    end_ns: int
+    length_ns: int
+    in_calls_ns: int
+    cpu_in_calls_ns: int
+
+
+class StepTimer:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.summaries: collections.deque[Summary] = collections.deque()
+        # Counts of steps: all that have ended, and those whose summaries no agent took in time.
+        self.finished = self.dropped = 0
+        # The step under way, and the thread that began it.
+        self.number: int | None = None
+        self.shared_number = memoryview(bytearray(8)).cast("Q")
+        self.began = self.previous_ns = 0
+        self.thread = self.native_thread = 0
+        # When the call under way began, or 0, and whether it may compute as well as wait.
+        self.entered = 0
+        self.computes = False
+        # Off where a process that waits burns CPU time too.
+        self.counts_cpu = False
+        # Totals of the time between calls, and of the CPU time that other threads used in it.
+        self.between_ns = self.background_ns = 0
+        self._since = self._summed = self._in_calls = self._cpu_in_calls = self._clocked = 0
+        self._cpu_at_entry = self._left = self._others_at_leaving = 0
+
+    def begin_step(self, number: int) -> None:
+        now = monotonic_ns()
+        if self.number is None:
+            self._since = now
+            self._in_calls = self._cpu_in_calls = 0
+        else:
+            self.finished += 1
+            self._summed += 1
+            self.previous_ns = now - self.began
+            if now - self._since >= _LEAST_NS:
+                if len(self.summaries) < _MAX_SUMMARIES:
+                    length = now - self._since
+                    summary = Summary(self.number, self._summed, now, length, self._in_calls, self._cpu_in_calls)
+                    self.summaries.append(summary)
+                else:
+                    self.dropped += self._summed
+                self._since = now
+                self._summed = self._in_calls = self._cpu_in_calls = self._clocked = 0
+        self.began = now
+        self.number = number
+        self.entered = 0
+        self.shared_number[0] = number & 0xFFFF_FFFF_FFFF_FFFF
+        if self.thread != get_ident():
+            self.thread, self.native_thread = get_ident(), get_native_id()
+
+    def enter(self, computes: bool = False) -> bool:
+        """If true, `leave` must follow. A call inside another is part of it."""
+        if self.entered:
+            return False
+        self.entered = monotonic_ns()
+        self.computes = computes
+        self._cpu_at_entry = 0
+        if computes and self.counts_cpu and self._clocked < _MAX_CLOCKED_CALLS:
+            self._clocked += 1
+            self._cpu_at_entry = process_time_ns()
+            if self._left:
+                self.between_ns += self.entered - self._left
+                self.background_ns += self._cpu_at_entry - thread_time_ns() - self._others_at_leaving
+        return True
+
+    def leave(self) -> None:
+        entered, self.entered = self.entered, 0
+        if entered:
+            now = monotonic_ns()
+            self._in_calls += now - entered
+            if self._cpu_at_entry:
+                cpu = process_time_ns()
+                self._cpu_in_calls += cpu - self._cpu_at_entry
+                self._left = now
+                self._others_at_leaving = cpu - thread_time_ns()
+
+
+timer = StepTimer()
+
+
+def time_as_wait(owner: Any, name: str, computes: bool) -> None:
+    """Count the training thread's time in a method as a wait. If it `computes` too, its CPU time is taken off."""
+
+    def enter_wait(call: Call) -> None:
+        call.state = get_ident() == timer.thread and timer.enter(computes)
+
+    def leave_wait(call: Call) -> None:
+        if call.state:
+            timer.leave()
+
+    wrap(owner, name, before=enter_wait, after=leave_wait)

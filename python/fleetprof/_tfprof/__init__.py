@@ -1,0 +1,1 @@
+"""tfprof's Python classes, over the TensorFlow 1 hook and the `fleetprof` program."""

@@ -1,0 +1,1 @@
+"""PyTorch. Nothing here imports it before the job does."""

@@ -1,0 +1,50 @@
+"""Hooks PyTorch as it is imported, and notices when the job uses the profiler itself."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from .._capture import profiler_lock
+from .._capture.tracer import Claim
+from .._patching.imports import when_imported
+from .._patching.intercept import Call, wrap
+from .._worker.attachment import hook_for
+from . import dynamo, groups, identity
+from .optimizer_steps import OptimizerSteps
+from .tracer import TorchTracer
+
+tracer = TorchTracer()
+
+
+def install() -> None:
+    when_imported("torch._dynamo", dynamo.hide)
+    when_imported("torch", OptimizerSteps(tracer).register)
+    when_imported(groups.C10D, groups.watch_creation)
+    when_imported("torch.autograd.profiler", _watch_profiler)
+    when_imported("torch.autograd.profiler_legacy", _watch_profiler)
+
+
+def before_marked_step() -> None:
+    """A job with no optimizer shows that it uses PyTorch only by marking a step while PyTorch is loaded."""
+    hook_for(Claim.TORCH_IMPORTED, tracer, identity.of_job)
+
+
+def _watch_profiler(module: ModuleType) -> None:
+    """Two profilers at once crash the process, and one that is warming up shows in no flag of PyTorch's."""
+    for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
+        if hasattr(module, name):
+            wrap(module, name, before=_before_profiler_starts)
+    for name in ("_disable_profiler", "_disable_profiler_legacy"):
+        if hasattr(module, name):
+            wrap(module, name, after=_after_profiler_stops)
+
+
+def _before_profiler_starts(call: Call) -> None:
+    if not tracer.is_calling():
+        tracer.job_is_profiling = True
+        profiler_lock.yield_to_job(tracer)
+
+
+def _after_profiler_stops(call: Call) -> None:
+    if not tracer.is_calling():
+        tracer.job_is_profiling = False
