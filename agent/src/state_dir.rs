@@ -60,7 +60,7 @@ pub(crate) struct Claim {
 }
 
 impl StateDir {
-    /// The default path is worked out again in python/fleetprof/_link.py, so it must not depend on the environment.
+    /// The default path is repeated in python/fleetprof/_agent/link.py, so it must not depend on the environment.
     pub(crate) fn create(settings: &Settings) -> Result<Self, AgentError> {
         let user = rustix::process::getuid().as_raw();
         let users_folder = PathBuf::from(format!("/tmp/fleetprof-{user}"));
