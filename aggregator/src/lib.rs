@@ -2,6 +2,7 @@
 
 mod access;
 mod clock;
+mod error;
 mod fleet;
 mod http;
 mod journal;
@@ -12,44 +13,35 @@ mod repository;
 mod rpc;
 mod session;
 mod settings;
+mod totals;
 mod watch;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use access::Access;
 pub use access::{TokenAuthority, TokenAuthorityError};
+pub use error::AggregatorError;
 use fleet::Fleet;
+use fleetprof_files::BadSettings;
 pub use http::Ui;
+use limits::Limits;
 use port::Port;
 use repository::Repository;
-pub use repository::{bucket_url, download};
-pub use session::DEFAULT_DURATION_MS;
+pub use repository::{BadBucket, RepositoryError, bucket_url, download};
 use session::Registry;
-pub use settings::Settings;
-
+pub use session::{DEFAULT_DURATION_MS, Refusal, check_jobs};
+use settings::Addresses;
+pub use settings::{ProfileSize, Settings};
+use totals::Totals;
 use watch::Watch;
-
-#[derive(Debug, thiserror::Error)]
-pub enum AggregatorError {
-    #[error("{0}")]
-    Settings(String),
-    #[error("cannot listen on {address}: {cause}. Choose another address with {flag}; port 0 picks a free one")]
-    Listen { address: SocketAddr, flag: &'static str, cause: std::io::Error },
-    #[error(transparent)]
-    Repository(#[from] fleetprof_common::Error),
-    #[error("{0}")]
-    Bucket(String),
-    #[error("the server stopped: {0}")]
-    Serve(Box<dyn std::error::Error + Send + Sync>),
-}
 
 /// What the services share.
 struct Shared {
-    limits: limits::Limits,
+    limits: Limits,
     fleet: Fleet,
     sessions: Registry,
     watch: Watch,
-    totals: http::metrics::Totals,
+    totals: Totals,
     repository: Repository,
     profile_pb_bytes: u64,
     continuous: tokio::sync::Mutex<Option<rpc::Continuous>>,
@@ -73,40 +65,64 @@ pub struct Aggregator {
     auto_capture_interval: Option<Duration>,
 }
 
+/// What follows from sound settings.
+struct Checked {
+    addresses: Addresses,
+    access: Access,
+    limits: Limits,
+    repository: repository::Unopened,
+}
+
+impl Checked {
+    /// Finds every fault before any port or folder is touched.
+    fn new(settings: &Settings) -> Result<Self, BadSettings> {
+        let mut faults = BadSettings::default();
+        let addresses = faults.note(settings.addresses());
+        let access = faults.note(Access::new(settings));
+        let limits = faults.note(Limits::new(settings, addresses.as_ref().is_none_or(Addresses::are_exposed)));
+        let repository = faults.note(repository::Unopened::new(settings));
+        match (addresses, access, limits, repository) {
+            (Some(addresses), Some(access), Some(limits), Some(repository)) => {
+                Ok(Self { addresses, access, limits, repository })
+            }
+            _ => Err(faults),
+        }
+    }
+}
+
 impl Aggregator {
     pub async fn bind(settings: Settings) -> Result<Self, AggregatorError> {
-        let (grpc_address, http_address) = settings.validate().map_err(AggregatorError::Settings)?;
-        let access = Access::new(&settings).map_err(AggregatorError::Settings)?;
-        let (grpc, http) = (Port::bind(grpc_address, "--listen").await?, Port::bind(http_address, "--http").await?);
-        let stock = match settings.stock_listen.as_ref().map(|text| settings.address("stock_listen", text)) {
-            Some(address) => Some(Port::bind(address.map_err(AggregatorError::Settings)?, "--stock-listen").await?),
+        let Checked { addresses, access, limits, repository } = Checked::new(&settings)?;
+        let grpc = Port::bind(addresses.grpc, "--listen").await?;
+        let http = Port::bind(addresses.http, "--http").await?;
+        let stock = match addresses.stock {
+            Some(address) => Some(StockPort {
+                port: Port::bind(address, "--stock-listen").await?,
+                access: access.for_stock_port(address, &settings),
+            }),
             None => None,
         };
-        let (grpc_address, http_address, stock_address) =
-            (grpc.address, http.address, stock.as_ref().map(|it| it.address));
-        let is_exposed = [grpc_address, http_address].iter().chain(&stock_address).any(|it| !it.ip().is_loopback());
         let shared = Shared {
-            limits: limits::Limits::new(&settings, is_exposed).map_err(AggregatorError::Settings)?,
+            limits,
             fleet: Fleet::default(),
             sessions: Registry::default(),
             watch: Watch::new(Duration::from_secs(settings.hang_after_s.get().into())),
             continuous: Default::default(),
-            totals: Default::default(),
-            repository: Repository::open(&settings).await?,
-            profile_pb_bytes: settings.max_profile_mb.saturating_mul(1 << 20),
+            totals: Totals::default(),
+            repository: repository.open(&settings).await?,
+            profile_pb_bytes: settings.profile_size.bytes(),
         };
-        let auto_capture_interval =
-            settings.auto_capture.then(|| Duration::from_secs(settings.auto_capture_interval_s.into()));
+        let auto_capture_interval = Duration::from_secs(settings.auto_capture_interval_s.into());
         Ok(Self {
-            grpc_address,
-            http_address,
-            stock_address,
+            grpc_address: grpc.address,
+            http_address: http.address,
+            stock_address: stock.as_ref().map(|stock| stock.port.address),
             grpc,
             http,
-            stock: stock.map(|port| StockPort { access: access.for_stock_port(port.address, &settings), port }),
+            stock,
             access,
             shared: Arc::new(shared),
-            auto_capture_interval,
+            auto_capture_interval: settings.auto_capture.then_some(auto_capture_interval),
         })
     }
 
@@ -119,9 +135,9 @@ impl Aggregator {
     /// Serves until `shutdown`, then stops the open sessions and stores what they hold.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), AggregatorError> {
         let routes = rpc::routes(&self.shared).map_err(|error| AggregatorError::Serve(error.into()))?;
-        let (access, pages) = (&self.access, http::of_aggregator(&self.shared, self.grpc_address));
-        let grpc = self.grpc.serve_grpc(routes.clone(), access);
-        let http = http::serve(pages, self.http, access);
+        let pages = http::of_aggregator(&self.shared, self.grpc_address);
+        let grpc = self.grpc.serve_grpc(routes.clone(), &self.access);
+        let http = http::serve(pages, self.http, &self.access);
         let stock = async {
             match self.stock {
                 Some(stock) => stock.port.serve_grpc(access::only_for_stock_clients(routes), &stock.access).await,
@@ -132,7 +148,7 @@ impl Aggregator {
             tokio::select! {
                 () = shutdown => {}
                 () = repository::upkeep(self.shared.clone()) => {}
-                () = watch::patrol(self.shared.clone(), self.auto_capture_interval) => {}
+                () = watch::review_jobs(self.shared.clone(), self.auto_capture_interval) => {}
             }
             self.shared.sessions.stop_all().await;
             repository::upload_the_rest(&self.shared).await;

@@ -1,47 +1,71 @@
 //! What peers may ask of the aggregator. docs/recovery.md lists the limits.
 
 use fleetprof_collector::DialList;
-use fleetprof_common::{Record, names};
+use fleetprof_common::{OversizedRecord, Record, names};
+use fleetprof_files::BadSettings;
 use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, Heartbeat, Hello, HostState, delivery::Content},
 };
 use prost::Message;
 
-use crate::Settings;
+use crate::settings::Settings;
 
 /// A watched folder's worker is named by its path.
-const MAX_NAME_BYTES: usize = 4096;
-const MAX_HOST_BYTES: usize = 253;
-const MAX_TRACERS: usize = 64;
+const NAME_BYTES: Limit = Limit::fixed(4096, "bytes in a name");
+/// The longest name that DNS allows.
+const HOST_NAME_BYTES: Limit = Limit::fixed(253, "bytes in a host's name");
+const TRACERS: Limit = Limit::fixed(64, "tracers");
 /// For all of an agent's messages but records, and for a session's options.
-const MAX_CONTROL_BYTES: usize = 4 << 20;
+const MESSAGE_BYTES: Limit = Limit::fixed(4 << 20, "bytes in one message");
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limit {
+    most: usize,
+    /// What is counted, in the plural.
+    unit: &'static str,
+    /// The setting that raises it, if there is one.
+    setting: Option<&'static str>,
+}
+
+/// It reads as a noun phrase, to follow "the agent sent" or "the options have".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OverLimit {
+    #[error(
+        "{count} {}, and the limit is {}{}",
+        limit.unit, limit.most, limit.setting.map(|name| format!(" ({name})")).unwrap_or_default()
+    )]
+    Count { count: usize, limit: Limit },
+    #[error(transparent)]
+    Record(#[from] OversizedRecord),
+}
+
+impl Limit {
+    const fn fixed(most: usize, unit: &'static str) -> Self {
+        Self { most, unit, setting: None }
+    }
+
+    fn check(self, count: usize) -> Result<(), OverLimit> {
+        if count <= self.most { Ok(()) } else { Err(OverLimit::Count { count, limit: self }) }
+    }
+}
+
+fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), OverLimit> {
+    names.into_iter().try_for_each(|name| NAME_BYTES.check(name.len()))
+}
 
 pub(crate) struct Limits {
     pub(crate) hosts: usize,
-    pub(crate) workers_per_host: usize,
+    workers_per_host: usize,
     pub(crate) open_sessions: usize,
     pub(crate) dial: DialList,
 }
 
-/// The error is a noun phrase that names what passed which limit.
-fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
-    if count <= limit { Ok(()) } else { Err(format!("{count} {what}, and the limit is {limit}")) }
-}
-
-fn short<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
-    names.into_iter().try_for_each(|name| at_most(name.len(), MAX_NAME_BYTES, "bytes in a name"))
-}
-
-fn small(message: &impl Message) -> Result<(), String> {
-    at_most(message.encoded_len(), MAX_CONTROL_BYTES, "bytes in one message")
-}
-
 impl Limits {
-    /// `is_exposed` tells whether any of its ports is beyond loopback.
-    pub(crate) fn new(settings: &Settings, is_exposed: bool) -> Result<Self, String> {
+    /// `is_exposed` tells whether any of the aggregator's ports is beyond loopback.
+    pub(crate) fn new(settings: &Settings, is_exposed: bool) -> Result<Self, BadSettings> {
         let dial = match &settings.dial_allow {
-            Some(list) => list.parse()?,
+            Some(list) => list.parse().map_err(BadSettings::of)?,
             None if is_exposed => DialList::loopback(),
             None => DialList::default(),
         };
@@ -53,36 +77,45 @@ impl Limits {
         })
     }
 
-    pub(crate) fn workers(&self, count: usize) -> Result<(), String> {
-        at_most(count, self.workers_per_host, "workers").map_err(|fault| fault + " (max_workers_per_host)")
+    pub(crate) fn workers(&self, count: usize) -> Result<(), OverLimit> {
+        Limit { most: self.workers_per_host, unit: "workers", setting: Some("max_workers_per_host") }.check(count)
     }
 
-    pub(crate) fn hello(&self, hello: &Hello) -> Result<(), String> {
-        short([&hello.agent_id, &hello.version])?;
+    pub(crate) fn hello(&self, hello: &Hello) -> Result<(), OverLimit> {
+        check_names([&hello.agent_id, &hello.version])?;
         hello.state.iter().try_for_each(|state| self.state(state))
     }
 
-    pub(crate) fn state(&self, state: &HostState) -> Result<(), String> {
+    pub(crate) fn state(&self, state: &HostState) -> Result<(), OverLimit> {
         self.workers(state.workers.len())?;
-        at_most(state.tracers.len(), MAX_TRACERS, "tracers")?;
-        state.sessions.iter().try_for_each(|work| at_most(work.unfinished_tracers.len(), MAX_TRACERS, "tracers"))?;
+        TRACERS.check(state.tracers.len())?;
+        state.sessions.iter().try_for_each(|session| TRACERS.check(session.unfinished_tracers.len()))?;
         let identities = state.workers.iter().flat_map(|worker| &worker.identity);
-        short(identities.flat_map(|identity| [&identity.job, &identity.task]))?;
-        short(state.workers.iter().map(|worker| &worker.name)).and_then(|()| small(state))
+        check_names(identities.flat_map(|identity| [&identity.job, &identity.task]))?;
+        check_names(state.workers.iter().map(|worker| &worker.name))?;
+        MESSAGE_BYTES.check(state.encoded_len())
     }
 
-    pub(crate) fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<(), String> {
+    pub(crate) fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<(), OverLimit> {
         self.workers(heartbeat.workers.len())?;
-        short(heartbeat.workers.iter().flat_map(|beat| [&beat.name, &beat.job])).and_then(|()| small(heartbeat))
+        check_names(heartbeat.workers.iter().flat_map(|worker| [&worker.name, &worker.job]))?;
+        MESSAGE_BYTES.check(heartbeat.encoded_len())
     }
 
-    /// `armed` is how many of the host's tracers have begun.
-    pub(crate) fn delivery(&self, delivery: &Delivery, armed: usize) -> Result<(), String> {
+    /// `armed_tracers` is how many of the host's tracers have begun.
+    pub(crate) fn delivery(&self, delivery: &Delivery, armed_tracers: usize) -> Result<(), OverLimit> {
         match &delivery.content {
-            Some(Content::Record(sent)) => short([&sent.worker]).and_then(|()| Record::check_size(&sent.record)),
-            Some(Content::Armed(tracer)) => short([&tracer.tracer]).and(at_most(armed + 1, MAX_TRACERS, "tracers")),
+            Some(Content::Record(sent)) => {
+                check_names([&sent.worker])?;
+                Ok(Record::check_size(&sent.record)?)
+            }
+            Some(Content::Armed(armed)) => {
+                check_names([&armed.tracer])?;
+                TRACERS.check(armed_tracers + 1)
+            }
             Some(Content::Finished(finished)) => {
-                at_most(finished.tracers.len(), MAX_TRACERS, "tracers").and_then(|()| small(finished))
+                TRACERS.check(finished.tracers.len())?;
+                MESSAGE_BYTES.check(finished.encoded_len())
             }
             None => Ok(()),
         }
@@ -93,12 +126,14 @@ impl Limits {
         &self,
         options: &RemoteProfilerSessionManagerOptions,
         hosts: &[String],
-    ) -> Result<(), String> {
+    ) -> Result<(), OverLimit> {
         let addresses = &options.service_addresses;
-        at_most(addresses.len() + hosts.len(), self.hosts, "hosts and addresses").map_err(|it| it + " (max_hosts)")?;
+        let all_hosts = Limit { most: self.hosts, unit: "hosts and addresses", setting: Some("max_hosts") };
+        all_hosts.check(addresses.len() + hosts.len())?;
         let addressed = addresses.iter().filter_map(|address| names::host_and_port(address)).map(|(host, _)| host);
-        let mut named = addressed.chain(hosts.iter().map(String::as_str));
-        named.try_for_each(|host| at_most(host.len(), MAX_HOST_BYTES, "bytes in a host's name"))?;
-        small(options)
+        for host in addressed.chain(hosts.iter().map(String::as_str)) {
+            HOST_NAME_BYTES.check(host.len())?;
+        }
+        MESSAGE_BYTES.check(options.encoded_len())
     }
 }

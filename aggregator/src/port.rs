@@ -7,9 +7,15 @@ use tokio::net::TcpListener;
 use tonic::{service::Routes, transport::Server};
 
 use crate::{
-    AggregatorError,
     access::{Access, Peer},
+    error::AggregatorError,
 };
+
+/// A connection whose peer has vanished is closed after a ping that goes unanswered for this long.
+const PING_PERIOD: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// What each agent may send ahead while its stream is not read.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 
 pub(crate) struct Port {
     pub(crate) address: SocketAddr,
@@ -27,10 +33,9 @@ impl Port {
 
     pub(crate) async fn serve_grpc(self, routes: Routes, access: &Access) -> Result<(), AggregatorError> {
         let server = Server::builder()
-            .http2_keepalive_interval(Some(Duration::from_secs(10)))
-            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
-            // What each agent may send ahead while its stream is not read.
-            .initial_stream_window_size(256 << 10)
+            .http2_keepalive_interval(Some(PING_PERIOD))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .add_routes(access.guard(routes));
         let connections = access.accept(self.listener, "h2").connections;
         let served = server.serve_with_incoming(connections.map(Ok::<_, Infallible>)).await;

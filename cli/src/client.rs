@@ -1,13 +1,14 @@
 //! The connection to an aggregator.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt::Display, time::Duration};
 
 use anyhow::anyhow;
 use fleetprof_agent::{Connection, Dialer};
-use fleetprof_common::{Credentials, phrase::root_cause};
+use fleetprof_common::phrase::{self, root_cause};
+use fleetprof_files::{BadSettings, Credentials};
 use fleetprof_proto::{
     tensorflow::{RemoteProfilerSessionManagerOptions, profile_analysis_client::ProfileAnalysisClient},
-    v1::{SessionState, StatusRequest, sessions_client::SessionsClient},
+    v1::{self, SessionState, StatusRequest, sessions_client::SessionsClient},
 };
 use tonic::{Code, Status};
 
@@ -15,52 +16,61 @@ use crate::{args::Remote, output::UsageError, settings::Settings};
 
 /// Something that accepts connections and then says nothing must not hang a command.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
+/// How long agents in this process may take to connect, and how often that is checked.
+const OWN_AGENTS_CONNECT: Duration = Duration::from_secs(20);
+const OWN_AGENTS_POLL_PERIOD: Duration = Duration::from_millis(10);
 
 pub(crate) struct Client {
     pub(crate) address: String,
     channel: Connection,
 }
 
+fn unreachable(address: &str, cause: impl Display) -> anyhow::Error {
+    anyhow!(
+        "cannot reach an aggregator at {address}: {cause}. Check that `fleetprof aggregator` runs there, that this is \
+         its grpc address, and the TLS settings if it has any"
+    )
+}
+
 impl Client {
     pub(crate) async fn from_args(remote: &Remote, settings: &Settings) -> anyhow::Result<Self> {
         let address = remote.aggregator.as_ref().or(settings.agent.aggregator.as_ref());
-        Self::connect(
-            address.ok_or_else(|| UsageError("no aggregator is set: pass --aggregator HOST:PORT".into()))?,
-            &settings.agent.credentials,
-        )
-        .await
+        let address = address.ok_or_else(|| UsageError("no aggregator is set: pass --aggregator HOST:PORT".into()))?;
+        Self::connect(address, &settings.agent.credentials).await
     }
 
+    /// Makes one call, so that a wrong address or token shows here and not in the middle of a command.
     pub(crate) async fn connect(address: &str, credentials: &Credentials) -> anyhow::Result<Self> {
-        let unreachable = |cause: String| {
-            anyhow!(
-                "cannot reach an aggregator at {address}: {cause}. Check that `fleetprof aggregator` runs there, that this is its grpc address, and the TLS settings if it has any"
-            )
-        };
-        let channel = Dialer::new(address, credentials).map_err(UsageError)?.connect().await.map_err(unreachable)?;
+        let dialer = Dialer::new(address, credentials).map_err(BadSettings::of)?;
+        let channel = dialer.connect().await.map_err(|error| unreachable(address, error))?;
         let client = Self { address: address.into(), channel };
         match tokio::time::timeout(FIRST_ANSWER, client.sessions().get_status(StatusRequest {})).await {
             Ok(Ok(_)) => Ok(client),
             Ok(Err(status)) if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) => {
                 Err(anyhow!("the aggregator at {address} refuses: {}", status.message()))
             }
-            Ok(Err(status)) if credentials.tls_ca.is_some() => Err(unreachable(root_cause(&status))),
-            Ok(Err(_)) => Err(unreachable("what answers there is no aggregator".into())),
-            Err(_) => Err(unreachable(format!("no answer in {} s", FIRST_ANSWER.as_secs()))),
+            Ok(Err(status)) if credentials.tls_ca.is_some() => Err(unreachable(address, root_cause(&status))),
+            Ok(Err(_)) => Err(unreachable(address, "what answers there is no aggregator")),
+            Err(_) => {
+                Err(unreachable(address, format!("no answer in {}", phrase::time(FIRST_ANSWER.as_nanos() as f64))))
+            }
         }
+    }
+
+    pub(crate) async fn status(&self) -> anyhow::Result<v1::Status> {
+        Ok(self.sessions().get_status(StatusRequest {}).await.map_err(|status| self.explain(status))?.into_inner())
     }
 
     /// For agents in this process.
     pub(crate) async fn wait_for_agents(&self, count: usize) -> anyhow::Result<()> {
         let all_connected = async {
-            while self.sessions().get_status(StatusRequest {}).await?.into_inner().agents.len() < count {
-                tokio::time::sleep(Duration::from_millis(10)).await;
+            while self.status().await?.agents.len() < count {
+                tokio::time::sleep(OWN_AGENTS_POLL_PERIOD).await;
             }
             Ok(())
         };
-        tokio::time::timeout(2 * FIRST_ANSWER, all_connected)
-            .await
-            .map_err(|_| anyhow!("the agents did not connect over loopback"))?
+        let in_time = tokio::time::timeout(OWN_AGENTS_CONNECT, all_connected).await;
+        in_time.map_err(|_| anyhow!("the agents did not connect over loopback"))?
     }
 
     pub(crate) async fn start_session(

@@ -2,6 +2,7 @@
 
 mod connection;
 mod own_user;
+mod refusal;
 mod socket_table;
 mod tls;
 mod token;
@@ -15,23 +16,15 @@ use axum::{
     response::Response,
 };
 pub(crate) use connection::Peer;
+use fleetprof_files::BadSettings;
 use own_user::OwnUser;
+pub(crate) use refusal::Refusal;
 use tls::Tls;
 use token::Token;
 pub use token_authority::{TokenAuthority, TokenAuthorityError};
 use tonic::{Status, service::Routes};
 
-use crate::Settings;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("this server needs a token. Set FLEETPROF_TOKEN or --token-file, or in a browser give it as the password")]
-    NoToken,
-    #[error("the token is wrong. Use the one that the server was started with")]
-    WrongToken,
-    #[error("this server lets in only its own Unix user (uid {own}) and root, and {stranger}. {fix}")]
-    OtherUser { own: u32, stranger: String, fix: &'static str },
-}
+use crate::settings::Settings;
 
 /// The rules of one port. A request must meet either of `token` and `own_user`, unless the port has neither.
 #[derive(Clone)]
@@ -44,16 +37,14 @@ pub(crate) struct Access {
 impl Access {
     /// A token or a client certificate is asked of the server's own user and of root too. Proxies and port forwarders
     /// often run as those, and would otherwise let in everyone who reaches them.
-    pub(crate) fn new(settings: &Settings) -> Result<Self, String> {
+    pub(crate) fn new(settings: &Settings) -> Result<Self, BadSettings> {
         let credentials = &settings.credentials;
-        let token = credentials.token().map(|token| token.map(|token| Token(token.into())));
-        let (token, tls) = match (token, Tls::new(credentials)) {
-            (Ok(token), Ok(tls)) => (token, tls),
-            (token, tls) => return Err([token.err(), tls.err()].into_iter().flatten().collect::<Vec<_>>().join("\n")),
-        };
+        let mut faults = BadSettings::default();
+        let token = faults.note(credentials.token()).flatten().map(|token| Token(token.into()));
+        let tls = faults.note(Tls::new(credentials)).flatten();
         let goes_by_user = token.is_none() && credentials.tls_client_ca.is_none() && !settings.insecure;
         let fix = "Start a server of your own, or have its owner start it with --token-file and give you the token";
-        Ok(Self { token, own_user: goes_by_user.then(|| OwnUser::new(fix)), tls })
+        faults.or_value(Some(Self { token, own_user: goes_by_user.then(|| OwnUser::new(fix)), tls }))
     }
 
     /// For the port of clients that know neither tokens nor TLS. Beyond loopback, nothing can tell who they are.

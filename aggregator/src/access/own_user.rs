@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use super::{Refusal, socket_table::UserId};
+use super::{
+    refusal::{Refusal, Stranger},
+    socket_table::UserId,
+};
 
 const ROOT: UserId = UserId(0);
 
@@ -32,8 +35,8 @@ impl OwnUser {
     pub(super) fn check(&self, peer: Option<UserId>) -> Result<(), Refusal> {
         let stranger = match peer.filter(|user| Some(*user) != self.unmapped) {
             Some(user) if user == self.own || user == ROOT => return Ok(()),
-            Some(UserId(user)) => format!("you are uid {user}"),
-            None => "/proc/net/tcp does not show whose this connection is".into(),
+            Some(UserId(uid)) => Stranger::User { uid },
+            None => Stranger::Unknown,
         };
         Err(Refusal::OtherUser { own: self.own.0, stranger, fix: self.fix })
     }

@@ -3,7 +3,7 @@
 //! Everyone who holds the token derives the same authority. The server signs a certificate with it, and clients trust it
 //! alone, so TLS needs no file to be made, handed out or kept over a restart.
 
-use fleetprof_common::{Credentials, TextSource};
+use fleetprof_files::{Credentials, CredentialsError, TextSource};
 use p256::pkcs8::EncodePrivateKey;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
@@ -16,13 +16,13 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs
 const SERVER_NAME: &str = "fleetprof";
 /// Anyone who can connect gets the certificate, and can test guesses of the token against it at leisure.
 const LEAST_TOKEN_LENGTH: usize = 32;
-/// A change to this would lock out the agents of every earlier release.
+/// It must not change, because other programs keep the certificate that `fleetprof authority` printed.
 const SALT: &[u8] = b"fleetprof token authority 1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenAuthorityError {
-    #[error("{0}")]
-    BadToken(String),
+    #[error(transparent)]
+    BadToken(#[from] CredentialsError),
     #[error("tls_from_token needs a token. Set FLEETPROF_TOKEN or --token-file")]
     NoToken,
     #[error(
@@ -55,7 +55,7 @@ fn derive_key(token: &str) -> Option<KeyPair> {
 
 impl TokenAuthority {
     pub fn new(credentials: &Credentials) -> Result<Self, TokenAuthorityError> {
-        let token = credentials.token().map_err(TokenAuthorityError::BadToken)?.ok_or(TokenAuthorityError::NoToken)?;
+        let token = credentials.token()?.ok_or(TokenAuthorityError::NoToken)?;
         if token.len() < LEAST_TOKEN_LENGTH {
             return Err(TokenAuthorityError::ShortToken(token.len()));
         }

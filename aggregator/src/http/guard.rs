@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -18,23 +18,37 @@ fn is_own_name(host: &str) -> bool {
     name == "localhost" || name.ends_with(".localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
-fn refusal(request: &Request, address: SocketAddr) -> Option<&'static str> {
-    let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = text("host").or(request.uri().authority().map(|it| it.as_str())).unwrap_or("localhost");
-    let is_foreign = text("origin").is_some_and(|origin| origin.split_once("://").map(|it| it.1) != Some(host))
-        || text("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
+/// A request that a browser may have sent for someone else's page.
+#[derive(Debug, thiserror::Error)]
+enum Forgery {
+    #[error("this server listens on loopback, and answers only to localhost or an IP address")]
+    ForeignName,
+    #[error("a page of another origin may not use this server")]
+    ForeignOrigin,
+    /// A form on any page can post other types without the browser asking us first.
+    #[error("a POST needs the header Content-Type: application/json")]
+    NotJson,
+}
+
+fn check_origin(request: &Request, address: SocketAddr) -> Result<(), Forgery> {
+    let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = header("host").or(request.uri().authority().map(Authority::as_str)).unwrap_or("localhost");
     if address.ip().is_loopback() && !is_own_name(host) {
-        Some("this server listens on loopback, and answers only to localhost or an IP address")
-    } else if is_foreign && !(request.method() == Method::GET && request.uri().path() == "/") {
-        // A link to the first page is fine: it holds no data.
-        Some("a page of another origin may not use this server")
-    } else if request.method() == Method::POST
-        && !text("content-type").is_some_and(|it| it.starts_with("application/json"))
-    {
-        Some("a POST needs the header Content-Type: application/json")
-    } else {
-        None
+        return Err(Forgery::ForeignName);
     }
+    let is_own_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority == host);
+    let is_foreign = header("origin").is_some_and(|origin| !is_own_origin(origin))
+        || header("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
+    // A link to the first page is fine: it holds no data.
+    let is_first_page = request.method() == Method::GET && request.uri().path() == "/";
+    if is_foreign && !is_first_page {
+        return Err(Forgery::ForeignOrigin);
+    }
+    let is_json = header("content-type").is_some_and(|kind| kind.starts_with("application/json"));
+    if request.method() == Method::POST && !is_json {
+        return Err(Forgery::NotJson);
+    }
+    Ok(())
 }
 
 pub(super) async fn check(
@@ -42,16 +56,16 @@ pub(super) async fn check(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match (refusal(&request, address), access.check(&request)) {
-        (Some(reason), _) => Failure(StatusCode::FORBIDDEN, reason.into()).into_response(),
-        (None, Err(refusal @ Refusal::OtherUser { .. })) => {
+    let mut response = match (check_origin(&request, address), access.check(&request)) {
+        (Err(forgery), _) => Failure(StatusCode::FORBIDDEN, forgery.to_string()).into_response(),
+        (Ok(()), Err(refusal @ Refusal::OtherUser { .. })) => {
             Failure(StatusCode::FORBIDDEN, refusal.to_string()).into_response()
         }
-        (None, Err(refusal)) => {
+        (Ok(()), Err(refusal)) => {
             let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="fleetprof""#)];
             (challenge, Failure(StatusCode::UNAUTHORIZED, refusal.to_string())).into_response()
         }
-        (None, Ok(())) => next.run(request).await,
+        (Ok(()), Ok(())) => next.run(request).await,
     };
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),

@@ -8,11 +8,10 @@ use axum::{
     extract::{Path, State},
     http::StatusCode,
 };
-use fleetprof_analysis::status::{session_json, status_json};
-use fleetprof_common::Plan;
+use fleetprof_analysis::answers::status::{FleetStatus, Session};
+use fleetprof_common::{Plan, SessionRequest};
 use fleetprof_proto::v1::StepsRequest;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{App, Failure, Source};
 use crate::{
@@ -20,6 +19,7 @@ use crate::{
     session::{self, DEFAULT_DURATION_MS},
 };
 
+/// The pages draw each worker's latest step times.
 const RECENT_STEPS: u32 = 40;
 
 impl App {
@@ -34,12 +34,13 @@ impl App {
     }
 }
 
-pub(super) async fn status(State(app): State<App>) -> Result<Json<Value>, Failure> {
+pub(super) async fn status(State(app): State<App>) -> Result<Json<FleetStatus>, Failure> {
     let (service, address) = app.live()?;
     let status = service.status(&StepsRequest { recent_steps: RECENT_STEPS, ..Default::default() });
-    Ok(Json(status_json(&status, &address.to_string())))
+    Ok(Json(FleetStatus::new(&status, &address.to_string())))
 }
 
+/// The body of a request for a session. docs/http.md lists its keys.
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 struct Capture {
@@ -54,27 +55,33 @@ struct Capture {
     python_tracer_level: u32,
 }
 
-pub(super) async fn start(State(app): State<App>, body: Bytes) -> Result<Json<Value>, Failure> {
-    let capture: Capture = serde_json::from_slice(&body)
-        .map_err(|error| Failure(StatusCode::BAD_REQUEST, format!("the body is no capture: {error}")))?;
-    let duration_ms = capture.duration_ms.unwrap_or(if capture.steps.is_some() { 0 } else { DEFAULT_DURATION_MS });
-    let plan = Plan {
-        duration: Some(Duration::from_millis(duration_ms)),
-        steps: capture.steps,
-        job: capture.job.filter(|job| !job.is_empty()),
-        wait_for_job: capture.wait,
-        hosts: capture.hosts,
-        host_level: capture.host_tracer_level.unwrap_or(2),
-        device_level: 1,
-        python_level: capture.python_tracer_level,
-        ..Plan::default()
-    };
-    let mut options = plan.into_request(capture.delay_ms, None);
-    options.profiler_options.get_or_insert_default().session_id = capture.session_id;
-    let handle = session::start(&app.live()?.0.0, options)?;
-    Ok(Json(session_json(&handle.state.borrow())))
+impl From<Capture> for SessionRequest {
+    fn from(capture: Capture) -> Self {
+        let usual = Plan::default();
+        let duration_ms = capture.duration_ms.or(capture.steps.is_none().then_some(DEFAULT_DURATION_MS));
+        let plan = Plan {
+            duration: duration_ms.map(Duration::from_millis),
+            steps: capture.steps,
+            job: capture.job.filter(|job| !job.is_empty()),
+            wait_for_job: capture.wait,
+            hosts: capture.hosts,
+            host_level: capture.host_tracer_level.unwrap_or(usual.host_level),
+            python_level: capture.python_tracer_level,
+            ..usual
+        };
+        Self { plan, session_id: capture.session_id, delay_ms: capture.delay_ms, ..Self::default() }
+    }
 }
 
-pub(super) async fn stop(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
-    Ok(Json(session_json(&app.live()?.0.stop(id).await?)))
+pub(super) async fn start(State(app): State<App>, body: Bytes) -> Result<Json<Session>, Failure> {
+    let capture: Capture = serde_json::from_slice(&body)
+        .map_err(|error| Failure(StatusCode::BAD_REQUEST, format!("the body is no capture: {error}")))?;
+    let (Service(shared), _) = app.live()?;
+    let handle = session::start(shared, SessionRequest::from(capture).into_options())?;
+    Ok(Json(Session::from(&*handle.state.borrow())))
+}
+
+pub(super) async fn stop(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Session>, Failure> {
+    let (service, _) = app.live()?;
+    Ok(Json(Session::from(&service.stop(id).await?)))
 }

@@ -1,138 +1,127 @@
-//! Step times, waits and losses, for Prometheus.
+//! Step times, waits and losses, for Prometheus. docs/http.md lists the metrics.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use axum::{
     extract::State,
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use fleetprof_common::{HostStatus, Summary, phrase::printable};
-use fleetprof_proto::v1::{Status, StepsRequest, WorkerPace, alert::Kind};
-use prometheus::{
-    Encoder, TextEncoder,
-    proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
+use fleetprof_common::phrase::printable;
+use fleetprof_proto::v1::{AgentStatus, Alert, StepsRequest, WorkerPace, alert::Kind};
+use prometheus_client::{
+    encoding::{EncodeLabelSet, prometheus_text},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::{Metric, Registry},
 };
 
 use super::{App, Failure};
+use crate::totals::Totals;
 
-/// Over the sessions that have ended since the start.
-#[derive(Default)]
-pub(crate) struct Totals {
-    /// Complete, partial and failed.
-    sessions: [AtomicU64; 3],
-    events: AtomicU64,
-    dropped_events: AtomicU64,
-    incomplete_hosts: AtomicU64,
+type Seconds = Gauge<f64, AtomicU64>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct WorkerLabels {
+    job: String,
+    host: String,
+    worker: String,
+    rank: Option<i64>,
 }
 
-impl Totals {
-    /// None for a session that failed.
-    pub(crate) fn count(&self, summary: Option<&Summary>) {
-        self.sessions[summary.map_or(2, |it| usize::from(!it.is_complete()))].fetch_add(1, Relaxed);
-        for host in summary.iter().flat_map(|summary| &summary.hosts) {
-            self.events.fetch_add(host.events(), Relaxed);
-            host.workers.iter().for_each(|worker| _ = self.dropped_events.fetch_add(worker.dropped, Relaxed));
-            self.incomplete_hosts.fetch_add((host.status != HostStatus::Complete).into(), Relaxed);
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct HostLabels {
+    host: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct AlertLabels {
+    kind: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct SessionLabels {
+    state: &'static str,
+}
+
+fn seconds(ns: i64) -> f64 {
+    ns as f64 / 1e9
+}
+
+/// The library adds the full stop to `help`, and `_total` to a counter's name.
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn add_workers(registry: &mut Registry, workers: &[WorkerPace]) {
+    let step: Family<_, Seconds> = add(registry, "step_seconds", "Mean time of the latest steps");
+    let wait: Family<_, Seconds> = add(registry, "wait_seconds", "Mean wait for other ranks in the latest steps");
+    let age: Family<_, Seconds> = add(registry, "last_step_age_seconds", "Time since the last step began");
+    let finished: Family<_, Counter> = add(registry, "steps", "Steps that have ended");
+    let dropped: Family<_, Counter> = add(registry, "dropped_steps", "Steps whose summaries were lost");
+    for worker in workers {
+        let labels = WorkerLabels {
+            job: printable(&worker.job).into(),
+            host: printable(&worker.host).into(),
+            worker: printable(&worker.worker).into(),
+            rank: worker.rank,
+        };
+        let age_ns = worker.last_step.map(|_| worker.last_step_age_ns);
+        for (family, ns) in [(&step, worker.step_ns), (&wait, worker.wait_ns), (&age, age_ns)] {
+            if let Some(ns) = ns {
+                family.get_or_create(&labels).set(seconds(ns));
+            }
         }
+        finished.get_or_create(&labels).inc_by(worker.finished_steps);
+        dropped.get_or_create(&labels).inc_by(worker.dropped_steps);
     }
 }
 
-type Sample = (Vec<(&'static str, String)>, f64);
-
-/// A name that ends in `_total` is a counter's.
-fn family(name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) -> MetricFamily {
-    let (mut family, is_counter) = (MetricFamily::default(), name.ends_with("_total"));
-    family.set_name(format!("fleetprof_{name}"));
-    family.set_help(help.into());
-    family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
-    let label = |(name, value): (&str, String)| {
-        let mut label = LabelPair::default();
-        label.set_name(name.into());
-        label.set_value(printable(&value).into_owned());
-        label
-    };
-    let metric = |(labels, value): Sample| {
-        let (mut metric, mut counter, mut gauge) = (Metric::default(), Counter::default(), Gauge::default());
-        metric.set_label(labels.into_iter().map(label).collect());
-        counter.set_value(value);
-        gauge.set_value(value);
-        if is_counter {
-            metric.set_counter(counter)
-        } else {
-            metric.set_gauge(gauge)
-        }
-        metric
-    };
-    family.set_metric(samples.into_iter().map(metric).collect());
-    family
+fn add_hosts(registry: &mut Registry, agents: &[AgentStatus]) {
+    let connected: Family<_, Gauge> = add(registry, "agent_connected", "Whether the agent is connected");
+    let offset: Family<_, Seconds> = add(registry, "clock_offset_seconds", "The host's clock less the aggregator's");
+    for agent in agents {
+        let labels = HostLabels { host: printable(&agent.host).into() };
+        connected.get_or_create(&labels).set(agent.connected.into());
+        offset.get_or_create(&labels).set(seconds(agent.clock_offset_ns));
+    }
 }
 
-fn families(status: &Status, totals: &Totals) -> Vec<MetricFamily> {
-    let by_worker = |value: fn(&WorkerPace) -> Option<f64>| {
-        status.paces.iter().filter_map(move |pace| {
-            let rank = pace.rank.map(|rank| rank.to_string()).unwrap_or_default();
-            let labels = [("job", &pace.job), ("host", &pace.host), ("worker", &pace.worker), ("rank", &rank)];
-            Some((labels.map(|(name, value)| (name, value.clone())).into(), value(pace)?))
-        })
-    };
-    let hosts = || status.agents.iter().map(|agent| (vec![("host", agent.host.clone())], agent));
-    let alerts = [Kind::Slowdown, Kind::Straggler, Kind::Stall, Kind::Hang].map(|kind| {
-        let open = status.alerts.iter().filter(|alert| alert.kind() == kind && alert.cleared_ns.is_none());
-        (vec![("kind", kind.as_str_name().to_lowercase())], open.count() as f64)
-    });
-    let states = ["complete", "partial", "failed"].into_iter().zip(&totals.sessions);
-    let total = |count: &AtomicU64| [(Vec::new(), count.load(Relaxed) as f64)];
-    vec![
-        family("step_seconds", "Mean time of the latest steps.", by_worker(|it| Some(it.step_ns? as f64 / 1e9))),
-        family(
-            "wait_seconds",
-            "Mean wait for other ranks in the latest steps.",
-            by_worker(|it| Some(it.wait_ns? as f64 / 1e9)),
-        ),
-        family(
-            "last_step_age_seconds",
-            "Time since the last step began.",
-            by_worker(|it| it.last_step.map(|_| it.last_step_age_ns as f64 / 1e9)),
-        ),
-        family("steps_total", "Steps that have ended.", by_worker(|it| Some(it.finished_steps as f64))),
-        family(
-            "dropped_steps_total",
-            "Steps whose summaries were lost.",
-            by_worker(|it| Some(it.dropped_steps as f64)),
-        ),
-        family(
-            "agent_connected",
-            "Whether the agent is connected.",
-            hosts().map(|(host, it)| (host, it.connected.into())),
-        ),
-        family(
-            "clock_offset_seconds",
-            "The host's clock less the aggregator's.",
-            hosts().map(|(host, it)| (host, it.clock_offset_ns as f64 / 1e9)),
-        ),
-        family("alerts", "Open alerts.", alerts),
-        family(
-            "sessions_total",
-            "Sessions that have ended.",
-            states.map(|(state, count)| (vec![("state", state.into())], count.load(Relaxed) as f64)),
-        ),
-        family("events_total", "Events in stored sessions.", total(&totals.events)),
-        family("dropped_events_total", "Events that stored sessions lost.", total(&totals.dropped_events)),
-        family(
-            "incomplete_hosts_total",
-            "Partial, idle or failed hosts of stored sessions.",
-            total(&totals.incomplete_hosts),
-        ),
-    ]
+fn add_alerts(registry: &mut Registry, alerts: &[Alert]) {
+    let open: Family<_, Gauge> = add(registry, "alerts", "Open alerts");
+    for kind in [Kind::Slowdown, Kind::Straggler, Kind::Stall, Kind::Hang] {
+        let count = alerts.iter().filter(|alert| alert.kind() == kind && alert.cleared_ns.is_none()).count();
+        open.get_or_create(&AlertLabels { kind: kind.as_str_name().to_lowercase() }).set(count as i64);
+    }
 }
 
+fn add_totals(registry: &mut Registry, totals: &Totals) {
+    let sessions: Family<_, Counter> = add(registry, "sessions", "Sessions that have ended");
+    for (state, count) in [
+        ("complete", &totals.complete_sessions),
+        ("partial", &totals.partial_sessions),
+        ("failed", &totals.failed_sessions),
+    ] {
+        sessions.get_or_create(&SessionLabels { state }).inc_by(count.get());
+    }
+    registry.register("events", "Events in stored sessions", totals.events.clone());
+    registry.register("dropped_events", "Events that stored sessions lost", totals.dropped_events.clone());
+    let help = "Partial, idle or failed hosts of stored sessions";
+    registry.register("incomplete_hosts", help, totals.incomplete_hosts.clone());
+}
+
+/// Each scrape fills a new registry, so that a worker or host that has gone leaves no series behind.
 pub(super) async fn serve(State(app): State<App>) -> Result<impl IntoResponse, Failure> {
-    let (service, encoder) = (app.live()?.0, TextEncoder::new());
-    let mut families = families(&service.status(&StepsRequest::default()), &service.0.totals);
-    families.retain(|family| !family.get_metric().is_empty());
-    let text = encoder
-        .encode_to_string(&families)
+    let (service, _) = app.live()?;
+    let status = service.status(&StepsRequest::default());
+    let mut registry = Registry::with_prefix("fleetprof");
+    add_workers(&mut registry, &status.paces);
+    add_hosts(&mut registry, &status.agents);
+    add_alerts(&mut registry, &status.alerts);
+    add_totals(&mut registry, &service.0.totals);
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry)
         .map_err(|error| Failure(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, format!("{}; charset=utf-8", encoder.format_type()))], text))
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }

@@ -1,201 +1,129 @@
-//! What is known of the sessions in a bucket, and which of them the working folder holds.
-//!
-//! A local session with the mark of a copy is in the bucket too, and may be dropped. One without it never is.
+//! What is known of the sessions in a bucket.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Mutex,
-    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use fleetprof_common::{
-    Error, lock, names,
-    store::{MANIFEST, Manifest, PROFILE_PB},
-};
+use fleetprof_common::{lock, names};
+use fleetprof_files::Error;
 use fleetprof_proto::v1::SessionState;
+use fleetprof_store::{MANIFEST, Manifest, PROFILE_PB};
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
 
 use super::{
-    REMOVING,
-    bucket::Bucket,
-    claim::fingerprint,
-    files,
-    retention::{self, Kept},
-    stored_state,
+    bucket::{Bucket, SCHEME},
+    cache::Cache,
+    error::RepositoryError,
+    marks::Fingerprint,
+    retention::StoredSession,
+    state::stored_state,
 };
-use crate::{AggregatorError, Settings, journal::JOURNAL};
+use crate::settings::Settings;
 
-/// Its lines are the fingerprint of the session in the bucket, and the id, which is wrong in a user's copy of the folder.
-pub(super) const COPY: &str = ".in-bucket";
-const REACHED: &str = ".bucket-was-reached";
-const DOWNLOAD: &str = ".download-";
-/// Queries read a folder bit by bit, so one that was asked for this lately is not dropped.
-const IN_USE: Duration = Duration::from_secs(300);
+/// In the working folder, once the bucket has answered.
+const WAS_REACHED: &str = ".bucket-was-reached";
+const MANIFESTS_AT_ONCE: usize = 8;
 
+/// A whole session in the bucket.
 pub(super) struct Listed {
     pub(super) state: SessionState,
-    pub(super) kept: Kept,
-    fingerprint: String,
+    pub(super) stored: StoredSession,
+    fingerprint: Fingerprint,
 }
 
+/// Its maps are by session id.
 pub(super) struct Remote {
     pub(super) bucket: Bucket,
-    /// This bucket's part of the working folder.
-    pub(super) root: PathBuf,
-    cache_bytes: u64,
-    /// By id, as are the next three.
+    pub(super) cache: Cache,
     pub(super) listed: Mutex<BTreeMap<String, Listed>>,
-    /// Why the last upload failed.
-    pub(super) failures: Mutex<BTreeMap<String, String>>,
+    /// Why each session's last upload failed.
+    pub(super) failures: Mutex<BTreeMap<String, RepositoryError>>,
     /// The manifests of sessions that were removed or renamed here, and may have been uploaded before that.
     pub(super) withdrawn: Mutex<BTreeMap<String, Bytes>>,
-    asked_for: Mutex<BTreeMap<String, Instant>>,
-    downloading: tokio::sync::Mutex<()>,
 }
 
 impl Remote {
-    /// A bucket that never answered is taken for a wrong setting, and one that did for an outage.
-    pub(super) async fn open(url: &str, settings: &Settings) -> Result<Self, AggregatorError> {
-        let bucket = Bucket::new(url, settings.s3_instance_credentials).map_err(AggregatorError::Settings)?;
+    /// A bucket that has never answered is taken for a wrong setting, and one that once did for an outage.
+    pub(super) async fn open(bucket: Bucket, url: &str, settings: &Settings) -> Result<Self, RepositoryError> {
+        let own_folder = url.replacen(SCHEME, "", 1).replace('/', "+");
         let remote = Self {
-            root: super::writable(&settings.work_dir.join(url.replacen("s3://", "", 1).replace('/', "+")))?,
             bucket,
-            cache_bytes: settings.cache_mb.saturating_mul(1 << 20),
+            cache: Cache::open(&settings.work_dir.join(own_folder), settings.cache_bytes())?,
             listed: Mutex::default(),
             failures: Mutex::default(),
             withdrawn: Mutex::default(),
-            asked_for: Mutex::default(),
-            downloading: Default::default(),
         };
-        let entries = fs::read_dir(&remote.root).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DOWNLOAD)) {
-            let _ = fs::remove_dir_all(entry.path());
-        }
-        let reached = remote.root.join(REACHED);
+        let was_reached = remote.cache.root.join(WAS_REACHED);
         match remote.refresh().await {
-            Ok(_) => fs::write(&reached, "").map_err(Error::writing(&reached))?,
-            Err(error) if reached.exists() => {
+            Ok(_) => fs::write(&was_reached, "").map_err(Error::writing(&was_reached))?,
+            Err(error) if was_reached.exists() => {
                 tracing::warn!("{error}. Until it answers, sessions stay on this machine")
             }
-            Err(error) => return Err(AggregatorError::Bucket(error)),
+            Err(error) => return Err(error),
         }
         Ok(remote)
     }
 
-    /// Reads the manifests of new folders. Returns the folders whose removal was cut short.
-    pub(super) async fn refresh(&self) -> Result<Vec<String>, String> {
-        let mut ids: BTreeSet<String> = self.bucket.folders().await?.into_iter().collect();
-        lock(&self.listed).retain(|id, _| ids.remove(id));
-        let look = |id: String| async move {
-            let is_other = names::check("session id", &id).is_ok() && !self.list(&id).await?;
-            Ok::<_, String>((is_other && self.bucket.condemned(&id).await?.is_some()).then_some(id))
+    /// Forgets the sessions that have gone, and reads the manifests of new folders. Returns the folders whose removal
+    /// was cut short.
+    pub(super) async fn refresh(&self) -> Result<Vec<String>, RepositoryError> {
+        let mut new_ids: BTreeSet<String> = self.bucket.folders().await?.into_iter().collect();
+        lock(&self.listed).retain(|id, _| new_ids.remove(id));
+        new_ids.retain(|id| names::check("session id", id).is_ok());
+        let inspect = |id: String| async move {
+            let is_half_removed = !self.list(&id).await? && self.bucket.unfinished_removal(&id).await?.is_some();
+            Ok::<_, RepositoryError>(is_half_removed.then_some(id))
         };
-        let condemned: Vec<_> = stream::iter(ids).map(look).buffer_unordered(8).try_collect().await?;
-        Ok(condemned.into_iter().flatten().collect())
+        let inspected = stream::iter(new_ids).map(inspect).buffer_unordered(MANIFESTS_AT_ONCE);
+        let half_removed: Vec<Option<String>> = inspected.try_collect().await?;
+        Ok(half_removed.into_iter().flatten().collect())
     }
 
-    /// Returns whether the bucket has a whole session of this id.
-    pub(super) async fn list(&self, id: &str) -> Result<bool, String> {
+    /// Adds the bucket's session of this id to the list. Returns whether there is a whole one.
+    pub(super) async fn list(&self, id: &str) -> Result<bool, RepositoryError> {
         let url = PathBuf::from(self.bucket.url(id));
-        let Some((bytes, stored_ns)) = self.bucket.read(id, MANIFEST).await? else { return Ok(false) };
-        let Ok(manifest) = Manifest::parse(&url, &bytes) else { return Ok(false) };
-        let key = self.bucket.key(id, PROFILE_PB)?;
-        let profile_pb_bytes = match self.bucket.store.head(&key).await {
-            Ok(object) => object.size,
-            Err(object_store::Error::NotFound { .. }) => return Ok(false),
-            Err(error) => return Err(self.bucket.fault("read", &key, &error)),
-        };
-        let is_original = self.bucket.is_original(id, &bytes).await?;
-        let sizes = manifest.files.iter().map(|file| file.bytes).chain([profile_pb_bytes, bytes.len() as u64]);
+        let Some(object) = self.bucket.read(id, MANIFEST).await? else { return Ok(false) };
+        let Ok(manifest) = Manifest::parse(&url, &object.bytes) else { return Ok(false) };
+        let Some(profile_pb_bytes) = self.bucket.size(id, PROFILE_PB).await? else { return Ok(false) };
+        let is_original = self.bucket.is_original(id, &object.bytes).await?;
+        let sizes = manifest.files.iter().map(|file| file.bytes).chain([profile_pb_bytes, object.bytes.len() as u64]);
+        let bytes = sizes.fold(0, u64::saturating_add);
         let listed = Listed {
             state: SessionState { session_id: id.into(), ..stored_state(&manifest, &url) },
-            kept: Kept { id: id.into(), stored_ns, bytes: sizes.fold(0, u64::saturating_add), is_original },
-            fingerprint: fingerprint(&bytes),
+            stored: StoredSession { id: id.into(), stored_ns: object.modified_ns, bytes, is_original },
+            fingerprint: Fingerprint::of(&object.bytes),
         };
         lock(&self.listed).insert(id.into(), listed);
         Ok(true)
     }
 
-    pub(super) fn is_copy(&self, id: &str) -> bool {
-        let mark = fs::read_to_string(self.root.join(id).join(COPY));
-        mark.is_ok_and(|mark| mark.lines().nth(1).is_none_or(|marked| marked == id))
-    }
-
-    /// Whether it is a copy of some other session than the bucket now has under its id.
-    fn is_stale(&self, id: &str) -> bool {
-        let Ok(copied) = fs::read_to_string(self.root.join(id).join(COPY)) else { return false };
-        lock(&self.listed).get(id).is_some_and(|listed| copied.lines().next() != Some(&listed.fingerprint))
-    }
-
-    pub(super) fn mark_as_copy(&self, id: &str, folder: &Path, fingerprint: &str) -> Result<(), String> {
-        lock(&self.asked_for).insert(id.into(), Instant::now());
-        fs::write(folder.join(COPY), format!("{fingerprint}\n{id}"))
-            .map_err(|error| Error::writing(folder)(error).to_string())
+    /// Whether the working folder has the session, and not a copy of another that the bucket once had under its id.
+    fn is_here(&self, id: &str) -> bool {
+        let is_stale = |copied| lock(&self.listed).get(id).is_some_and(|listed| listed.fingerprint != copied);
+        self.cache.root.join(id).join(MANIFEST).exists() && !self.cache.fingerprint(id).is_some_and(is_stale)
     }
 
     /// The local folder of a stored session, which is downloaded if need be.
-    pub(super) async fn folder(&self, id: &str) -> Result<PathBuf, String> {
-        lock(&self.asked_for).insert(id.into(), Instant::now());
-        let folder = self.root.join(id);
-        let is_here = || folder.join(MANIFEST).exists() && !self.is_stale(id);
-        if is_here() {
+    pub(super) async fn folder(&self, id: &str) -> Result<PathBuf, RepositoryError> {
+        let folder = self.cache.root.join(id);
+        self.cache.note_use(id);
+        if self.is_here(id) {
             return Ok(folder);
         }
-        let _downloading = self.downloading.lock().await;
-        if !is_here() {
-            let unwritable = |error| Error::writing(&folder)(error).to_string();
-            let draft = tempfile::Builder::new().prefix(DOWNLOAD).tempdir_in(&self.root).map_err(unwritable)?;
+        let _one_at_a_time = self.cache.downloading.lock().await;
+        if !self.is_here(id) {
+            let draft = self.cache.draft()?;
             let fingerprint = self.bucket.download(id, draft.path()).await?;
-            self.mark_as_copy(id, draft.path(), &fingerprint)?;
+            self.cache.mark_as_copy(id, draft.path(), &fingerprint)?;
             if let Some(listed) = lock(&self.listed).get_mut(id) {
                 listed.fingerprint = fingerprint;
             }
-            self.make_way(id, &folder).map_err(|error| error.to_string())?;
-            files::move_into(draft.path(), &folder).map_err(unwritable)?;
+            self.cache.install(id, draft.path())?;
         }
         Ok(folder)
-    }
-
-    /// Removes an earlier copy from the folder that a download is to fill.
-    fn make_way(&self, id: &str, folder: &Path) -> Result<(), Error> {
-        if self.is_copy(id) && folder.join(MANIFEST).exists() {
-            files::condemn(folder)?;
-        }
-        if folder.join(REMOVING).exists() {
-            files::clear(folder)?;
-        }
-        if [MANIFEST, JOURNAL].iter().any(|file| folder.join(file).exists()) {
-            return Err(Error::unusable(
-                folder,
-                "holds another session than the bucket's of that id. Rename the folder",
-            ));
-        }
-        Ok(())
-    }
-
-    /// Drops the oldest copies past the cache's size, and with `is_current` those that have left the bucket. Blocks.
-    pub(super) fn trim_cache(&self, is_current: bool) {
-        let Ok(_no_download) = self.downloading.try_lock() else { return };
-        let copies = retention::folders(&self.root).into_iter().filter(|id| self.is_copy(id));
-        let mut copies: Vec<Kept> = copies.filter_map(|id| retention::measure(&self.root, &id)).collect();
-        copies.sort_by_key(|copy| copy.stored_ns);
-        let mut bytes: u64 = copies.iter().map(|copy| copy.bytes).sum();
-        for copy in copies {
-            let is_gone = is_current && !lock(&self.listed).contains_key(&copy.id);
-            let (folder, mut asked_for) = (self.root.join(&copy.id), lock(&self.asked_for));
-            asked_for.retain(|_, when| when.elapsed() < IN_USE);
-            if is_gone || (bytes > self.cache_bytes && !asked_for.contains_key(&copy.id)) {
-                let condemned = files::condemn(&folder);
-                drop(asked_for);
-                match condemned.and_then(|()| files::clear(&folder)) {
-                    Ok(()) => bytes -= copy.bytes,
-                    Err(error) => tracing::warn!("cannot drop {} from the cache: {error}", folder.display()),
-                }
-            }
-        }
     }
 }

@@ -2,12 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fleetprof_common::{now_ns, phrase::printable};
+use fleetprof_analysis::render::status::alert_lines;
+use fleetprof_common::{
+    now_ns,
+    phrase::{self, printable},
+};
 use fleetprof_proto::v1::{Alert, AlertWorker, alert::Kind};
 use tokio::sync::broadcast;
 
 const MAX_CLEARED: usize = 32;
+/// A follower that falls further behind than this loses the oldest changes.
 const MAX_UNREAD: usize = 256;
+/// A summary names this many further workers, and counts the rest.
+pub(super) const NAMED_WORKERS: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AlertId(pub(super) u64);
 
 /// What a rule says now.
 #[derive(Debug, Clone)]
@@ -18,60 +28,88 @@ pub(super) struct Finding {
 }
 
 pub(super) struct Alerts {
-    open: BTreeMap<u64, Alert>,
+    open: BTreeMap<AlertId, Alert>,
     cleared: VecDeque<Alert>,
-    last_id: u64,
+    raised: u64,
     changes: broadcast::Sender<Alert>,
 }
 
 impl Default for Alerts {
     fn default() -> Self {
-        Self {
-            open: BTreeMap::new(),
-            cleared: VecDeque::new(),
-            last_id: 0,
-            changes: broadcast::Sender::new(MAX_UNREAD),
-        }
+        Self { open: BTreeMap::new(), cleared: VecDeque::new(), raised: 0, changes: broadcast::Sender::new(MAX_UNREAD) }
     }
 }
 
-fn blamed(workers: &[AlertWorker]) -> Vec<(&String, &String)> {
-    workers.iter().filter(|it| it.blamed).map(|it| (&it.host, &it.worker)).collect()
+/// `w1 on node-a, w2 on node-b`.
+pub(super) fn listed(workers: &[AlertWorker]) -> String {
+    phrase::list(workers.iter().map(|worker| format!("{} on {}", worker.worker, worker.host)), NAMED_WORKERS)
+}
+
+fn blame_the_same(a: &[AlertWorker], b: &[AlertWorker]) -> bool {
+    fn blamed(workers: &[AlertWorker]) -> impl Iterator<Item = (&String, &String)> {
+        workers.iter().filter(|worker| worker.blamed).map(|worker| (&worker.host, &worker.worker))
+    }
+    blamed(a).eq(blamed(b))
 }
 
 impl Alerts {
-    /// Makes the alert in `slot` say `finding`. New numbers in the same finding are no news.
-    pub(super) fn set(&mut self, slot: &mut Option<u64>, job: &str, finding: Option<Finding>) {
-        let Some(Finding { kind, summary, workers }) = finding else {
-            if let Some(alert) = slot.take().and_then(|id| self.open.remove(&id)) {
-                let alert = Alert { cleared_ns: Some(now_ns()), ..alert };
-                announce(&self.changes, &alert);
-                if self.cleared.len() == MAX_CLEARED {
-                    self.cleared.pop_front();
-                }
-                self.cleared.push_back(alert);
+    /// Brings one rule's alert on one job in line with what the rule says now. `open` is the alert that it has so far,
+    /// and the result the one that it has afterwards.
+    pub(super) fn set(&mut self, open: Option<AlertId>, job: &str, finding: Option<Finding>) -> Option<AlertId> {
+        match (open, finding) {
+            (None, None) => None,
+            (None, Some(finding)) => Some(self.raise(job, finding)),
+            (Some(id), Some(finding)) => {
+                self.update(id, finding);
+                Some(id)
             }
-            return;
-        };
-        let is_new = slot.is_none();
-        self.last_id += u64::from(is_new);
-        let id = *slot.get_or_insert(self.last_id);
-        let raised = || Alert { id, job: job.into(), raised_ns: now_ns(), ..Alert::default() };
-        let alert = self.open.entry(id).or_insert_with(raised);
-        let is_news = is_new || alert.kind() != kind || blamed(&alert.workers) != blamed(&workers);
-        (alert.kind, alert.summary, alert.workers) = (kind.into(), summary, workers);
+            (Some(id), None) => {
+                self.clear(id);
+                None
+            }
+        }
+    }
+
+    fn raise(&mut self, job: &str, Finding { kind, summary, workers }: Finding) -> AlertId {
+        self.raised += 1;
+        let id = AlertId(self.raised);
+        let job = job.into();
+        let alert =
+            Alert { id: id.0, kind: kind.into(), job, raised_ns: now_ns(), summary, workers, ..Alert::default() };
+        announce(&self.changes, &alert);
+        self.open.insert(id, alert);
+        id
+    }
+
+    /// New numbers in the same finding are not announced.
+    fn update(&mut self, id: AlertId, finding: Finding) {
+        let Some(alert) = self.open.get_mut(&id) else { return };
+        let is_news = alert.kind() != finding.kind || !blame_the_same(&alert.workers, &finding.workers);
+        alert.set_kind(finding.kind);
+        alert.summary = finding.summary;
+        alert.workers = finding.workers;
         if is_news {
             announce(&self.changes, alert);
         }
     }
 
-    pub(super) fn get(&self, id: u64) -> Option<&Alert> {
-        self.open.get(&id)
+    fn clear(&mut self, id: AlertId) {
+        let Some(mut alert) = self.open.remove(&id) else { return };
+        alert.cleared_ns = Some(now_ns());
+        announce(&self.changes, &alert);
+        if self.cleared.len() == MAX_CLEARED {
+            self.cleared.pop_front();
+        }
+        self.cleared.push_back(alert);
+    }
+
+    pub(super) fn has_capture(&self, id: AlertId) -> bool {
+        self.open.get(&id).is_some_and(|alert| !alert.session_id.is_empty())
     }
 
     /// Also for an alert that has cleared meanwhile.
-    pub(super) fn amend(&mut self, id: u64, change: impl FnOnce(&mut Alert)) {
-        if let Some(alert) = self.open.values_mut().chain(&mut self.cleared).find(|alert| alert.id == id) {
+    pub(super) fn amend(&mut self, id: AlertId, change: impl FnOnce(&mut Alert)) {
+        if let Some(alert) = self.open.values_mut().chain(&mut self.cleared).find(|alert| alert.id == id.0) {
             change(alert);
             announce(&self.changes, alert);
         }
@@ -89,7 +127,7 @@ impl Alerts {
 }
 
 fn announce(changes: &broadcast::Sender<Alert>, alert: &Alert) {
-    for line in fleetprof_analysis::monitor::alert_lines(alert) {
+    for line in alert_lines(alert) {
         let line = printable(&line);
         if alert.cleared_ns.is_some() {
             tracing::info!("{line}");

@@ -1,4 +1,4 @@
-//! One job's workers, and its two alerts: one on its pace, and one on a stop.
+//! One job's workers, and its two alerts: one on slow steps, and one on steps that have stopped.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,71 +6,95 @@ use fleetprof_proto::v1::{AlertWorker, WorkerBeat, alert::Kind};
 use tokio::time::Instant;
 
 use super::{
-    alerts::{Alerts, Finding},
-    pace::{self, Verdict},
-    stop::{self, Stop},
+    alerts::{self, AlertId, Alerts, Finding},
+    hang::{self, Stop},
+    slowdown::{self, Check},
     worker::Worker,
 };
 
 /// A worker that has gone may be why the others stop, so it is kept until they have stepped this long without it.
-const OUTLIVED: Duration = Duration::from_secs(5);
+const KEPT_AFTER_LEAVING: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct WorkerKey {
+    host: String,
+    name: String,
+}
 
 #[derive(Default)]
 pub(super) struct Job {
-    /// By host and name.
-    pub(super) workers: BTreeMap<(String, String), Worker>,
+    pub(super) name: String,
+    workers: BTreeMap<WorkerKey, Worker>,
     pub(super) stop: Option<Stop>,
-    pub(super) pace_alert: Option<u64>,
-    /// Whom the diagnosis of a capture blamed for the rise of the open pace alert.
-    pub(super) diagnosed: Vec<AlertWorker>,
+    stop_alert: Option<AlertId>,
+    /// A slowdown or a straggler.
+    pub(super) slow_alert: Option<AlertId>,
+    /// Whom the heartbeats blame for it.
     stragglers: Vec<AlertWorker>,
-    stop_alert: Option<u64>,
+    /// Whom the diagnosis of its capture blames for it.
+    pub(super) diagnosed: Vec<AlertWorker>,
 }
 
 impl Job {
-    pub(super) fn hear(&mut self, host: &str, beat: WorkerBeat, offset_ns: i64, now: Instant) {
-        let worker = self.workers.entry((host.into(), beat.name.clone())).or_insert_with(|| Worker::new(host, now));
-        worker.hear(beat, offset_ns, now);
+    pub(super) fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// By host and name.
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.workers.values()
+    }
+
+    pub(super) fn record_heartbeat(&mut self, host: &str, heartbeat: WorkerBeat, offset_ns: i64, now: Instant) {
+        let key = WorkerKey { host: host.into(), name: heartbeat.name.clone() };
+        let worker = self.workers.entry(key).or_insert_with(|| Worker::new(host, now));
+        worker.record_heartbeat(heartbeat, offset_ns, now);
     }
 
     pub(super) fn runs_on(&self, host: &str) -> bool {
-        self.workers.range((host.to_string(), String::new())..).next().is_some_and(|((first, _), _)| first == host)
+        let before_its_workers = WorkerKey { host: host.into(), name: String::new() };
+        self.workers.range(before_its_workers..).next().is_some_and(|(first, _)| first.host == host)
     }
 
-    /// False once nothing of the job is left.
-    pub(super) fn review(
-        &mut self,
-        name: &str,
-        heard: &BTreeMap<String, Instant>,
-        hang_after: Duration,
-        now: Instant,
-        alerts: &mut Alerts,
-    ) -> bool {
-        self.workers.values_mut().for_each(|worker| worker.review(heard.get(&worker.host).copied(), now));
-        let stepping = self.workers.values().filter(|worker| worker.is_present() && worker.beat.step.is_some());
-        let quiet = stepping.map(|worker| Duration::from_nanos(worker.quiet_ns().max(0) as u64)).min();
-        self.workers.retain(|_, worker| {
-            let gone = now.duration_since(worker.heard);
-            worker.is_present() || gone < quiet.unwrap_or_default() + OUTLIVED
-        });
-
-        self.stop = stop::judge(&self.workers.values().collect::<Vec<_>>(), hang_after);
-        alerts.set(&mut self.stop_alert, name, self.stop.as_ref().map(Stop::finding));
-
-        let present = self.workers.values_mut().filter(|worker| worker.is_present() && !worker.history.is_empty());
-        let finding = match pace::judge(present.collect(), &self.stragglers, now) {
-            Verdict::Unchanged if quiet.is_some() => return true,
-            Verdict::Unchanged | Verdict::Steady => None,
-            Verdict::Found(finding) => Some(finding),
-        };
-        self.stragglers = finding.iter().flat_map(|finding| finding.workers.clone()).collect();
-        if finding.is_none() {
-            self.diagnosed.clear();
+    /// Notes who is still there, and forgets those that have left. `last_heartbeats` are by host.
+    pub(super) fn update_workers(&mut self, last_heartbeats: &BTreeMap<String, Instant>, now: Instant) {
+        for worker in self.workers.values_mut() {
+            worker.update_presence(last_heartbeats.get(&worker.host).copied(), now);
         }
-        let has_capture = self.pace_alert.and_then(|id| alerts.get(id)).is_some_and(|it| !it.session_id.is_empty());
-        let finding = finding.map(|finding| match finding.kind {
+        let stalled_ns = self.workers().filter(|worker| worker.runs_steps()).map(Worker::step_age_ns).min();
+        let kept_for = Duration::from_nanos(stalled_ns.unwrap_or(0).max(0) as u64) + KEPT_AFTER_LEAVING;
+        self.workers.retain(|_, worker| worker.is_present() || now.duration_since(worker.heartbeat_came) < kept_for);
+    }
+
+    pub(super) fn check_for_stop(&mut self, hang_after: Duration, alerts: &mut Alerts) {
+        self.stop = hang::check(&self.workers().collect::<Vec<_>>(), hang_after);
+        self.stop_alert = alerts.set(self.stop_alert, &self.name, self.stop.as_ref().map(Stop::finding));
+    }
+
+    pub(super) fn check_step_times(&mut self, now: Instant, alerts: &mut Alerts) {
+        let is_running = self.workers().any(Worker::runs_steps);
+        let measured = self.workers.values_mut().filter(|worker| worker.is_present() && !worker.history.is_empty());
+        let finding = match slowdown::check(measured.collect(), &self.stragglers, now) {
+            Check::Inconclusive if is_running => return,
+            Check::Inconclusive | Check::Steady => {
+                self.stragglers.clear();
+                self.diagnosed.clear();
+                None
+            }
+            Check::Found(finding) => {
+                self.stragglers.clone_from(&finding.workers);
+                Some(self.with_capture(finding, alerts))
+            }
+        };
+        self.slow_alert = alerts.set(self.slow_alert, &self.name, finding);
+    }
+
+    /// Adds to a slowdown whom its capture blames, or else how to get a capture.
+    fn with_capture(&self, finding: Finding, alerts: &Alerts) -> Finding {
+        let has_capture = self.slow_alert.is_some_and(|id| alerts.has_capture(id));
+        match finding.kind {
             Kind::Slowdown if !self.diagnosed.is_empty() => {
-                let summary = format!("{} A capture blames {}.", finding.summary, pace::listed(&self.diagnosed));
+                let summary = format!("{} A capture blames {}.", finding.summary, alerts::listed(&self.diagnosed));
                 Finding { kind: Kind::Straggler, summary, workers: self.diagnosed.clone() }
             }
             Kind::Slowdown if !has_capture => {
@@ -79,8 +103,6 @@ impl Job {
                 Finding { summary: format!("{} {advice}", finding.summary), ..finding }
             }
             _ => finding,
-        });
-        alerts.set(&mut self.pace_alert, name, finding);
-        !self.workers.is_empty()
+        }
     }
 }

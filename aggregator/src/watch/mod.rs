@@ -1,23 +1,42 @@
 //! What is known of the jobs with no session running: each worker's recent steps, and the alerts that they raise.
 //! Everything that shows this state reads it through [`Watch`].
 
+mod activity;
 mod alerts;
+mod auto_capture;
+mod hang;
 mod job;
-mod pace;
-mod patrol;
-mod stop;
+mod slowdown;
+mod straggler;
 #[cfg(test)]
 mod tests;
+mod window;
 mod worker;
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use alerts::Alerts;
+use auto_capture::AutoCapture;
 use fleetprof_common::{Hang, lock};
 use fleetprof_proto::v1::{Alert, Heartbeat, StepsRequest, WorkerPace, alert::Kind};
 use job::Job;
-pub(crate) use patrol::patrol;
-use tokio::{sync::broadcast, time::Instant};
+use tokio::{
+    sync::broadcast,
+    time::{Instant, MissedTickBehavior},
+};
+use worker::Worker;
+
+use crate::Shared;
+
+const REVIEW_PERIOD: Duration = Duration::from_millis(500);
+/// A host that has sent no heartbeat for this long is forgotten.
+const HOST_MEMORY: Duration = Duration::from_secs(3600);
+/// How long a worker's state can take to show in an alert: its heartbeat, its agent's, and a review.
+const ALERT_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Watch {
     state: Mutex<State>,
@@ -28,8 +47,8 @@ pub(crate) struct Watch {
 struct State {
     /// By name. Workers whose launcher names no job count as one job.
     jobs: BTreeMap<String, Job>,
-    /// Each host's latest heartbeat. A worker that it left out has exited.
-    heard: BTreeMap<String, Instant>,
+    /// When each host's latest heartbeat came. A worker that it left out has exited.
+    last_heartbeats: BTreeMap<String, Instant>,
     alerts: Alerts,
 }
 
@@ -44,39 +63,67 @@ pub(crate) enum Progress {
     Hung(Hang),
 }
 
+/// Keeps the alerts up to date, and never returns. `capture_interval` is the least time between two automatic
+/// captures of one job, and None starts none.
+pub(crate) async fn review_jobs(shared: Arc<Shared>, capture_interval: Option<Duration>) {
+    let mut auto_capture = capture_interval.map(AutoCapture::new);
+    let mut ticks = tokio::time::interval(REVIEW_PERIOD);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let now = Instant::now();
+        shared.watch.review(now);
+        if let Some(auto_capture) = &mut auto_capture {
+            auto_capture.start_due(&shared, now);
+        }
+    }
+}
+
+impl State {
+    /// The job of this name, or every job.
+    fn jobs_named<'a>(&'a self, wanted: Option<&'a str>) -> impl Iterator<Item = &'a Job> {
+        self.jobs.iter().filter(move |(name, _)| wanted.is_none_or(|wanted| wanted == *name)).map(|(_, job)| job)
+    }
+}
+
 impl Watch {
     pub(crate) fn new(hang_after: Duration) -> Self {
         Self { state: Mutex::default(), hang_after }
     }
 
     /// `offset_ns` is the host's clock less ours.
-    pub(crate) fn hear(&self, host: &str, heartbeat: Heartbeat, offset_ns: i64, now: Instant) {
+    pub(crate) fn record_heartbeat(&self, host: &str, heartbeat: Heartbeat, offset_ns: i64, now: Instant) {
         let mut state = lock(&self.state);
-        state.heard.insert(host.into(), now);
-        for beat in heartbeat.workers {
-            state.jobs.entry(beat.job.clone()).or_default().hear(host, beat, offset_ns, now);
+        state.last_heartbeats.insert(host.into(), now);
+        for worker in heartbeat.workers {
+            let job = state.jobs.entry(worker.job.clone()).or_insert_with_key(|name| Job::new(name));
+            job.record_heartbeat(host, worker, offset_ns, now);
         }
     }
 
     /// Raises, updates and clears alerts.
     fn review(&self, now: Instant) {
-        let State { jobs, heard, alerts } = &mut *lock(&self.state);
-        jobs.retain(|name, job| job.review(name, heard, self.hang_after, now, alerts));
-        heard.retain(|_, heard| now.duration_since(*heard) < Duration::from_secs(3600));
+        let State { jobs, last_heartbeats, alerts } = &mut *lock(&self.state);
+        for job in jobs.values_mut() {
+            job.update_workers(last_heartbeats, now);
+            job.check_for_stop(self.hang_after, alerts);
+            job.check_step_times(now, alerts);
+        }
+        jobs.retain(|_, job| job.workers().next().is_some());
+        last_heartbeats.retain(|_, when| now.duration_since(*when) < HOST_MEMORY);
     }
 
     /// Step times, waits and dropped summaries, by job, rank, host and name. The default request gives every worker
     /// and no history.
-    pub(crate) fn paces(&self, request: &StepsRequest) -> Vec<WorkerPace> {
-        let (state, now) = (lock(&self.state), Instant::now());
-        let jobs = state.jobs.iter().filter(|(name, _)| request.job.as_ref().is_none_or(|job| job == *name));
-        let workers = jobs.flat_map(|(_, job)| job.workers.values());
-        let mut paces: Vec<_> = workers
+    pub(crate) fn step_times(&self, request: &StepsRequest) -> Vec<WorkerPace> {
+        let state = lock(&self.state);
+        let now = Instant::now();
+        let mut step_times: Vec<WorkerPace> = (state.jobs_named(request.job.as_deref()).flat_map(Job::workers))
             .filter(|worker| request.host.is_empty() || request.host == worker.host)
-            .map(|worker| worker.pace(request.recent_steps as usize, now))
+            .map(|worker| worker.step_times(request.recent_steps as usize, now))
             .collect();
-        paces.sort_by(|a, b| (&a.job, a.rank).cmp(&(&b.job, b.rank)));
-        paces
+        step_times.sort_by(|a, b| (&a.job, a.rank).cmp(&(&b.job, b.rank)));
+        step_times
     }
 
     /// The open alerts and the latest that have cleared, oldest first.
@@ -96,13 +143,12 @@ impl Watch {
     /// The worst of the jobs that have a worker on one of `hosts`, or of the one job that is named.
     pub(crate) fn progress<'a>(&self, job: Option<&str>, hosts: impl Iterator<Item = &'a String> + Clone) -> Progress {
         let state = lock(&self.state);
-        let jobs = state.jobs.iter().filter(|(name, _)| job.is_none_or(|job| job == *name)).map(|(_, job)| job);
         let mut progress = Progress::Unremarkable;
-        for job in jobs.filter(|job| hosts.clone().any(|host| job.runs_on(host))) {
+        for job in state.jobs_named(job).filter(|job| hosts.clone().any(|host| job.runs_on(host))) {
             match &job.stop {
                 Some(stop) if stop.kind == Kind::Hang => return Progress::Hung(stop.hang.clone()),
                 Some(_) if progress == Progress::Unremarkable => progress = Progress::Stalled,
-                None if job.workers.values().any(worker::Worker::looks_stuck) => progress = Progress::Overdue,
+                None if job.workers().any(Worker::looks_stuck) => progress = Progress::Overdue,
                 _ => {}
             }
         }
@@ -110,19 +156,7 @@ impl Watch {
     }
 
     /// The longest that [`Progress::Overdue`] is worth waiting on.
-    pub(crate) fn patience(&self) -> Duration {
-        self.hang_after + Duration::from_secs(2)
+    pub(crate) fn time_to_confirm_hang(&self) -> Duration {
+        self.hang_after + ALERT_DELAY
     }
-}
-
-/// `93.4 ms`, `12.0 s`.
-fn time(ns: f64) -> String {
-    if ns < 1e9 { format!("{:.1} ms", ns / 1e6) } else { format!("{:.1} s", ns / 1e9) }
-}
-
-/// The lower one of two in the middle, so that of two workers the quicker is the usual one.
-fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }

@@ -1,8 +1,12 @@
 //! The rules, against simulated jobs whose heartbeats come once a second.
 
+use fleetprof_analysis::answers::diagnosis::{Cause, Verdict};
 use fleetprof_proto::v1::{StepSummary, WorkerBeat};
 
-use super::*;
+use super::{
+    auto_capture::{Conclusion, Stragglers},
+    *,
+};
 
 const MS: f64 = 1e6;
 const SECOND: i64 = 1_000_000_000;
@@ -60,7 +64,7 @@ impl Simulation {
         let now = self.began + Duration::from_secs(self.seconds as u64);
         for (rank, beat) in self.beats.iter_mut().enumerate().filter(|(rank, _)| !self.unreachable.contains(rank)) {
             let workers = if self.exited.contains(&rank) { Vec::new() } else { vec![beat.clone()] };
-            self.watch.hear(&format!("h{rank}"), Heartbeat { workers }, rank as i64 * SECOND, now);
+            self.watch.record_heartbeat(&format!("h{rank}"), Heartbeat { workers }, rank as i64 * SECOND, now);
             beat.steps.clear();
         }
         self.watch.review(now);
@@ -171,9 +175,7 @@ fn a_rise_that_no_rank_explains_blames_nobody() {
     blind.train(10, |rank, _| if rank == 1 { 200.0 } else { 100.0 });
     for job in [&all_slow, &blind] {
         assert_eq!(job.alerts(false), [(Kind::Slowdown, vec![])]);
-        assert!(
-            job.watch.alerts()[0].summary.starts_with("Step time rose from 102.0 ms to 202.0 ms. Heartbeats cannot")
-        );
+        assert!(job.watch.alerts()[0].summary.starts_with("Step time rose from 102 ms to 202 ms. Heartbeats cannot"));
     }
     all_slow.train(610, |_, _| 200.0);
     assert_eq!(all_slow.alerts(true), []);
@@ -183,10 +185,11 @@ fn a_rise_that_no_rank_explains_blames_nobody() {
 fn the_diagnosis_of_a_capture_names_the_rank_that_heartbeats_could_not() {
     let mut job = Simulation { sees_waits: false, ..Simulation::new(4) };
     job.train(10, |_, _| 100.0);
-    assert!(job.watch.wanted(|_| true).is_empty());
+    assert!(job.watch.uncaptured(|_| true).is_empty());
     job.train(10, |_, _| 200.0);
-    let diagnosis = r#"{"verdict": "straggler", "findings": [{"cause": "input", "hosts": ["h2"], "ranks": [2]}]}"#;
-    job.watch.conclude(&job.watch.wanted(|_| true)[0], serde_json::from_str(diagnosis).unwrap());
+    let stragglers = Some(Stragglers { cause: Cause::Input, hosts: vec!["h2".into()], ranks: vec![2] });
+    let conclusion = Conclusion { verdict: Verdict::Straggler, summary: String::new(), stragglers };
+    job.watch.conclude(&job.watch.uncaptured(|_| true)[0], conclusion);
     job.train(1, |_, _| 200.0);
     assert_eq!(job.alerts(false), [(Kind::Straggler, vec![2])]);
     job.train(10, |_, _| 100.0);
@@ -280,7 +283,7 @@ fn ending_compiling_and_long_steps_are_no_hang() {
     ending.stand(30, |_, _| {});
     ending.exited.push(0);
     ending.stand(30, |_, _| {});
-    assert_eq!(ending.watch.paces(&StepsRequest::default()), []);
+    assert_eq!(ending.watch.step_times(&StepsRequest::default()), []);
 
     let mut compiling = Simulation::new(2);
     compiling.stand(60, |rank, beat| (beat.step, beat.waiting_ns) = (Some(0), rank as i64 * beat.open_ns));
@@ -296,9 +299,9 @@ fn ending_compiling_and_long_steps_are_no_hang() {
 fn the_history_is_bounded_and_on_our_clock() {
     let mut job = Simulation::new(2);
     job.train(100, |rank, _| [98.0, 90.0][rank]);
-    let paces = job.watch.paces(&StepsRequest { host: "h1".into(), recent_steps: u32::MAX, job: None });
-    let [pace] = &paces[..] else { panic!("{paces:?}") };
-    assert_eq!((pace.recent_steps.len(), pace.recent_steps[511].end_ns), (512, 100 * SECOND));
-    assert_eq!((pace.last_step, pace.step_ns.unwrap() / 10_000), (Some(1000), 10_000));
-    assert_eq!(pace.wait_ns.unwrap() / 10_000, 1000);
+    let workers = job.watch.step_times(&StepsRequest { host: "h1".into(), recent_steps: u32::MAX, job: None });
+    let [worker] = &workers[..] else { panic!("{workers:?}") };
+    assert_eq!((worker.recent_steps.len(), worker.recent_steps[511].end_ns), (512, 100 * SECOND));
+    assert_eq!((worker.last_step, worker.step_ns.unwrap() / 10_000), (Some(1000), 10_000));
+    assert_eq!(worker.wait_ns.unwrap() / 10_000, 1000);
 }

@@ -1,17 +1,22 @@
-//! One worker's latest beat and recent steps.
+//! One worker's latest heartbeat and recent steps.
 
 use std::{collections::VecDeque, time::Duration};
 
-use fleetprof_proto::v1::{StepSummary, WorkerBeat, WorkerPace};
+use fleetprof_common::{CommonTime, HostTime, limits::MAX_INSTANT_NS, stats};
+use fleetprof_proto::v1::{AlertWorker, StepSummary, WorkerBeat, WorkerPace};
 use tokio::time::Instant;
-
-use super::median;
 
 /// Hooks sum steps to 40 ms at least, so this is 20 s or more, in 24 kB.
 const HISTORY: usize = 512;
-/// Hooks speak once a second, and agents twice.
-const SILENT: Duration = Duration::from_secs(3);
+/// Hooks send a heartbeat once a second, and agents twice.
+const SILENT_AFTER: Duration = Duration::from_secs(3);
+/// `status` shows means over this much of the latest steps.
 const SHOWN_NS: i64 = 3_000_000_000;
+/// The typical step is the median of this many of the latest summaries.
+const TYPICAL_OF: usize = 9;
+/// Steps that end this much before the last ones mean that a clock was set back, or that a new process has the old
+/// one's name. Less than this can come from a new estimate of the clock's offset.
+const BACKWARDS_JUMP_NS: i64 = 1_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Presence {
@@ -23,64 +28,106 @@ pub(super) enum Presence {
     Exited,
 }
 
-/// A [`StepSummary`] in less room.
+/// What the kernel says of a process that has missed a heartbeat.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum ProcessState {
+    Running,
+    BlockedInKernel,
+    /// By SIGSTOP or a debugger.
+    Stopped,
+    Other,
+}
+
+/// A [`StepSummary`] in less room. The lengths are sums over its `count` steps.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Steps {
-    number: i64,
-    pub(super) end_ns: i64,
+    last_number: i64,
+    pub(super) end: CommonTime,
     pub(super) count: u32,
     pub(super) duration_ns: f32,
     pub(super) wait_ns: Option<f32>,
     pub(super) queued_ns: f32,
 }
 
+/// A worker's steps have been slower than they were.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Slowed {
+    pub(super) earlier_step_ns: f64,
+    pub(super) since: Instant,
+}
+
 pub(super) struct Worker {
     pub(super) host: String,
-    /// Without its steps.
-    pub(super) beat: WorkerBeat,
-    pub(super) heard: Instant,
+    /// The latest, without its steps.
+    pub(super) heartbeat: WorkerBeat,
+    pub(super) heartbeat_came: Instant,
     pub(super) presence: Presence,
     pub(super) history: VecDeque<Steps>,
-    /// While its steps are slower than they were: what they took before, and since when.
-    pub(super) slowed: Option<(f64, Instant)>,
+    pub(super) slowed: Option<Slowed>,
+}
+
+impl Steps {
+    fn new(summary: &StepSummary, offset_ns: i64) -> Self {
+        let end = HostTime::from_unix_ns(summary.end_ns).aligned(offset_ns);
+        let part = |ns: i64| ns.clamp(0, summary.duration_ns) as f32;
+        Self {
+            last_number: summary.number,
+            end: end.clamp(CommonTime::default(), CommonTime::from_unix_ns(MAX_INSTANT_NS)),
+            count: summary.count,
+            duration_ns: summary.duration_ns as f32,
+            wait_ns: summary.wait_ns.map(part),
+            queued_ns: part(summary.queued_ns),
+        }
+    }
+
+    fn summary(&self) -> StepSummary {
+        StepSummary {
+            number: self.last_number,
+            count: self.count,
+            end_ns: self.end.unix_ns(),
+            duration_ns: self.duration_ns as i64,
+            wait_ns: self.wait_ns.map(|ns| ns as i64),
+            queued_ns: self.queued_ns as i64,
+        }
+    }
 }
 
 impl Worker {
     pub(super) fn new(host: &str, now: Instant) -> Self {
-        let (beat, history) = Default::default();
-        Self { host: host.into(), beat, heard: now, presence: Presence::Answers, history, slowed: None }
+        Self {
+            host: host.into(),
+            heartbeat: WorkerBeat::default(),
+            heartbeat_came: now,
+            presence: Presence::Answers,
+            history: VecDeque::new(),
+            slowed: None,
+        }
     }
 
-    pub(super) fn hear(&mut self, mut beat: WorkerBeat, offset_ns: i64, now: Instant) {
-        for steps in std::mem::take(&mut beat.steps).into_iter().filter(|it| it.count > 0 && it.duration_ns > 0) {
-            let end_ns = steps.end_ns.saturating_sub(offset_ns).clamp(0, i64::MAX / 2);
-            // A clock was set back, or a new process has the old one's name.
-            if self.history.back().is_some_and(|last| last.end_ns > end_ns + 1_000_000_000) {
+    pub(super) fn record_heartbeat(&mut self, mut heartbeat: WorkerBeat, offset_ns: i64, now: Instant) {
+        let summaries = std::mem::take(&mut heartbeat.steps);
+        for summary in summaries.iter().filter(|summary| summary.count > 0 && summary.duration_ns > 0) {
+            let steps = Steps::new(summary, offset_ns);
+            if self.last_end().is_some_and(|last_end| last_end - steps.end > BACKWARDS_JUMP_NS) {
                 self.history.clear();
             }
             if self.history.len() == HISTORY {
                 self.history.pop_front();
             }
-            let part = |ns: i64| ns.clamp(0, steps.duration_ns) as f32;
-            self.history.push_back(Steps {
-                number: steps.number,
-                end_ns,
-                count: steps.count,
-                duration_ns: steps.duration_ns as f32,
-                wait_ns: steps.wait_ns.map(part),
-                queued_ns: part(steps.queued_ns),
-            });
+            self.history.push_back(steps);
         }
-        (self.beat, self.heard) = (beat, now);
+        self.heartbeat = heartbeat;
+        self.heartbeat_came = now;
     }
 
-    /// `host_heard` is its host's latest heartbeat.
-    pub(super) fn review(&mut self, host_heard: Option<Instant>, now: Instant) {
-        self.presence = if self.beat.ended || host_heard.is_some_and(|heard| heard > self.heard) {
+    /// `host_heartbeat` is when its host's latest came.
+    pub(super) fn update_presence(&mut self, host_heartbeat: Option<Instant>, now: Instant) {
+        let was_left_out = host_heartbeat.is_some_and(|came| came > self.heartbeat_came);
+        self.presence = if self.heartbeat.ended || was_left_out {
             Presence::Exited
-        } else if now.duration_since(self.heard) > SILENT {
+        } else if now.duration_since(self.heartbeat_came) > SILENT_AFTER {
             Presence::Unreachable
-        } else if self.beat.silent_ns > SILENT.as_nanos() as i64 {
+        } else if self.heartbeat.silent_ns > SILENT_AFTER.as_nanos() as i64 {
             Presence::Silent
         } else {
             Presence::Answers
@@ -91,61 +138,89 @@ impl Worker {
         matches!(self.presence, Presence::Answers | Presence::Silent)
     }
 
-    /// By SIGSTOP or a debugger.
+    /// It is present and has begun a step, which a parameter server never does.
+    pub(super) fn runs_steps(&self) -> bool {
+        self.is_present() && self.heartbeat.step.is_some()
+    }
+
+    /// By the letter in `/proc/PID/stat`.
+    pub(super) fn process_state(&self) -> ProcessState {
+        match self.heartbeat.process_state.as_str() {
+            "R" => ProcessState::Running,
+            "D" => ProcessState::BlockedInKernel,
+            "T" | "t" => ProcessState::Stopped,
+            _ => ProcessState::Other,
+        }
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
-        self.is_present() && matches!(self.beat.process_state.as_str(), "T" | "t")
+        self.is_present() && self.process_state() == ProcessState::Stopped
     }
 
     pub(super) fn looks_stuck(&self) -> bool {
-        self.is_stopped() || (self.is_present() && self.beat.waiting_ns > 0)
+        self.is_stopped() || (self.is_present() && self.heartbeat.waiting_ns > 0)
     }
 
-    /// Its steps make no call that the hook brackets, so it may be waiting wherever it is.
-    pub(super) fn waits_unseen(&self) -> bool {
+    /// Its steps make no call that the hook times as a wait, so it may be waiting wherever it is.
+    pub(super) fn has_hidden_waits(&self) -> bool {
         self.history.back().is_some_and(|steps| steps.wait_ns.is_none())
     }
 
-    /// The time since it began a step, as of its agent's last word.
-    pub(super) fn quiet_ns(&self) -> i64 {
-        self.beat.open_ns.saturating_add(self.beat.silent_ns)
+    /// The time since it began a step, as of its agent's latest heartbeat.
+    pub(super) fn step_age_ns(&self) -> i64 {
+        self.heartbeat.open_ns.saturating_add(self.heartbeat.silent_ns)
     }
 
-    pub(super) fn typical_ns(&self) -> f64 {
-        let latest = self.history.iter().rev().take(9).map(|it| f64::from(it.duration_ns) / f64::from(it.count));
-        median(latest).unwrap_or(self.beat.previous_ns as f64)
+    pub(super) fn last_end(&self) -> Option<CommonTime> {
+        self.history.back().map(|steps| steps.end)
     }
 
-    pub(super) fn pace(&self, recent_steps: usize, now: Instant) -> WorkerPace {
-        let since = self.history.back().map_or(0, |last| last.end_ns - SHOWN_NS);
-        let shown = || self.history.iter().rev().take_while(move |steps| steps.end_ns > since);
+    pub(super) fn typical_step_ns(&self) -> f64 {
+        if self.history.is_empty() {
+            return self.heartbeat.previous_ns as f64;
+        }
+        let latest = self.history.iter().rev().take(TYPICAL_OF);
+        stats::median(latest.map(|steps| f64::from(steps.duration_ns) / f64::from(steps.count)))
+    }
+
+    pub(super) fn step_times(&self, recent_steps: usize, now: Instant) -> WorkerPace {
+        let shown_from = self.last_end().unwrap_or_default() - SHOWN_NS;
+        let shown = || self.history.iter().rev().take_while(move |steps| steps.end > shown_from);
         let count: f64 = shown().map(|steps| f64::from(steps.count)).sum();
-        let mean = |total: Option<f32>| total.filter(|_| count > 0.0).map(|total| (f64::from(total) / count) as i64);
-        let summary = |steps: &Steps| StepSummary {
-            number: steps.number,
-            count: steps.count,
-            end_ns: steps.end_ns,
-            duration_ns: steps.duration_ns as i64,
-            wait_ns: steps.wait_ns.map(|ns| ns as i64),
-            queued_ns: steps.queued_ns as i64,
-        };
+        let mean = |total_ns: f32| (count > 0.0).then(|| (f64::from(total_ns) / count) as i64);
+        let since_heartbeat_ns = now.duration_since(self.heartbeat_came).as_nanos() as i64;
+        let first_recent = self.history.len().saturating_sub(recent_steps);
         WorkerPace {
             host: self.host.clone(),
-            worker: self.beat.name.clone(),
-            rank: self.beat.rank,
-            job: self.beat.job.clone(),
-            last_step: self.beat.step,
-            last_step_age_ns: self.quiet_ns().saturating_add(now.duration_since(self.heard).as_nanos() as i64),
-            step_ns: mean(Some(shown().map(|steps| steps.duration_ns).sum())),
-            wait_ns: mean(shown().map(|steps| steps.wait_ns).sum()),
-            finished_steps: self.beat.finished,
-            dropped_steps: self.beat.dropped,
-            recent_steps: self.history.range(self.history.len().saturating_sub(recent_steps)..).map(summary).collect(),
+            worker: self.heartbeat.name.clone(),
+            rank: self.heartbeat.rank,
+            job: self.heartbeat.job.clone(),
+            last_step: self.heartbeat.step,
+            last_step_age_ns: self.step_age_ns().saturating_add(since_heartbeat_ns),
+            step_ns: mean(shown().map(|steps| steps.duration_ns).sum()),
+            wait_ns: shown().map(|steps| steps.wait_ns).sum::<Option<f32>>().and_then(mean),
+            finished_steps: self.heartbeat.finished,
+            dropped_steps: self.heartbeat.dropped,
+            recent_steps: self.history.range(first_recent..).map(Steps::summary).collect(),
         }
     }
 
     /// `rank 3 on node-b`.
     pub(super) fn title(&self) -> String {
-        let who = self.beat.rank.map_or_else(|| self.beat.name.clone(), |rank| format!("rank {rank}"));
+        let who = self.heartbeat.rank.map_or_else(|| self.heartbeat.name.clone(), |rank| format!("rank {rank}"));
         format!("{who} on {}", self.host)
+    }
+
+    /// `reason` is a phrase that follows its name.
+    pub(super) fn blamed_for(&self, reason: String) -> AlertWorker {
+        AlertWorker {
+            host: self.host.clone(),
+            worker: self.heartbeat.name.clone(),
+            rank: self.heartbeat.rank,
+            last_step: self.heartbeat.step,
+            blamed: true,
+            reason,
+            stack: Vec::new(),
+        }
     }
 }

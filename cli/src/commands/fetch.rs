@@ -6,10 +6,11 @@ use std::{
     path::{Component, Path},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use fleetprof_aggregator::{bucket_url, download};
-use fleetprof_common::{Error, store::Manifest};
-use fleetprof_proto::v1::SessionRef;
+use fleetprof_files::Error;
+use fleetprof_proto::v1::{FileChunk, SessionRef};
+use fleetprof_store::Manifest;
 
 use crate::{
     args::FetchArgs,
@@ -25,31 +26,41 @@ pub(crate) async fn run(args: FetchArgs, settings: &Settings) -> anyhow::Result<
         None => copy(&Client::from_args(&args.remote, settings).await?, &args.session_id, &args.out).await?,
     };
     folder.keep();
-    output::caveats(&manifest.summary.caveats_for(|_| true));
+    output::caveats(manifest.summary.caveats_for(|_| true));
     output::print_path(&args.out).map(|()| Outcome::Whole)
 }
 
 pub(crate) async fn from_bucket(url: &str, out: &Path, settings: &Settings) -> anyhow::Result<Manifest> {
-    download(url, settings.aggregator.s3_instance_credentials, out).await.map_err(anyhow::Error::msg)?;
+    download(url, settings.aggregator.s3_instance_credentials, out).await?;
     Ok(Manifest::read(out)?)
 }
 
+/// Copies a stored session from an aggregator into an empty folder.
 pub(crate) async fn copy(client: &Client, id: &str, out: &Path) -> anyhow::Result<Manifest> {
     let explain = |status| client.explain(status);
-    let mut chunks =
-        client.sessions().fetch_session(SessionRef { session_id: id.into() }).await.map_err(explain)?.into_inner();
-    let (mut progress, mut copied, mut total) = (Progress::new(), 0, 0);
+    let session = SessionRef { session_id: id.into() };
+    let mut chunks = client.sessions().fetch_session(session).await.map_err(explain)?.into_inner();
+    let mut progress = Progress::new();
+    let mut copied_bytes = 0;
+    let mut total_bytes = 0;
     while let Some(chunk) = chunks.message().await.map_err(explain)? {
-        if !Path::new(&chunk.path).components().all(|part| matches!(part, Component::Normal(_))) {
-            bail!("the aggregator sent a file named '{}', outside the session's folder", chunk.path);
-        }
-        let path = out.join(&chunk.path);
-        let opened = fs::create_dir_all(path.parent().unwrap_or(out))
-            .and_then(|()| File::options().create(true).append(true).open(&path));
-        opened.and_then(|mut file| file.write_all(&chunk.data)).map_err(Error::writing(&path))?;
-        (copied, total) = (copied + chunk.data.len() as u64, chunk.session_bytes);
-        progress.set(format!("fetching {id}: {} of {} MB", copied >> 20, total >> 20));
+        append(&chunk, out)?;
+        copied_bytes += chunk.data.len() as u64;
+        total_bytes = chunk.session_bytes;
+        progress.set(format!("fetching {id}: {} of {} MB", copied_bytes >> 20, total_bytes >> 20));
     }
-    ensure!(copied == total, "only {copied} of session {id}'s {total} bytes arrived. Fetch it again");
+    if copied_bytes != total_bytes {
+        bail!("only {copied_bytes} of session {id}'s {total_bytes} bytes arrived. Fetch it again");
+    }
     Ok(Manifest::read(out)?)
+}
+
+fn append(chunk: &FileChunk, out: &Path) -> anyhow::Result<()> {
+    if !Path::new(&chunk.path).components().all(|part| matches!(part, Component::Normal(_))) {
+        bail!("the aggregator sent a file named '{}', outside the session's folder", chunk.path);
+    }
+    let path = out.join(&chunk.path);
+    let opened = fs::create_dir_all(path.parent().unwrap_or(out))
+        .and_then(|()| File::options().create(true).append(true).open(&path));
+    Ok(opened.and_then(|mut file| file.write_all(&chunk.data)).map_err(Error::writing(&path))?)
 }
