@@ -188,6 +188,16 @@ def test_a_large_file_goes_in_parts(server, start, tmp_path):
     assert_same_files(tmp_path / "large", tmp_path / "back")
 
 
+def test_a_session_in_stored_format_1_goes_in_and_comes_back_whole(server, start, tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures/format-1"
+    cluster = start("first")
+    shutil.copytree(fixture, tmp_path / "copy").rename(cluster.cache / "old")
+    wait_until(lambda: server.sessions() == ["old"])
+    run("fetch", f"{URL}/old", "--out", tmp_path / "back")
+    assert_same_files(fixture, tmp_path / "back")
+    assert start("fresh").ask("top", "old") == ask("top", fixture)
+
+
 def test_two_aggregators_never_overwrite_each_other(server, start):
     first, second = start("first").with_agent(), start("second").with_agent()
     second.run("capture", "--duration-ms", 0, "--max-session-duration-ms", 0, "--session-id", "same", "--detach")

@@ -322,7 +322,12 @@ fn no_name_from_a_peer_reaches_outside_the_repository() {
         block_on(async {
             let address = format!("http://{}", cluster.address);
             let hello = FromAgent {
-                message: Some(Message::Hello(Hello { host: id.into(), agent_id: "x".into(), ..Default::default() })),
+                message: Some(Message::Hello(Hello {
+                    host: id.into(),
+                    agent_id: "x".into(),
+                    protocol: fleetprof_proto::AGENT_PROTOCOL,
+                    ..Default::default()
+                })),
             };
             let joined =
                 AgentsClient::connect(address.clone()).await.unwrap().attach(futures::stream::iter([hello])).await;

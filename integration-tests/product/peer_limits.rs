@@ -74,7 +74,8 @@ async fn deliver(rig: &Rig, records: &[WorkerRecord]) -> Vec<bool> {
     let (up, outgoing) = futures::channel::mpsc::unbounded();
     let (send, mut kept) = (|message| up.unbounded_send(message).unwrap(), Vec::new());
     let state = Some(HostState { workers: vec![Default::default()], ..HostState::default() });
-    send(Up::Hello(Hello { host: "a".into(), agent_id: "1".into(), state, ..Hello::default() }));
+    let protocol = fleetprof_proto::AGENT_PROTOCOL;
+    send(Up::Hello(Hello { host: "a".into(), agent_id: "1".into(), protocol, state, ..Hello::default() }));
     let mut client = AgentsClient::connect(rig.url()).await.unwrap();
     let mut incoming = client.attach(outgoing.map(|it| FromAgent { message: Some(it) })).await.unwrap().into_inner();
     while kept.len() < records.len() {

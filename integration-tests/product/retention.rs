@@ -97,6 +97,30 @@ fn age_takes_old_sessions_and_no_copy_of_one() {
 }
 
 #[test]
+fn a_session_in_stored_format_1_is_served_and_expires_whole() {
+    let scratch = capture(&["old", "new"]);
+    let read = |path: &Path| serde_json::from_slice::<serde_json::Value>(&fs::read(path).unwrap()).unwrap();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../integration-tests/fixtures/format-1");
+    for id in ["old", "new"] {
+        // The folder itself stays, so that the origin that the aggregator recorded still holds.
+        let folder = scratch.path("repository").join(id);
+        let mut manifest = read(&fixture.join("manifest.json"));
+        manifest["session_id"] = id.into();
+        manifest["origin"] = read(&folder.join("manifest.json"))["origin"].take();
+        manifest["origin"]["profile_pb_bytes"] = fixture.join("profile.pb").metadata().unwrap().len().into();
+        assert!(Command::new("find").arg(&folder).args(["-mindepth", "1", "-delete"]).status().unwrap().success());
+        copy(&fixture.join("."), &folder);
+        write(&folder.join("manifest.json"), manifest.to_string());
+    }
+    age(&scratch.path("repository/old"), 8);
+
+    let cluster = start(scratch, &["--retention-days", "7"]);
+    wait_for_removal(&cluster, "old", "retention_days = 7");
+    cluster.run(&["fetch", "new", "--out", text(&cluster.path("back"))]).exits(0);
+    assert_eq!(listing(&cluster.path("back")), listing(&fixture));
+}
+
+#[test]
 fn a_snapshot_that_the_aggregator_renamed_expires_too() {
     let cluster = start(Scratch::new(), &["--retention-days", "7"]);
     save_host(&cluster.path("in"), [1], 100);

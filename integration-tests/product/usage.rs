@@ -88,6 +88,35 @@ fn settings_come_from_the_file_then_the_environment_then_flags() {
 }
 
 #[test]
+fn the_default_of_a_flag_does_not_hide_a_setting() {
+    let scratch = Scratch::new();
+    write(&scratch.path("settings.toml"), "spool_mb = 0\nlisten = 'from-file'");
+    scratch.run(&["agent", "--config", "settings.toml"]).exits(2).says(&["spool_mb is 0"]);
+    scratch.run(&["--config", "settings.toml", "aggregator"]).exits(2).says(&["listen is 'from-file'"]);
+    let flags = ["aggregator", "--config", "settings.toml", "--listen", "from-flag"];
+    scratch.run(&flags).exits(2).says(&["listen is 'from-flag'"]);
+}
+
+#[test]
+fn every_bad_setting_is_told_at_once() {
+    let scratch = Scratch::new();
+    write(
+        &scratch.path("types.toml"),
+        "cache_mb = 'big'\nmax_hosts = 0\nmax_profile_mb = 'all'\numask = '9'\nsize = 1",
+    );
+    let words = ["cache_mb", "max_hosts", "max_profile_mb", "umask is '9'", "unknown settings: size"];
+    scratch.run(&["status", "--config", "types.toml"]).exits(2).says(&words);
+
+    let flags = ["--listen", "a", "--stock-listen", "b", "--retention-gb", "0", "--dial-allow", "*", "--tls-key", "k"];
+    let words = ["listen is 'a'", "stock_listen is 'b'", "retention_gb is 0", "dial_allow holds '*'", "tls_cert"];
+    scratch.run(&[&["aggregator"], &flags[..]].concat()).exits(2).says(&words);
+    assert!(!scratch.path("fleetprof-sessions").exists());
+
+    let mut agent = command(&["agent", "--dial-allow", "*"]);
+    Ran::of(agent.env("FLEETPROF_PROFILER_SERVICE", "one,two")).exits(2).says(&["'one'", "'two'", "dial_allow"]);
+}
+
+#[test]
 fn the_sample_settings_are_valid_with_every_line_uncommented() {
     let sample = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../config/fleetprof.toml")).unwrap();
     let settings: Vec<&str> =

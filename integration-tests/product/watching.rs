@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Daemon, assert_holds, run, text, wait_until};
+use crate::support::{Cluster, Daemon, assert_holds, http::get, run, text, wait_until};
 
 const MS: i64 = 1_000_000;
 
@@ -89,12 +89,43 @@ fn status_shows_steps_and_its_watch_prints_only_changes() {
     let table = cluster.run(&["status"]).exits(0);
     assert_holds(
         table.text(),
-        &["alert 1 (straggler, job j): Slow: rank 1 on h1 works for 95.0 ms", "100.0 ms", "55.0 ms"],
+        &["alert 1 (straggler, job j): Slow: rank 1 on h1 works for 95.0 ms", "100 ms", "55.0 ms"],
     );
 
     ranks.iter().for_each(|rank| rank.ran(200..300, 5));
     let healed = shown.next().unwrap();
     assert_eq!((&healed["alerts"], &healed["cleared_alerts"][0]["id"]), (&json!([]), &json!(1)));
+}
+
+#[test]
+fn the_metrics_have_each_workers_steps_until_it_leaves() {
+    let cluster = Cluster::start();
+    let rank = Rank::attach(&cluster, 0);
+    rank.ran(0..100, 5);
+    let metrics = || get(&cluster.http, "/metrics").body;
+    wait_until("the steps show", || metrics().contains("fleetprof_step_seconds{"));
+    let name = cluster.host_status("h0")["workers"][0]["name"].clone();
+    let labels = format!(r#"{{job="j",host="h0",worker={name},rank="0"}}"#);
+    assert_holds(
+        &metrics(),
+        &[
+            &format!("fleetprof_step_seconds{labels} 0.1\n"),
+            &format!("fleetprof_wait_seconds{labels} 0.005\n"),
+            &format!("fleetprof_last_step_age_seconds{labels} "),
+            &format!("fleetprof_steps_total{labels} 100\n"),
+            &format!("fleetprof_dropped_steps_total{labels} 0\n"),
+            "# TYPE fleetprof_steps_total counter\n",
+            "fleetprof_agent_connected{host=\"h0\"} 1\n",
+            "fleetprof_clock_offset_seconds{host=\"h0\"} ",
+            "fleetprof_alerts{kind=\"hang\"} 0\n",
+            "fleetprof_sessions_total{state=\"failed\"} 0\n",
+            "fleetprof_events_total 0\n",
+            "fleetprof_dropped_events_total 0\n",
+            "fleetprof_incomplete_hosts_total 0\n",
+        ],
+    );
+    drop(rank);
+    wait_until("its series have gone", || !metrics().contains(&labels));
 }
 
 #[test]
