@@ -1,11 +1,14 @@
 //! The `fleetprof` command: arguments and printing.
 
 mod args;
+mod cleanup;
 mod client;
 mod commands;
+mod offline;
 mod output;
 mod privacy;
 mod runtime;
+mod scratch;
 mod settings;
 mod source;
 

@@ -106,7 +106,7 @@ impl Manifest {
             return Err(Error::unusable(
                 folder,
                 "is not a whole session folder: it has no manifest.json. \
-                 If it holds trace files, run `fleetprof merge FOLDER --out PROFILE` first",
+                 Wait for the session to end, or copy the folder again",
             ));
         }
         Self::read_as(folder, MANIFEST)

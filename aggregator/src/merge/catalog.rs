@@ -2,27 +2,26 @@
 
 use std::sync::{Arc, Mutex};
 
+use fleetprof_common::lock;
 use fleetprof_proto::v1::{Frame, NodeDefinition};
 use foldhash::{HashMap, HashSet};
 
-use crate::lock;
-
 /// Shared by all folds of one merge.
 #[derive(Default)]
-pub struct Catalog {
+pub(super) struct Catalog {
     frames: Mutex<HashMap<Frame, u32>>,
     definitions: Mutex<HashSet<Arc<NodeDefinition>>>,
 }
 
 impl Catalog {
     /// The id depends on the threads' timing, so it must never reach profile.pb.
-    pub(crate) fn frame_id(&self, frame: Frame) -> u32 {
+    pub(super) fn frame_id(&self, frame: Frame) -> u32 {
         let mut frames = lock(&self.frames);
         let next = frames.len() as u32;
         *frames.entry(frame).or_insert(next)
     }
 
-    pub(crate) fn share(&self, definition: NodeDefinition) -> Arc<NodeDefinition> {
+    pub(super) fn share(&self, definition: NodeDefinition) -> Arc<NodeDefinition> {
         let mut known = lock(&self.definitions);
         if let Some(same) = known.get(&definition) {
             return same.clone();
@@ -32,7 +31,7 @@ impl Catalog {
         new
     }
 
-    pub(crate) fn frames(&self) -> Vec<Frame> {
+    pub(super) fn frames(&self) -> Vec<Frame> {
         let mut frames: Vec<_> = lock(&self.frames).clone().into_iter().collect();
         frames.sort_unstable_by_key(|(_, id)| *id);
         frames.into_iter().map(|(frame, _)| frame).collect()

@@ -1,17 +1,16 @@
-//! The merge rules: tfprof's within one worker ([`Fold`]), and ours across workers ([`reduce`], [`Graph`]).
+//! The merge: each worker's records fold in parallel under tfprof's rules, and the workers then reduce to one profile.
+//!
+//! A live session calls [`Merge`]. Files go through [`Offline`], which also decides which of them make up one worker.
 
 mod catalog;
-mod checks;
 mod clocks;
 mod fold;
-mod graph;
+mod folded;
+mod offline;
 mod reduce;
-mod repeats;
+mod run;
 mod steps;
+mod tasks;
 
-pub use catalog::Catalog;
-pub(crate) use fold::resolve as resolve_frame;
-pub use fold::{Fold, Folded};
-pub use graph::{Graph, GraphNode, Member};
-pub use reduce::reduce;
-pub use repeats::take_repeated_workers;
+pub use offline::Offline;
+pub use run::{Merge, Progress};

@@ -12,9 +12,13 @@ pub(crate) type Parameters = Vec<(String, String)>;
 
 #[derive(Args, Default)]
 pub(crate) struct SourceArgs {
-    /// A session folder, a profile.pb, s3://BUCKET/PREFIX/ID, or with --aggregator a session id
+    /// A session folder, a profile.pb, traces (a file, folder or archive), s3://BUCKET/PREFIX/ID, or with --aggregator
+    /// a session id
     #[arg(conflicts_with_all = ["profile_path", "graph_path", "run_meta_path", "op_log_path"])]
     pub(crate) profile: Option<PathBuf>,
+    /// More traces, which are merged with the first
+    #[arg(value_name = "TRACES", conflicts_with = "aggregator")]
+    pub(crate) more_inputs: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) remote: Remote,
     /// PROFILE, as tfprof takes it

@@ -27,7 +27,7 @@ pub(crate) use graph_mode::read_file;
 pub use input::{Input, ShownPaths};
 pub(crate) use listing::visible_files;
 pub(crate) use names::stem;
-pub use origin::Origin;
+pub use origin::{FolderName, Origin};
 use place::Place;
 pub use place::host_of_loose_file;
 pub(crate) use sort::{Sorted, TraceFile, sort_file};

@@ -24,6 +24,13 @@ pub struct Origin {
     pub(super) ranks_per_host: Option<u32>,
 }
 
+/// All folders of one name that lie equally deep in their inputs, such as every host's `iteration_10`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FolderName {
+    depth: usize,
+    name: String,
+}
+
 impl Origin {
     pub fn given_host(&self) -> Option<&str> {
         self.place.given_host.as_deref()
@@ -59,15 +66,18 @@ impl Origin {
         (name != self.stem).then(|| self.folder().join(name))
     }
 
-    /// The names of the folders that only one of the two lies in.
-    pub fn differing_folders(&self, other: &Self) -> impl Iterator<Item = String> {
-        let [own, others] = [self, other].map(|it| it.place.folders.iter().cloned().collect::<BTreeSet<_>>());
-        (&own ^ &others).into_iter()
+    fn folder_names(&self) -> BTreeSet<FolderName> {
+        self.place.folders.iter().enumerate().map(|(depth, name)| FolderName { depth, name: name.clone() }).collect()
+    }
+
+    /// The folders that only one of the two lies in.
+    pub fn differing_folders(&self, other: &Self) -> BTreeSet<FolderName> {
+        &self.folder_names() ^ &other.folder_names()
     }
 
     /// For folders that stand for cycles or runs, and so name no host or worker.
-    pub fn ignore_folders(&mut self, ignored: &BTreeSet<String>) {
-        self.place.folders.retain(|folder| !ignored.contains(folder));
+    pub fn ignore_folders(&mut self, ignored: &BTreeSet<FolderName>) {
+        self.place.folders = self.folder_names().difference(ignored).map(|folder| folder.name.clone()).collect();
     }
 
     /// Makes it stand for a later cycle as well: its name keeps only the words that both files' names begin with.

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use fleetprof_common::{Step, WorkerId};
+
 use super::{
-    Timeline, WorkerStep,
     partners::{Candidate, Evidence, Partner},
+    timeline::{Timeline, WorkerStep},
 };
-use crate::Step;
 
 /// One step alone proves no offset, because a background thread's collective may join any two steps.
 const LEAST_AGREEING_STEPS: usize = 2;
@@ -27,7 +28,7 @@ pub(super) struct SharedCollectives {
     collectives: Vec<Collective>,
     by_worker: Vec<Vec<Membership>>,
     /// Workers that share a collective with a numbered step, in the order in which they were reached.
-    reached: VecDeque<usize>,
+    reached: VecDeque<WorkerId>,
     was_reached: Vec<bool>,
 }
 
@@ -48,7 +49,7 @@ impl SharedCollectives {
     }
 
     /// Gives the worker's collectives the numbers of their steps, where `is_final` says that those are settled.
-    pub(super) fn add(&mut self, worker: usize, timeline: &Timeline, is_final: fn(&Step) -> bool) {
+    pub(super) fn add(&mut self, worker: WorkerId, timeline: &Timeline, is_final: fn(&Step) -> bool) {
         for membership in &self.by_worker[worker] {
             let step = &timeline.steps[membership.step];
             let collective = &mut self.collectives[membership.collective];
@@ -64,12 +65,12 @@ impl SharedCollectives {
         }
     }
 
-    pub(super) fn next_reached_worker(&mut self) -> Option<usize> {
+    pub(super) fn next_reached_worker(&mut self) -> Option<WorkerId> {
         self.reached.pop_front()
     }
 
     /// The numbers of the worker's counted steps, or None if its collectives do not settle them.
-    pub(super) fn numbers_for(&self, worker: usize, timeline: &Timeline) -> Option<Vec<i64>> {
+    pub(super) fn numbers_for(&self, worker: WorkerId, timeline: &Timeline) -> Option<Vec<i64>> {
         // However many collectives two steps share, they get one vote.
         let mut numbers_met = vec![BTreeSet::new(); timeline.steps.len()];
         for membership in &self.by_worker[worker] {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fleetprof_common::{CommonTime, Step, stats};
+
 use super::{
-    Timeline,
     partners::{Candidate, Evidence, Partner},
+    timeline::Timeline,
 };
-use crate::Step;
 
 /// Neighbouring steps overlap by up to this share, only because workers do not begin a step at the same instant.
 const JITTER: f64 = 0.05;
@@ -17,28 +18,25 @@ const CLEAR_OVERLAP: f64 = 0.5;
 #[derive(Clone, Copy)]
 struct TimedStep {
     number: i64,
-    start_ns: i64,
-    end_ns: i64,
+    start: CommonTime,
+    end: CommonTime,
 }
 
 impl TimedStep {
     fn of(step: &Step, timeline: &Timeline) -> Self {
         // A step with no time of its own gets an empty range, which overlaps nothing.
-        let end_ns = if step.start_ns > 0 { step.end_ns.max(step.start_ns.saturating_add(1)) } else { step.start_ns };
-        Self {
-            number: step.number,
-            start_ns: step.start_ns.saturating_sub(timeline.clock_offset_ns),
-            end_ns: end_ns.saturating_sub(timeline.clock_offset_ns),
-        }
+        let end = if step.start.is_known() { step.end.max(step.start + 1) } else { step.start };
+        let offset_ns = timeline.clock_offset_ns;
+        Self { number: step.number, start: step.start.aligned(offset_ns), end: end.aligned(offset_ns) }
     }
 
     fn duration_ns(self) -> i64 {
-        self.end_ns.saturating_sub(self.start_ns)
+        self.end - self.start
     }
 
     /// The time that the two have in common, as a share of the shorter one.
     fn overlap(self, other: Self) -> f64 {
-        let common_ns = self.end_ns.min(other.end_ns).saturating_sub(self.start_ns.max(other.start_ns));
+        let common_ns = self.end.min(other.end) - self.start.max(other.start);
         common_ns as f64 / self.duration_ns().min(other.duration_ns()).max(1) as f64
     }
 }
@@ -116,11 +114,11 @@ impl NumberedSteps {
 }
 
 fn overlaps(own: &[TimedStep], mut others: Vec<TimedStep>) -> Evidence {
-    others.sort_by_key(|other| other.start_ns);
+    others.sort_by_key(|other| other.start);
     let longest_ns = others.iter().map(|other| other.duration_ns()).max().unwrap_or(0);
     let candidate = |&step: &TimedStep| {
-        let first = others.partition_point(|other| other.start_ns <= step.start_ns.saturating_sub(longest_ns));
-        let nearby = others[first..].iter().take_while(|other| other.start_ns < step.end_ns);
+        let first = others.partition_point(|other| other.start <= step.start - longest_ns);
+        let nearby = others[first..].iter().take_while(|other| other.start < step.end);
         let partners = nearby.map(|&other| Partner { number: other.number, weight: step.overlap(other) });
         Candidate { count: step.number, partners: partners.filter(|partner| partner.weight > JITTER).collect() }
     };
@@ -130,11 +128,7 @@ fn overlaps(own: &[TimedStep], mut others: Vec<TimedStep>) -> Evidence {
 /// Makes each step last for the usual time from one start to the next. Asynchronous workers may never run at the
 /// same instant, and would otherwise never match.
 fn stretched(steps: &[TimedStep]) -> Vec<TimedStep> {
-    let mut periods: Vec<i64> =
-        steps.windows(2).map(|pair| pair[1].start_ns.saturating_sub(pair[0].start_ns)).collect();
-    periods.sort_unstable();
-    let period_ns = periods.get(periods.len().saturating_sub(1) / 2).copied().unwrap_or(0);
-    let stretch =
-        |step: &TimedStep| TimedStep { end_ns: step.end_ns.max(step.start_ns.saturating_add(period_ns)), ..*step };
+    let period_ns = stats::median(steps.windows(2).map(|pair| pair[1].start - pair[0].start));
+    let stretch = |step: &TimedStep| TimedStep { end: step.end.max(step.start + period_ns), ..*step };
     steps.iter().map(stretch).collect()
 }

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use fleetprof_common::HostTime;
 use proptest::prelude::*;
 
 use super::*;
@@ -7,7 +8,8 @@ use super::*;
 const PERIOD: i64 = 1_000_000;
 
 fn step(local_number: i64, from_job: bool, start_ns: i64, length: i64) -> Step {
-    Step { number: local_number, local_number, from_job, start_ns, end_ns: start_ns + length, events: 1 }
+    let start = HostTime::from_unix_ns(start_ns);
+    Step { number: local_number, local_number, from_job, start, end: start + length, events: 1 }
 }
 
 /// Counted steps with no time between them, the first of which starts at `start_ns`.
@@ -23,7 +25,8 @@ fn run_of(numbers: Range<i64>, mut start_ns: i64, length: impl Fn(i64) -> i64) -
 fn matched(mut workers: Vec<Vec<Step>>, collectives: &[[usize; 2]], is_pinged: bool) -> Vec<Vec<i64>> {
     let mut timelines: Vec<_> =
         workers.iter_mut().map(|steps| Timeline { steps, clock_offset_ns: 0, clock_error_ns: 0, is_pinged }).collect();
-    let members = |steps: &[usize; 2]| (0..2).map(|worker| WorkerStep { worker, step: steps[worker] }).collect();
+    let members =
+        |steps: &[usize; 2]| WorkerId::all(2).map(|worker| WorkerStep { worker, step: steps[worker] }).collect();
     match_steps(&mut timelines, || collectives.iter().map(members).collect());
     workers.iter().map(|steps| steps.iter().map(|step| step.number).collect()).collect()
 }

@@ -8,12 +8,13 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, bail};
-use fleetprof_common::{Error, lock, store::MANIFEST};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::bail;
+use fleetprof_files::Error;
+use fleetprof_store::MANIFEST;
+
+use crate::cleanup::{self, Cleanup};
 
 const DRAFT: &str = ".fleetprof-merge";
 /// In the draft: locked for as long as a merge runs.
@@ -22,8 +23,6 @@ const LOCK: &str = "lock";
 const WORK: &str = "work";
 /// In the draft: the names that are being moved up, one to a line.
 const MOVING: &str = "moving";
-/// On a signal, other threads are still writing while the draft is removed, so one try may not empty it.
-const REMOVAL_TRIES: usize = 20;
 
 struct Unfinished {
     out: PathBuf,
@@ -37,7 +36,7 @@ impl Unfinished {
         let draft = self.out.join(DRAFT);
         // Network file systems do not remove a folder in which a file is open.
         drop(self.lock);
-        let _ = (0..REMOVAL_TRIES).any(|_| fs::remove_dir_all(&draft).is_ok());
+        cleanup::remove_folder(&draft);
         if !self.out_existed {
             let _ = fs::remove_dir(&self.out);
         }
@@ -47,17 +46,16 @@ impl Unfinished {
 /// It is removed when it is dropped, and on SIGINT and SIGTERM.
 pub(super) struct Draft {
     out: PathBuf,
-    /// Whoever holds the mutex decides what becomes of the folder.
-    unfinished: Arc<Mutex<Option<Unfinished>>>,
+    _cleanup: Cleanup,
 }
 
 impl Draft {
     pub(super) fn create(out: &Path) -> anyhow::Result<Self> {
-        let draft = Self { out: out.into(), unfinished: Arc::default() };
-        let mut unfinished = lock(&draft.unfinished);
-        remove_on_signal(draft.unfinished.clone()).context("cannot listen for signals")?;
-        *unfinished = Some(claim(out)?);
-        drop(unfinished);
+        let (out_path, _cleanup) = Cleanup::after(|| {
+            let unfinished = claim(out)?;
+            Ok((out.into(), move || unfinished.remove()))
+        })?;
+        let draft = Self { out: out_path, _cleanup };
         fs::create_dir_all(draft.session()).map_err(Error::writing(out))?;
         Ok(draft)
     }
@@ -74,7 +72,7 @@ impl Draft {
 
     /// Moves the session into `--out`. The manifest goes last, because it says that the folder is whole.
     pub(super) fn publish(self) -> anyhow::Result<()> {
-        let _not_interrupted = lock(&self.unfinished);
+        let _not_interrupted = cleanup::delay_signals();
         let mut names = names_in(&self.session()).map_err(Error::writing(&self.out))?;
         names.sort_by_key(|name| name == MANIFEST);
         if let Some(taken) = names.iter().map(|name| self.out.join(name)).find(|path| path.symlink_metadata().is_ok()) {
@@ -86,14 +84,6 @@ impl Draft {
             fs::rename(self.session().join(&name), self.out.join(name)).map_err(Error::writing(&self.out))?;
         }
         Ok(())
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if let Some(unfinished) = lock(&self.unfinished).take() {
-            unfinished.remove();
-        }
     }
 }
 
@@ -142,27 +132,4 @@ fn claim(out: &Path) -> anyhow::Result<Unfinished> {
         }
     }
     Ok(Unfinished { out: out.into(), out_existed, lock })
-}
-
-fn remove_on_signal(unfinished: Arc<Mutex<Option<Unfinished>>>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let listen = |kind| runtime.block_on(async { signal(kind) });
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
-    std::thread::Builder::new().spawn(move || {
-        let received = runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => SignalKind::interrupt(),
-                _ = terminate.recv() => SignalKind::terminate(),
-            }
-        });
-        // The mutex stays locked to the end, so the merge cannot report the loss of its draft as an error.
-        let mut unfinished = lock(&unfinished);
-        if let Some(unfinished) = unfinished.take() {
-            unfinished.remove();
-        }
-        // Shells report death by a signal in this way.
-        std::process::exit(128 + received.as_raw_value());
-    })?;
-    Ok(())
 }

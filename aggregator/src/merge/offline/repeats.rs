@@ -1,9 +1,10 @@
 //! Workers that a merge of files read twice, from inputs whose bytes differ: a trace and a session made from it, or a
 //! trace and a copy that an editor or `jq` saved.
 
-use foldhash::{HashMap, HashMapExt};
+use fleetprof_common::{HostTime, caveat::MergeCaveat};
+use foldhash::HashMap;
 
-use super::Folded;
+use crate::merge::folded::Folded;
 
 /// Who a worker is. Where there is a rank, the name is only that of a file.
 #[derive(PartialEq, Eq, Hash)]
@@ -15,8 +16,8 @@ enum Identity {
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct StepFacts {
     number: i64,
-    start_ns: i64,
-    end_ns: i64,
+    start: HostTime,
+    end: HostTime,
     events: u64,
 }
 
@@ -33,8 +34,8 @@ impl Fingerprint {
     fn of(folded: &Folded) -> Option<Self> {
         let facts = folded.worker.steps.iter().map(|step| StepFacts {
             number: step.local_number,
-            start_ns: step.start_ns,
-            end_ns: step.end_ns,
+            start: step.start,
+            end: step.end,
             events: step.events,
         });
         let mut steps: Vec<StepFacts> = facts.collect();
@@ -43,24 +44,25 @@ impl Fingerprint {
         let name = folded.info.name.rsplit_once('#').filter(|(_, copy)| copy.parse::<u32>().is_ok());
         let name = name.map_or(folded.info.name.as_str(), |(name, _)| name);
         let identity = folded.identity.rank.map_or_else(|| Identity::Name(name.into()), Identity::Rank);
-        steps.iter().any(|step| step.start_ns > 0).then(|| Self { host: folded.host.clone(), identity, steps })
+        steps.iter().any(|step| step.start.is_known()).then(|| Self { host: folded.host.clone(), identity, steps })
     }
 }
 
 /// Removes and returns each worker that repeats an earlier one. The one that stays gets a caveat that says so.
-pub fn take_repeated_workers(folded: &mut Vec<Folded>) -> Vec<Folded> {
-    let mut first_places = HashMap::new();
+pub(super) fn take<T>(workers: &mut Vec<T>, folded_of: fn(&mut T) -> &mut Folded) -> Vec<T> {
+    let mut first_places = HashMap::default();
     let mut repeats = Vec::new();
-    for worker in std::mem::take(folded) {
-        let place =
-            Fingerprint::of(&worker).map(|fingerprint| *first_places.entry(fingerprint).or_insert(folded.len()));
-        match place.and_then(|place| folded.get_mut(place)) {
+    for mut worker in std::mem::take(workers) {
+        let next_place = workers.len();
+        let place = Fingerprint::of(folded_of(&mut worker)).map(|it| *first_places.entry(it).or_insert(next_place));
+        match place.and_then(|place| workers.get_mut(place)) {
             Some(first) => {
-                let caveat = format!("Worker {} repeats worker {}; it counts once.", worker.info.name, first.info.name);
-                first.info.caveats.push(caveat);
+                let first = &mut folded_of(first).info;
+                let repeat = folded_of(&mut worker).info.name.clone();
+                first.caveats.push(MergeCaveat::RepeatedWorker { repeat, kept: first.name.clone() }.into());
                 repeats.push(worker);
             }
-            None => folded.push(worker),
+            None => workers.push(worker),
         }
     }
     repeats
