@@ -3,10 +3,12 @@
 use std::ops::{AddAssign, Index, IndexMut};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Metric {
+pub(crate) enum Metric {
+    /// The sum of the next two.
     Micros,
     AcceleratorMicros,
     CpuMicros,
+    /// Requested from the allocator.
     Bytes,
     PeakBytes,
     ResidualBytes,
@@ -14,68 +16,99 @@ pub(super) enum Metric {
     Params,
     FloatOps,
     Runs,
+    /// How many nodes the graph defines.
     Definitions,
 }
 
 use Metric::*;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Microseconds,
+    Bytes,
+    Count,
+}
+
 impl Metric {
-    /// Those that every view has, with tfprof's name for each as an option and as a field.
-    pub(super) const NAMED: [(Self, &str, &str); 9] = [
-        (Micros, "micros", "exec_micros"),
-        (AcceleratorMicros, "accelerator_micros", "accelerator_exec_micros"),
-        (CpuMicros, "cpu_micros", "cpu_exec_micros"),
-        (Bytes, "bytes", "requested_bytes"),
-        (PeakBytes, "peak_bytes", "peak_bytes"),
-        (ResidualBytes, "residual_bytes", "residual_bytes"),
-        (OutputBytes, "output_bytes", "output_bytes"),
-        (Params, "params", "parameters"),
-        (FloatOps, "float_ops", "float_ops"),
-    ];
+    const COUNT: usize = Definitions as usize + 1;
 
-    /// tfprof calls the number of runs `occurrence`.
-    pub(super) fn from_option(name: &str) -> Option<Self> {
-        Self::NAMED.iter().find(|named| named.1 == name).map(|named| named.0).or((name == "occurrence").then_some(Runs))
-    }
+    /// Those that options can name.
+    pub(crate) const SELECTABLE: [Self; 10] =
+        [Micros, AcceleratorMicros, CpuMicros, Bytes, PeakBytes, ResidualBytes, OutputBytes, Params, FloatOps, Runs];
 
-    pub(super) fn option_name(self) -> &'static str {
-        Self::NAMED.iter().find(|named| named.0 == self).map_or("occurrence", |named| named.1)
-    }
-
-    pub(super) fn unit(self) -> &'static str {
+    /// tfprof's name for it in options.
+    pub(crate) fn name(self) -> &'static str {
         match self {
-            Micros | AcceleratorMicros | CpuMicros => "microseconds",
-            Bytes | PeakBytes | ResidualBytes | OutputBytes => "bytes",
-            Params | FloatOps | Runs | Definitions => "count",
+            Micros => "micros",
+            AcceleratorMicros => "accelerator_micros",
+            CpuMicros => "cpu_micros",
+            Bytes => "bytes",
+            PeakBytes => "peak_bytes",
+            ResidualBytes => "residual_bytes",
+            OutputBytes => "output_bytes",
+            Params => "params",
+            FloatOps => "float_ops",
+            Runs | Definitions => "occurrence",
         }
     }
 
-    /// A value in powers of 1000.
-    pub(super) fn format(self, value: i64) -> String {
-        let units: &[&str] = match self {
-            Micros | AcceleratorMicros | CpuMicros => &["us", "ms", "sec"],
-            Bytes | PeakBytes | ResidualBytes | OutputBytes => &["B", "KB", "MB"],
-            Params | FloatOps | Runs | Definitions => &["", "k", "m", "b"],
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::SELECTABLE.into_iter().find(|metric| metric.name() == name)
+    }
+
+    pub(crate) fn unit(self) -> Unit {
+        match self {
+            Micros | AcceleratorMicros | CpuMicros => Unit::Microseconds,
+            Bytes | PeakBytes | ResidualBytes | OutputBytes => Unit::Bytes,
+            Params | FloatOps | Runs | Definitions => Unit::Count,
+        }
+    }
+
+    /// A value as tfprof prints it, in powers of 1000. Programs parse that, so it is not our usual form of a time.
+    pub(crate) fn format(self, value: i64) -> String {
+        let suffixes: &[&str] = match self.unit() {
+            Unit::Microseconds => &["us", "ms", "sec"],
+            Unit::Bytes => &["B", "KB", "MB"],
+            Unit::Count => &["", "k", "m", "b"],
         };
-        match (1..units.len()).take_while(|&power| value >= 1000i64.pow(power as u32)).last() {
-            None => format!("{value}{}", units[0]),
-            Some(power) => format!("{:.2}{}", value as f64 / 1000f64.powi(power as i32), units[power]),
+        match (1..suffixes.len()).take_while(|&power| value >= 1000i64.pow(power as u32)).last() {
+            None => format!("{value}{}", suffixes[0]),
+            Some(power) => format!("{:.2}{}", value as f64 / 1000f64.powi(power as i32), suffixes[power]),
         }
     }
 }
 
+/// A value for each [`Metric`]. Sums saturate.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Metrics(pub(super) [i64; 11]);
+pub(crate) struct Metrics([i64; Metric::COUNT]);
+
+impl Metrics {
+    #[inline]
+    pub(crate) fn add(&mut self, metric: Metric, value: i64) {
+        self[metric] = self[metric].saturating_add(value);
+    }
+
+    /// Rounds down, as tfprof's averages do.
+    pub(crate) fn divide_by(&mut self, divisor: i64) {
+        self.0.iter_mut().for_each(|value| *value /= divisor);
+    }
+
+    pub(crate) fn reaches(&self, minimums: &Self) -> bool {
+        self.0.iter().zip(minimums.0).all(|(&value, minimum)| value >= minimum)
+    }
+}
 
 impl Index<Metric> for Metrics {
     type Output = i64;
 
+    #[inline]
     fn index(&self, metric: Metric) -> &i64 {
         &self.0[metric as usize]
     }
 }
 
 impl IndexMut<Metric> for Metrics {
+    #[inline]
     fn index_mut(&mut self, metric: Metric) -> &mut i64 {
         &mut self.0[metric as usize]
     }
@@ -83,15 +116,21 @@ impl IndexMut<Metric> for Metrics {
 
 impl AddAssign for Metrics {
     fn add_assign(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, value)| *sum = sum.saturating_add(value));
+        for (sum, value) in self.0.iter_mut().zip(other.0) {
+            *sum = sum.saturating_add(value);
+        }
     }
 }
 
 impl std::iter::Sum for Metrics {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |mut sum, metrics| {
-            sum += metrics;
-            sum
-        })
+        let mut sum = Self::default();
+        all.for_each(|metrics| sum += metrics);
+        sum
     }
+}
+
+/// Rounds to the six digits that tfprof keeps of a real number.
+pub(crate) fn six_digits(value: f64) -> f64 {
+    format!("{value:.5e}").parse().unwrap_or(value)
 }

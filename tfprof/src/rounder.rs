@@ -1,25 +1,53 @@
 //! Nanoseconds into tfprof's whole microseconds.
 
-use fleetprof_common::{Counts, Span};
+use fleetprof_common::{Counts, Span, StepId};
 
-/// Turns one worker's self times into tfprof's whole microseconds. Rounding each alone would lose ops shorter than
-/// that, so the remainder is carried along each node's step.
-pub struct Rounder(Vec<(u32, [i64; 2])>);
+pub(crate) const NS_PER_MICRO: i64 = 1000;
+
+/// Turns one worker's self times into whole microseconds. Rounding each span down would lose all ops shorter than a
+/// microsecond, so what is left over is carried to the node's next span in the same step.
+pub(crate) struct Rounder {
+    /// By node.
+    remainders: Vec<Remainder>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Remainder {
+    step: StepId,
+    cpu_ns: i64,
+    accelerator_ns: i64,
+}
 
 impl Rounder {
-    pub fn new(nodes: usize) -> Self {
-        Self(vec![(0, [0; 2]); nodes])
+    pub(crate) fn new(nodes: usize) -> Self {
+        Self { remainders: vec![Remainder::default(); nodes] }
     }
 
     #[inline]
-    pub fn micros(&mut self, span: &Span) -> i64 {
-        let (step_id, remainders) = &mut self.0[span.node as usize];
-        if *step_id != span.step_id {
-            (*step_id, *remainders) = (span.step_id, [0; 2]);
+    pub(crate) fn micros(&mut self, span: &Span) -> i64 {
+        let remainder = &mut self.remainders[span.node];
+        if remainder.step != span.step {
+            *remainder = Remainder { step: span.step, ..Remainder::default() };
         }
-        let remainder = &mut remainders[usize::from(span.counts == Counts::Accelerator)];
-        let nanos = span.self_ns.saturating_add(*remainder);
-        *remainder = nanos % 1000;
-        nanos / 1000
+        let carried_ns =
+            if span.counts == Counts::Accelerator { &mut remainder.accelerator_ns } else { &mut remainder.cpu_ns };
+        let total_ns = span.self_ns.saturating_add(*carried_ns);
+        *carried_ns = total_ns % NS_PER_MICRO;
+        total_ns / NS_PER_MICRO
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_spans_add_up_within_a_step_and_a_kind_of_time() {
+        let mut rounder = Rounder::new(1);
+        let spans = [(1, Counts::Cpu), (1, Counts::Accelerator), (1, Counts::Cpu), (2, Counts::Accelerator)];
+        let micros = spans.map(|(step, counts)| {
+            rounder.micros(&Span { step: StepId(step), counts, self_ns: 600, ..Span::default() })
+        });
+        assert_eq!(micros, [0, 0, 1, 0]);
     }
 }

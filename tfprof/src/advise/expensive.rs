@@ -1,23 +1,71 @@
-//! Where the time goes: by op type, by scope and by code.
+//! tfprof's ExpensiveOperationChecker: where the time goes, by op type, by scope and by code. Its limits are tfprof's.
 
-use super::Report;
-use crate::tfprof::{
-    Nodes, Options, Row, code,
+use super::report::Report;
+use crate::{
     metrics::{Metric::*, Metrics},
-    op, scope,
+    nodes::Nodes,
+    options::Options,
+    views::{code, op, row::Row, scope, tree::ROOT},
 };
 
-fn by_time(max_depth: &str, min_micros: &str) -> Options {
-    let mut options = Options::default();
-    for (name, value) in [("max_depth", max_depth), ("min_micros", min_micros), ("order_by", "micros")] {
-        options.set(name, value).expect("these options are valid");
-    }
-    options
+/// How many op types, scopes or callees are listed.
+const TOP: usize = 3;
+/// The root has depth 1, so these are the top-level scopes.
+const SCOPE_DEPTH: i64 = 2;
+const MIN_SCOPE_MICROS: i64 = 100;
+const STACK_DEPTH: i64 = 100;
+/// How many levels of callees are listed, and the time that each must take.
+const CALLEE_LEVELS: usize = 4;
+const MIN_CALLEE_MICROS: i64 = 1000;
+
+pub(super) fn check(nodes: &Nodes) -> Vec<Report> {
+    let mut reports = vec![top_op_types(nodes), top_scopes(nodes)];
+    reports.retain(|report| !report.lines.is_empty());
+    reports.extend(top_code(nodes));
+    reports
 }
 
-fn times(values: &Metrics) -> String {
-    let [cpu, accelerator, total] = [CpuMicros, AcceleratorMicros, Micros].map(|metric| metric.format(values[metric]));
-    format!("cpu: {cpu}, accelerator: {accelerator}, total: {total}")
+fn top_op_types(nodes: &Nodes) -> Report {
+    let rows = op::rows(nodes, &by_time(TOP as i64, 1));
+    // tfprof's own guard against dividing by zero.
+    let all_micros = rows[ROOT].total[Micros] as f64 + 1e-10;
+    let line = |(row, place): (&Row, usize)| {
+        let share = 100.0 * row.own[Micros] as f64 / all_micros;
+        format!("top {place} operation type: {}, {} ({share:.2}%)", row.name, times(&row.own))
+    };
+    Report { lines: rows[1..].iter().zip(1..=TOP).map(line).collect() }
+}
+
+fn top_scopes(nodes: &Nodes) -> Report {
+    let rows = scope::rows(nodes, &by_time(SCOPE_DEPTH, MIN_SCOPE_MICROS));
+    let line = |(row, place): (&Row, usize)| format!("top {place} graph node: {}, {}", row.name, times(&row.total));
+    Report { lines: rows[1..].iter().zip(1..=TOP).map(line).collect() }
+}
+
+fn top_code(nodes: &Nodes) -> Option<Report> {
+    let rows = code::rows(nodes, &by_time(STACK_DEPTH, 1));
+    // Library frames come in chains. The user's own code begins where the stacks first fork.
+    let mut fork = ROOT;
+    while let [only] = children(&rows, fork)[..] {
+        fork = only;
+    }
+    if children(&rows, fork).is_empty() {
+        return None;
+    }
+    let mut lines = Vec::new();
+    describe_callees(&rows, fork, 0, &mut lines);
+    Some(Report { lines })
+}
+
+fn describe_callees(rows: &[Row], caller: usize, level: usize, lines: &mut Vec<String>) {
+    let callees = children(rows, caller);
+    if callees.len() < 2 || level == CALLEE_LEVELS {
+        return;
+    }
+    for callee in callees.into_iter().take(TOP).filter(|&callee| rows[callee].total[Micros] >= MIN_CALLEE_MICROS) {
+        lines.push(format!("{}{}, {}", "  ".repeat(level), rows[callee].name, times(&rows[callee].total)));
+        describe_callees(rows, callee, level + 1, lines);
+    }
 }
 
 fn children(rows: &[Row], parent: usize) -> Vec<usize> {
@@ -25,39 +73,15 @@ fn children(rows: &[Row], parent: usize) -> Vec<usize> {
     below.filter(|&row| rows[row].depth == rows[parent].depth + 1).collect()
 }
 
-pub(super) fn check(nodes: &Nodes) -> Vec<Report> {
-    let ops = op::rows(nodes, &by_time("3", "1"));
-    let top_ops = ops[1..].iter().zip(1..=3).map(|(row, place)| {
-        let share = 100.0 * row.own[Micros] as f64 / (ops[0].total[Micros] as f64 + 1e-10);
-        format!("top {place} operation type: {}, {} ({share:.2}%)", row.name, times(&row.own))
-    });
-    let scopes = scope::rows(nodes, &by_time("2", "100"));
-    let top_scopes = scopes[1..]
-        .iter()
-        .zip(1..=3)
-        .map(|(row, place)| format!("top {place} graph node: {}, {}", row.name, times(&row.total)));
-    let mut reports = vec![Report(top_ops.collect()), Report(top_scopes.collect())];
-    reports.retain(|report| !report.0.is_empty());
-
-    // Library frames come in chains. The user's own code begins where the stacks first fork.
-    let (frames, mut fork) = (code::rows(nodes, &by_time("100", "1")), 0);
-    while let [only] = children(&frames, fork)[..] {
-        fork = only;
-    }
-    if !children(&frames, fork).is_empty() {
-        let mut lines = Vec::new();
-        describe_forks(&frames, fork, 0, &mut lines);
-        reports.push(Report(lines));
-    }
-    reports
+fn by_time(max_depth: i64, min_micros: i64) -> Options {
+    let mut options = Options::default();
+    options.order_by = Some(Micros);
+    options.max_depth = max_depth;
+    options.minimums[Micros] = min_micros;
+    options
 }
 
-fn describe_forks(rows: &[Row], parent: usize, level: usize, lines: &mut Vec<String>) {
-    let children = children(rows, parent);
-    if children.len() > 1 && level < 4 {
-        for child in children.into_iter().take(3).filter(|&child| rows[child].total[Micros] >= 1000) {
-            lines.push(format!("{}{}, {}", "  ".repeat(level), rows[child].name, times(&rows[child].total)));
-            describe_forks(rows, child, level + 1, lines);
-        }
-    }
+fn times(values: &Metrics) -> String {
+    let [cpu, accelerator, total] = [CpuMicros, AcceleratorMicros, Micros].map(|metric| metric.format(values[metric]));
+    format!("cpu: {cpu}, accelerator: {accelerator}, total: {total}")
 }

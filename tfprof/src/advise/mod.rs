@@ -1,88 +1,81 @@
 //! The advisor: tfprof's three checkers, and one for the job as a whole.
 
 mod accelerator;
+mod balance;
 mod expensive;
 mod job;
+mod load;
+mod operations;
+mod report;
+mod traffic;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use fleetprof_common::{node, phrase::printable};
-use fleetprof_proto::tensorflow::{
-    attr_value::Value,
-    tfprof::{AdviceProto, advice_proto::Checker},
-};
+use fleetprof_common::{Caveat, WorkerId, caveat};
+use fleetprof_files::Result;
+use fleetprof_proto::tensorflow::tfprof::{AdviceProto, advice_proto};
+use fleetprof_store::Selection;
 use prost::Message;
-use serde_json::json;
+use report::Report;
+use serde::Serialize;
 
-use super::Nodes;
-use crate::{Format, QueryError, query::json_line, selection::Selection};
+use crate::nodes::Nodes;
 
-/// One finding of a checker. Its lines are kept apart, so that the text can tell them from a line break in a name.
-struct Report(Vec<String>);
-
-impl From<String> for Report {
-    fn from(line: String) -> Self {
-        Self(vec![line])
-    }
+/// Its `Display` is tfprof's text.
+#[derive(Debug, Clone, Serialize)]
+pub struct Advice {
+    /// By name.
+    checkers: BTreeMap<&'static str, Checker>,
+    /// The selection's, and then the advisor's own.
+    #[serde(serialize_with = "caveat::as_sentences")]
+    pub caveats: Vec<Caveat>,
 }
 
-impl Report {
-    fn joined(reports: Vec<Self>) -> Vec<String> {
-        reports.into_iter().map(|report| report.0.join("\n")).collect()
-    }
-
-    fn text(&self) -> String {
-        self.0.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n") + "\n"
-    }
+#[derive(Debug, Clone, Serialize)]
+struct Checker {
+    reports: Vec<Report>,
 }
 
-pub(crate) fn answer(selection: &mut Selection, format: Format) -> Result<Vec<u8>, QueryError> {
+/// Runs every checker on the average step of the selected workers.
+///
+/// `peers` are the sets of workers that do the same work, such as those of one pipeline stage. Load is compared within
+/// each set, or with None among all workers.
+pub fn advise(selection: &Selection, peers: Option<&[Vec<WorkerId>]>) -> Result<Advice> {
     let nodes = Nodes::measure(selection, None, false)?;
     let mut checkers = BTreeMap::from([
-        ("AcceleratorUtilizationChecker", accelerator::check(&nodes)?.into_iter().map(Report::from).collect()),
-        ("ExpensiveOperationChecker", expensive::check(&nodes)),
-        ("OperationChecker", check_operations(&nodes)),
+        ("AcceleratorUtilizationChecker", Checker { reports: accelerator::check(&nodes)? }),
+        ("ExpensiveOperationChecker", Checker { reports: expensive::check(&nodes) }),
+        ("OperationChecker", Checker { reports: operations::check(&nodes) }),
     ]);
-    // It runs only on a distributed job, as a single process has nothing for it to check.
-    checkers.extend(
-        Some(job::check(selection)?).filter(|reports| !reports.is_empty()).map(|reports| ("JobChecker", reports)),
-    );
-    Ok(match format {
-        Format::Json => {
-            let checkers: serde_json::Map<_, _> = checkers
-                .into_iter()
-                .map(|(name, reports)| (name.into(), json!({"reports": Report::joined(reports)})))
-                .collect();
-            json_line(json!({"checkers": checkers}), &selection.caveats)
-        }
-        Format::Proto => AdviceProto {
-            checkers: checkers
-                .into_iter()
-                .map(|(name, reports)| (name.into(), Checker { reports: Report::joined(reports) }))
-                .collect(),
-        }
-        .encode_to_vec(),
-        Format::Text => {
-            let section = |(name, reports): (&str, Vec<Report>)| {
-                format!("\n{name}:\n{}", reports.iter().map(Report::text).collect::<String>())
-            };
-            checkers.into_iter().map(section).collect::<String>().into_bytes()
-        }
-    })
+    let mut caveats = selection.caveats.clone();
+    let reports = job::check(selection, &nodes.graph, peers, &mut caveats)?;
+    // A single process gives it nothing to check, and then the answer is tfprof's own.
+    if !reports.is_empty() {
+        checkers.insert("JobChecker", Checker { reports });
+    }
+    Ok(Advice { checkers, caveats })
 }
 
-/// The two sentences are tfprof's, because programs match on them.
-fn check_operations(nodes: &Nodes) -> Vec<Report> {
-    let all = || 0..nodes.len();
-    let unfused = all().any(|node| nodes.name(node).contains("BatchNorm"))
-        && !all().any(|node| nodes.op_types(node).any(|kind| kind == "FusedBatchNorm"));
-    let is_nhwc =
-        |node: usize| node::attr(nodes.graph.nodes[node].definition, "data_format") == Some(Value::S(b"NHWC".into()));
-    let nhwc_on_gpu =
-        all().any(|node| is_nhwc(node) && nodes.devices(node).iter().any(|device| device.contains("gpu")));
-    let reports = [
-        (unfused, "Maybe use faster FusedBatchNorm instead of BatchNorm"),
-        (nhwc_on_gpu, "Found operation using NHWC data_format on GPU. Maybe NCHW is faster."),
-    ];
-    reports.into_iter().filter(|(holds, _)| *holds).map(|(_, report)| report.to_string().into()).collect()
+impl Advice {
+    /// An encoded `AdviceProto`.
+    pub fn proto(&self) -> Vec<u8> {
+        let mut message = AdviceProto::default();
+        for (name, checker) in &self.checkers {
+            let reports = checker.reports.iter().map(Report::joined).collect();
+            message.checkers.insert(name.to_string(), advice_proto::Checker { reports });
+        }
+        message.encode_to_vec()
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (name, checker) in &self.checkers {
+            writeln!(out, "\n{name}:")?;
+            for report in &checker.reports {
+                writeln!(out, "{}", report.printable())?;
+            }
+        }
+        Ok(())
+    }
 }

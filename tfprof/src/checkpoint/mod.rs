@@ -1,129 +1,113 @@
 //! Variables' values from a TensorFlow checkpoint, for `-select tensor_value`.
 
+mod error;
 mod index;
+mod slices;
 mod tensor;
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::{Error, content};
-use fleetprof_proto::tensorflow::{BundleEntryProto, BundleHeaderProto, DataType, TensorSliceProto};
+use error::{MAX_RANK, MAX_TENSOR_BYTES, TensorError};
+use fleetprof_files::{Error, content};
+use fleetprof_proto::tensorflow::{BundleEntryProto, BundleHeaderProto, DataType};
+use index::{IndexError, Table};
 use prost::Message;
-pub(super) use tensor::Tensor;
+pub(crate) use tensor::Tensor;
 
-const MAX_TENSOR_BYTES: usize = 64 << 20;
+/// The index holds the header under the empty key.
+const HEADER_KEY: &[u8] = &[];
 
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
+    /// What the names of its files start with.
     prefix: String,
-    shards: i32,
-    entries: BTreeMap<Vec<u8>, Vec<u8>>,
-}
-
-/// Takes a prefix as `Saver.save` returns it, one of its files, or a folder whose `checkpoint` file names the latest.
-fn prefix_of(path: &Path) -> String {
-    let state = content::read_whole(&path.join("checkpoint"), index::MAX_BYTES as u64).unwrap_or_default();
-    let state = String::from_utf8_lossy(&state);
-    if let Some(latest) = state.lines().find_map(|line| line.strip_prefix("model_checkpoint_path:")) {
-        // By its name alone, as the folder may have moved since.
-        return path
-            .join(Path::new(latest.trim().trim_matches('"')).file_name().unwrap_or_default())
-            .to_string_lossy()
-            .into();
-    }
-    let text = path.to_string_lossy();
-    let stem =
-        text.strip_suffix(".index").or(text.strip_suffix(".meta")).or(text.rsplit_once(".data-").map(|(stem, _)| stem));
-    stem.filter(|_| path.is_file()).unwrap_or(&text).into()
+    shard_count: i32,
+    index: Table,
 }
 
 impl Checkpoint {
-    pub(super) fn open(path: &Path) -> Result<Self, Error> {
-        let prefix = prefix_of(path);
-        let index = PathBuf::from(format!("{prefix}.index"));
-        if !index.exists() {
+    /// Takes a prefix as `Saver.save` returns it, one of its files, or a folder whose `checkpoint` file names the latest.
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        let prefix = latest_in_folder(path).unwrap_or_else(|| prefix_of_file(path));
+        let index_path = PathBuf::from(format!("{prefix}.index"));
+        if !index_path.exists() {
             return Err(Error::unusable(
                 path,
                 "is no checkpoint: it has no .index file. Give the prefix that Saver.save returned, or its folder",
             ));
         }
-        let entries = index::read(&content::read_whole(&index, index::MAX_BYTES as u64)?);
-        let entries = entries.map_err(|fault| Error::damaged(&index, fault))?;
-        let header = entries.as_ref().and_then(|entries| BundleHeaderProto::decode(&entries.get(&[][..])?[..]).ok());
-        match (entries, header) {
-            (Some(_), Some(header)) if header.endianness != 0 => {
-                Err(Error::unusable(&index, "is big-endian. Save it again on this kind of machine"))
-            }
-            (Some(entries), Some(header)) => Ok(Self { prefix, shards: header.num_shards, entries }),
-            _ => Err(Error::damaged(&index, "it is not a whole checkpoint index")),
+        let bytes = content::read_whole(&index_path, index::MAX_BYTES as u64)?;
+        let index = index::read(&bytes).map_err(|error| Error::damaged(&index_path, error))?;
+        let header = index.get(HEADER_KEY).and_then(|header| BundleHeaderProto::decode(&header[..]).ok());
+        let header = header.ok_or_else(|| Error::damaged(&index_path, IndexError::Malformed))?;
+        if header.endianness != 0 {
+            return Err(Error::unusable(&index_path, "is big-endian. Save it again on this kind of machine"));
         }
-    }
-
-    fn entry(&self, key: &[u8]) -> Option<BundleEntryProto> {
-        BundleEntryProto::decode(&self.entries.get(key).filter(|_| !key.is_empty())?[..]).ok()
+        Ok(Self { prefix, shard_count: header.num_shards, index })
     }
 
     /// None if the checkpoint has no such variable.
-    pub(super) fn tensor(&self, name: &str) -> Option<Result<Tensor, String>> {
-        let entry = self.entry(name.as_bytes())?;
+    pub(crate) fn tensor(&self, name: &str) -> Result<Option<Tensor>, TensorError> {
+        let Some(entry) = self.entry(name.as_bytes()) else { return Ok(None) };
         let shape: Vec<usize> = entry.shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size as usize).collect();
-        let bytes = if entry.slices.is_empty() { self.bytes(&entry) } else { self.join_slices(name, &entry, &shape) };
-        Some(bytes.and_then(|bytes| Tensor::decode(entry.dtype, shape, &bytes)))
+        let bytes = if entry.slices.is_empty() { self.read(&entry) } else { self.join_slices(name, &entry, &shape) }?;
+        Tensor::decode(entry.dtype, shape, &bytes).map(Some)
     }
 
-    fn bytes(&self, entry: &BundleEntryProto) -> Result<Vec<u8>, String> {
-        let mut bytes = vec![0; within_limit(Some(entry.size as usize))?];
-        let path = PathBuf::from(format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards));
-        let read = File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, entry.offset as u64));
-        read.map_err(|error| Error::reading(&path)(error).to_string())?;
-        // A string tensor's checksum is of another form of its lengths.
+    fn entry(&self, key: &[u8]) -> Option<BundleEntryProto> {
+        let encoded = self.index.get(key).filter(|_| key != HEADER_KEY)?;
+        BundleEntryProto::decode(&encoded[..]).ok()
+    }
+
+    fn read(&self, entry: &BundleEntryProto) -> Result<Vec<u8>, TensorError> {
+        let mut bytes = zeroed(entry.size as usize)?;
+        let path = PathBuf::from(format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shard_count));
+        let file = File::open(&path).map_err(Error::reading(&path))?;
+        file.read_exact_at(&mut bytes, entry.offset as u64).map_err(Error::reading(&path))?;
+        // A string tensor's checksum is not of these bytes: it takes the lengths in another form.
         if entry.dtype() != DataType::DtString && index::masked_crc(&bytes) != entry.crc32c {
-            return Err(Error::damaged(&path, "a value's checksum is wrong").to_string());
+            return Err(Error::damaged(&path, "a value's checksum is wrong").into());
         }
         Ok(bytes)
     }
 
-    fn join_slices(&self, name: &str, entry: &BundleEntryProto, shape: &[usize]) -> Result<Vec<u8>, String> {
-        let width =
-            tensor::width(entry.dtype()).ok_or("it is a partitioned variable of a type without a fixed size")?;
-        let mut whole = vec![0; within_limit(shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size)))?];
-        let misfit = "its parts do not fit together";
-        let mut unfilled = whole.len();
+    fn join_slices(&self, name: &str, entry: &BundleEntryProto, shape: &[usize]) -> Result<Vec<u8>, TensorError> {
+        let width = tensor::width(entry.dtype()).ok_or(TensorError::PartsWithoutWidth)?;
+        let mut whole = zeroed(shape.iter().fold(width, |bytes, &size| bytes.saturating_mul(size)))?;
+        if shape.len() > MAX_RANK {
+            return Err(TensorError::PartsDoNotFit);
+        }
+        let mut unfilled_bytes = whole.len();
         for slice in &entry.slices {
-            let part = self.bytes(&self.entry(&slice_key(name, slice)).ok_or(misfit)?)?;
-            unfilled = unfilled.checked_sub(part.len()).filter(|_| shape.len() < 255).ok_or(misfit)?;
-            for (element, bytes) in part.chunks_exact(width).enumerate() {
-                let (mut rest, mut at, mut stride) = (element, 0usize, width);
-                for (extent, &size) in slice.extent.iter().zip(shape).rev() {
-                    let length = extent.length.map_or(size, |length| length as usize).max(1);
-                    at =
-                        at.saturating_add((extent.start as usize).saturating_add(rest % length).saturating_mul(stride));
-                    (rest, stride) = (rest / length, stride.saturating_mul(size));
-                }
-                whole.get_mut(at..).and_then(|rest| rest.get_mut(..width)).ok_or(misfit)?.copy_from_slice(bytes);
-            }
+            let part_entry = self.entry(&slices::key(name, slice)).ok_or(TensorError::PartsDoNotFit)?;
+            let part = self.read(&part_entry)?;
+            unfilled_bytes = unfilled_bytes.checked_sub(part.len()).ok_or(TensorError::PartsDoNotFit)?;
+            slices::copy_into(&mut whole, shape, width, slice, &part)?;
         }
         Ok(whole)
     }
 }
 
-fn within_limit(bytes: Option<usize>) -> Result<usize, String> {
-    bytes
-        .filter(|&bytes| bytes <= MAX_TENSOR_BYTES)
-        .ok_or_else(|| format!("it has more than {} MB", MAX_TENSOR_BYTES >> 20))
+fn zeroed(bytes: usize) -> Result<Vec<u8>, TensorError> {
+    if bytes > MAX_TENSOR_BYTES { Err(TensorError::TooLarge) } else { Ok(vec![0; bytes]) }
 }
 
-/// The key of one part: a 0, the name, the rank, then each start and length, in codes that sort as their values do.
-fn slice_key(name: &str, slice: &TensorSliceProto) -> Vec<u8> {
-    let mut key = [&[0], name.as_bytes(), &[0, 1, 1, slice.extent.len() as u8]].concat();
-    for value in slice.extent.iter().flat_map(|extent| [extent.start, extent.length.unwrap_or(-1)]) {
-        // A number of n bytes starts with n one bits, flipped if it is negative.
-        let length = (64 - (value ^ (value >> 63)).leading_zeros() as usize) / 7 + 1;
-        let code = i128::from(value) ^ (((1 << length) - 1) << (7 * length));
-        key.extend(&code.to_be_bytes()[16 - length..]);
-    }
-    key
+fn latest_in_folder(folder: &Path) -> Option<String> {
+    let state = content::read_whole(&folder.join("checkpoint"), index::MAX_BYTES as u64).ok()?;
+    let state = String::from_utf8_lossy(&state);
+    let latest = state.lines().find_map(|line| line.strip_prefix("model_checkpoint_path:"))?;
+    // Only its name is taken, as the folder may have moved since.
+    let name = Path::new(latest.trim().trim_matches('"')).file_name().unwrap_or_default();
+    Some(folder.join(name).to_string_lossy().into())
+}
+
+/// A path that is none of a checkpoint's files is taken for the prefix itself.
+fn prefix_of_file(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let of_data = text.rsplit_once(".data-").map(|(prefix, _)| prefix);
+    let prefix = text.strip_suffix(".index").or(text.strip_suffix(".meta")).or(of_data);
+    prefix.filter(|_| path.is_file()).unwrap_or(&text).into()
 }

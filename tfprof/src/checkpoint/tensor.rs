@@ -6,17 +6,20 @@ use fleetprof_proto::{
     wire::read_varint,
 };
 
-use crate::tfprof::significant;
+use super::error::{MAX_RANK, TensorError};
+use crate::metrics::six_digits;
 
+/// tfprof cuts a value's text here.
 const MAX_TEXT_BYTES: usize = 10_000;
 
 #[derive(Debug)]
-pub(in crate::tfprof) struct Tensor {
+pub(crate) struct Tensor {
     shape: Vec<usize>,
     /// Flattened by rows.
-    pub(in crate::tfprof) values: TfProfTensorProto,
+    pub(crate) values: TfProfTensorProto,
 }
 
+/// The bytes of one element, for the types of real numbers.
 pub(super) fn width(dtype: DataType) -> Option<usize> {
     match dtype {
         DtBool | DtInt8 | DtUint8 => Some(1),
@@ -27,57 +30,32 @@ pub(super) fn width(dtype: DataType) -> Option<usize> {
     }
 }
 
-/// The lengths as varints, a checksum, then the strings.
-fn strings(mut bytes: &[u8], count: usize) -> Option<Vec<String>> {
-    let lengths = (0..count).map(|_| read_varint(&mut bytes).ok()).collect::<Option<Vec<_>>>()?;
-    bytes.split_off(..4)?;
-    lengths
-        .into_iter()
-        .map(|length| Some(String::from_utf8_lossy(bytes.split_off(..length as usize)?).into()))
-        .collect()
-}
-
 impl Tensor {
-    pub(super) fn decode(dtype: i32, shape: Vec<usize>, bytes: &[u8]) -> Result<Self, String> {
-        let misfit = "its size does not fit its shape";
-        let count = shape
-            .iter()
-            .try_fold(1usize, |count, &size| count.checked_mul(size))
-            .filter(|_| shape.len() < 255)
-            .ok_or(misfit)?;
-        let mut values = TfProfTensorProto { dtype, ..Default::default() };
-        let dtype = values.dtype();
-        if dtype == DtString {
-            values.value_str = strings(bytes, count).ok_or(misfit)?;
+    pub(super) fn decode(dtype: i32, shape: Vec<usize>, bytes: &[u8]) -> Result<Self, TensorError> {
+        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        let count = count.filter(|_| shape.len() <= MAX_RANK).ok_or(TensorError::WrongSize)?;
+        let mut values = TfProfTensorProto { dtype, ..TfProfTensorProto::default() };
+        if values.dtype() == DtString {
+            values.value_str = decode_strings(bytes, count).ok_or(TensorError::WrongSize)?;
             return Ok(Self { shape, values });
         }
-        let width = width(dtype).ok_or("it is neither real numbers nor strings")?;
-        count.checked_mul(width).filter(|&size| size == bytes.len()).ok_or(misfit)?;
-        for bits in bytes
-            .chunks_exact(width)
-            .map(|cell| cell.iter().rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte)))
-        {
-            let unused = 64 - 8 * width;
-            match dtype {
-                DtDouble => values.value_double.push(f64::from_bits(bits)),
-                DtFloat => values.value_double.push(f32::from_bits(bits as u32).into()),
-                DtBfloat16 => values.value_double.push(half::bf16::from_bits(bits as u16).into()),
-                DtHalf => values.value_double.push(half::f16::from_bits(bits as u16).into()),
-                DtInt8 | DtInt16 | DtInt32 => values.value_int64.push((bits as i64) << unused >> unused),
-                _ => values.value_int64.push(bits as i64),
-            }
+        let width = width(values.dtype()).ok_or(TensorError::UnknownType)?;
+        if count.checked_mul(width) != Some(bytes.len()) {
+            return Err(TensorError::WrongSize);
         }
-        values.value_double.iter_mut().for_each(|value| *value = significant(*value));
+        for element in bytes.chunks_exact(width) {
+            push_number(&mut values, element);
+        }
         Ok(Self { shape, values })
     }
 
-    pub(in crate::tfprof) fn text(&self) -> String {
-        let TfProfTensorProto { value_double, value_int64, value_str, .. } = &self.values;
-        let mut cells = (value_double.iter().map(|value| format!("{value:.2} ")))
-            .chain(value_int64.iter().map(|value| format!("{value} ")))
-            .chain(value_str.iter().map(|value| format!("'{}' ", printable(value))));
+    pub(crate) fn text(&self) -> String {
+        let reals = self.values.value_double.iter().map(|value| format!("{value:.2} "));
+        let integers = self.values.value_int64.iter().map(|value| format!("{value} "));
+        let strings = self.values.value_str.iter().map(|value| format!("'{}' ", printable(value)));
+        let shape: &[usize] = if self.shape.is_empty() { &[1] } else { &self.shape };
         let mut text = String::new();
-        nest(if self.shape.is_empty() { &[1] } else { &self.shape }, &mut cells, &mut text);
+        put_nested(&mut text, shape, &mut reals.chain(integers).chain(strings));
         if text.len() > MAX_TEXT_BYTES {
             text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
             text += "],\n...omitted from display\n\n";
@@ -86,13 +64,41 @@ impl Tensor {
     }
 }
 
-fn nest(shape: &[usize], cells: &mut dyn Iterator<Item = String>, text: &mut String) {
+/// `element` is little-endian, and at most eight bytes.
+fn push_number(values: &mut TfProfTensorProto, element: &[u8]) {
+    let mut padded = [0; 8];
+    padded[..element.len()].copy_from_slice(element);
+    let bits = u64::from_le_bytes(padded);
+    match values.dtype() {
+        DtDouble => values.value_double.push(six_digits(f64::from_bits(bits))),
+        DtFloat => values.value_double.push(six_digits(f32::from_bits(bits as u32).into())),
+        DtBfloat16 => values.value_double.push(six_digits(half::bf16::from_bits(bits as u16).into())),
+        DtHalf => values.value_double.push(six_digits(half::f16::from_bits(bits as u16).into())),
+        DtInt8 => values.value_int64.push((bits as i8).into()),
+        DtInt16 => values.value_int64.push((bits as i16).into()),
+        DtInt32 => values.value_int64.push((bits as i32).into()),
+        _ => values.value_int64.push(bits as i64),
+    }
+}
+
+/// The lengths come first as varints, then a checksum of four bytes, then the strings.
+fn decode_strings(mut bytes: &[u8], count: usize) -> Option<Vec<String>> {
+    let lengths = (0..count).map(|_| read_varint(&mut bytes).ok()).collect::<Option<Vec<_>>>()?;
+    bytes.split_off(..4)?;
+    let take = |length: u64| Some(String::from_utf8_lossy(bytes.split_off(..length as usize)?).into());
+    lengths.into_iter().map(take).collect()
+}
+
+/// One pair of brackets for each dimension.
+fn put_nested(text: &mut String, shape: &[usize], elements: &mut dyn Iterator<Item = String>) {
     text.push('[');
     for _ in 0..shape[0] {
+        if text.len() > MAX_TEXT_BYTES {
+            return;
+        }
         match &shape[1..] {
-            _ if text.len() > MAX_TEXT_BYTES => return,
-            [] => text.extend(cells.next()),
-            inner => nest(inner, cells, text),
+            [] => text.extend(elements.next()),
+            inner => put_nested(text, inner, elements),
         }
     }
     *text += "],\n";
