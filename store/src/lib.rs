@@ -16,6 +16,8 @@ mod profile;
 mod selection;
 mod table;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod xspace;
 
 pub use events::writer::EventWriter;
