@@ -57,7 +57,7 @@ def through_agents(capture: Path, scratch: Path) -> Cost:
 
 def check_sums(capture: Path, profile: Path) -> None:
     expected = json.loads((capture / "expected.json").read_text())
-    assert json.loads((profile / "manifest.json").read_text())["profile_pb_caveat"] is None
+    assert json.loads((profile / "manifest.json").read_text())["profile_pb_caveats"] == []
     for host, micros in expected["micros_by_host_and_op"].items():
         steps = [ask("op", profile, "--host", host, "-max_depth", 99, "-step", n) for n in range(expected["steps"])]
         rows = [row for step in steps for row in step["children"]]

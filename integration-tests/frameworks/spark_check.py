@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import duckdb
-from conftest import SHARED, Cluster, ask, run
+from conftest import ROOT, SHARED, Cluster, ask, run
 from tables import ODD_NAMES, merged_sessions, top
 
 
@@ -63,6 +63,21 @@ def test_a_folder_that_is_no_whole_session_is_refused(tmp_path):
     done = job(tmp_path, "half", "--out", "out", "--master", "local[1]")
     assert done.returncode == 1 and "Name whole session folders" in done.stderr, done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_format_1_is_told_how_to_upgrade_and_a_partial_host_is_told_with_its_loss(tmp_path):
+    old = ROOT / "integration-tests/fixtures/format-1"
+    done = job(tmp_path, old, "--out", "out", "--master", "local[1]")
+    assert done.returncode == 1 and "fleetprof merge FOLDER --out NEW" in done.stderr, done.stderr
+
+    (tmp_path / "in").mkdir()
+    whole = (SHARED / "corpus/xspace/tf_healthy/node-a.xplane.pb").read_bytes()
+    (tmp_path / "in/cut.xplane.pb").write_bytes(whole[:-10])
+    run("merge", old, tmp_path / "in", "--out", tmp_path / "new", code=3)
+    done = job(tmp_path, "new", "--out", "out", "--master", "local[1]")
+    assert done.returncode == 0 and "cut.xplane.pb is cut short" in done.stderr, done.stderr
+    ((self_ns,),) = duckdb.sql(f"SELECT sum(self_ns) FROM '{tmp_path}/out/ops/*.parquet'").fetchall()
+    assert self_ns == sum(self_ns for _, _, self_ns in top(tmp_path / "new").values())
 
 
 def test_shares_sum_to_the_whole_and_a_missing_one_is_told(cluster, tmp_path):

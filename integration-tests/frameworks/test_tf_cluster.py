@@ -85,8 +85,8 @@ def test_all_tracers_are_armed_within_50_ms(job):
     offsets = {host: time_ns - TASKS[host][2] * 10**9 - start for host, time_ns in first.fetchall()}
     assert offsets.keys() == TASKS.keys() and all(abs(offset) < 50 * 10**6 for offset in offsets.values()), offsets
     events = f"read_parquet('{job.session('first')}/events/*/*.parquet', hive_partitioning = true)"
-    own = f"""select host, min(start_ns) from {events} e join '{job.session("first")}/strings.parquet' s
-              on (e.worker, e.device) = (s.worker, s.id) where text like '/job:worker%' group by host"""
+    own = f"""select host, min(start_ns) from {events} join '{job.session("first")}/lanes.parquet' using (lane)
+              where task like 'worker-%' group by host"""
     began = {host: time_ns - TASKS[host][2] * 10**9 - start for host, time_ns in duckdb.sql(own).fetchall()}
     assert len(began) == 2 and all(-(10**7) < offset < 10**9 for offset in began.values()), began
 

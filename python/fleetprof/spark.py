@@ -16,31 +16,33 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame, Row, SparkSession
 
 __all__ = ["SessionError", "Tables", "tables"]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _MANIFEST = """format_version INT, session_id STRING, files ARRAY<STRUCT<path: STRING>>,
     shares ARRAY<STRUCT<capture: STRING, count: INT, held: ARRAY<INT>>>,
-    hosts ARRAY<STRUCT<name: STRING, status: STRING, reason: STRING, clock_offset_ns: LONG,
-                       workers: ARRAY<STRUCT<id: LONG, name: STRING, rank: LONG>>>>"""
-_EVENTS = "worker LONG, node LONG, step_id LONG, counts LONG, duration_ns LONG, self_ns LONG"
-_NODES = "worker LONG, node LONG, name STRING, op STRING"
+    hosts ARRAY<STRUCT<name: STRING, status: STRING,
+                       idle_reasons: ARRAY<STRUCT<text: STRING>>, losses: ARRAY<STRUCT<text: STRING>>,
+                       workers: ARRAY<STRUCT<name: STRING, dropped: DOUBLE, losses: ARRAY<STRUCT<text: STRING>>>>>>"""
+_WORKERS = "worker LONG, host STRING, host_status STRING, name STRING, rank LONG, clock_offset_ns LONG"
+_EVENTS = "worker LONG, node LONG, step_id LONG, counts STRING, duration_ns LONG, self_ns LONG"
+_NODES = "node LONG, name STRING, op STRING"
 _STEPS = "worker LONG, step_id LONG, step LONG, start_ns LONG, end_ns LONG, events LONG"
 
 # The same spans as `top` counts: runs on a CPU or a device, but not the records that tfprof's rules hide.
 _RUNS = """
-    SELECT * FROM {events} JOIN {nodes} USING (folder, worker, node)
-    WHERE counts IN (1, 2) AND NOT (op = '' AND (name IN ('', 'RecvTensor', '_SOURCE') OR name LIKE '%MEMCPY%'))"""
-# Names come from the manifest: Spark would read the folder `host=007` as the number 7.
-_WORKERS = """
-    SELECT folder, session_id AS session, h.name AS host, h.status AS host_status, h.clock_offset_ns,
-           w.id AS worker, w.name AS worker_name, w.rank
-    FROM {manifests} LATERAL VIEW explode(hosts) AS h LATERAL VIEW explode(h.workers) AS w"""
+    SELECT * FROM {events} JOIN {nodes} USING (folder, node)
+    WHERE counts IN ('cpu', 'accelerator')
+      AND NOT (op IS NULL AND (name IN ('', 'RecvTensor', '_SOURCE') OR name LIKE '%MEMCPY%'))"""
+# Hosts' names come from the workers table: Spark would read the folder `host=007` as the number 7.
+_SESSION_WORKERS = """
+    SELECT folder, session_id AS session, host, host_status, clock_offset_ns, worker, name AS worker_name, rank
+    FROM {workers} JOIN {manifests} USING (folder)"""
 _OP_TABLE = """
     SELECT session, folder, host, host_status, worker_name AS worker, rank,
-           name, op, IF(counts = 2, 'device', 'cpu') AS `on`, count, total_ns, self_ns
+           name, coalesce(op, '') AS op, IF(counts = 'cpu', 'cpu', 'device') AS `on`, count, total_ns, self_ns
     FROM (SELECT folder, worker, name, op, counts, count(*) AS count,
                  sum(duration_ns) AS total_ns, sum(self_ns) AS self_ns
           FROM {runs} GROUP BY folder, worker, name, op, counts)
@@ -50,9 +52,9 @@ _STEP_TABLE = """
            start_ns - clock_offset_ns AS start_ns, end_ns - start_ns AS duration_ns, events,
            coalesce(cpu_ns, 0) AS cpu_ns, coalesce(device_ns, 0) AS device_ns
     FROM {steps}
-    LEFT JOIN (SELECT folder, worker, step_id,
-                      sum(IF(counts = 1, self_ns, 0)) AS cpu_ns, sum(IF(counts = 2, self_ns, 0)) AS device_ns
-               FROM {runs} GROUP BY folder, worker, step_id) USING (folder, worker, step_id)
+    LEFT JOIN (SELECT folder, step_id, sum(IF(counts = 'cpu', self_ns, 0)) AS cpu_ns,
+                      sum(IF(counts = 'accelerator', self_ns, 0)) AS device_ns
+               FROM {runs} GROUP BY folder, step_id) USING (folder, step_id)
     JOIN {workers} USING (folder, worker)"""
 
 
@@ -82,6 +84,26 @@ def _read(spark: SparkSession, form: str, schema: str, paths: Sequence[str], dep
     return reader.load(list(paths)).selectExpr("*", folder)
 
 
+def _check_format(folder: str, manifest: Row) -> None:
+    if manifest.format_version == 1:
+        raise SessionError(
+            f"{folder} has stored format 1, and this job reads format {_FORMAT_VERSION}. "
+            "Run `fleetprof merge FOLDER --out NEW`, and name NEW in its place"
+        )
+    if manifest.format_version != _FORMAT_VERSION or manifest.files is None or manifest.hosts is None:
+        raise SessionError(f"{folder} is no session of format {_FORMAT_VERSION}. Leave it out, or upgrade fleetprof")
+
+
+def _reasons(host: Row) -> str:
+    """Why a host is not complete."""
+    sentences = [reason.text for reason in (host.idle_reasons if host.status == "idle" else host.losses)]
+    for worker in host.workers:
+        sentences += [loss.text for loss in worker.losses]
+        if worker.dropped:
+            sentences.append(f"Worker {worker.name} lost {worker.dropped:.0f} of its events.")
+    return " ".join(dict.fromkeys(sentences))
+
+
 def tables(spark: SparkSession, sessions: Sequence[str]) -> Tables:
     """`sessions` are session folders, as paths, URLs or patterns that Spark can read. One named twice counts once."""
     from pyspark.errors import AnalysisException
@@ -97,12 +119,11 @@ def tables(spark: SparkSession, sessions: Sequence[str]) -> Tables:
     shares: dict[tuple[str, str, int], set[int]] = {}
     for manifest in manifests.orderBy("folder").collect():
         folder = unquote(manifest.folder)
-        if manifest.format_version != _FORMAT_VERSION or manifest.files is None or manifest.hosts is None:
-            raise SessionError(f"{folder} is no session of format {_FORMAT_VERSION}. Leave it out, or upgrade")
+        _check_format(folder, manifest)
         folders.append(_literal(folder))
         events += [_literal(f"{folder}/{file.path}") for file in manifest.files if file.path.startswith("events/")]
         lacking = (host for host in manifest.hosts if host.status != "complete")
-        caveats += [f"{folder}: {host.name} ({host.status}): {host.reason}" for host in lacking]
+        caveats += [f"{folder}: {host.name} ({host.status}): {_reasons(host)}" for host in lacking]
         for share in manifest.shares or []:
             session = share.capture.rpartition("/")[0]
             shares.setdefault((session, share.capture, share["count"]), set()).update(share.held)
@@ -116,7 +137,7 @@ def tables(spark: SparkSession, sessions: Sequence[str]) -> Tables:
         return _read(spark, "parquet", schema, [f"{folder}/{name}.parquet" for folder in folders], 1)
 
     runs = spark.sql(_RUNS, events=_read(spark, "parquet", _EVENTS, events, 3), nodes=table("nodes", _NODES))
-    workers = spark.sql(_WORKERS, manifests=manifests)
+    workers = spark.sql(_SESSION_WORKERS, workers=table("workers", _WORKERS), manifests=manifests)
     ops = spark.sql(_OP_TABLE, runs=runs, workers=workers)
     return Tables(ops, spark.sql(_STEP_TABLE, steps=table("steps", _STEPS), runs=runs, workers=workers), caveats)
 
