@@ -123,7 +123,7 @@ fn no_cut_of_our_profile_gives_a_wrong_answer() {
     scratch.merge().exits(0);
     let whole = fs::read(scratch.path("out/profile.pb")).unwrap();
     let answer = |path: &str| {
-        let profile = fleetprof_common::Profile::open(&scratch.path(path)).ok()?;
+        let profile = fleetprof_tfprof::open(&scratch.path(path)).ok()?;
         Some(fleetprof_analysis::Query::parse("scope", []).unwrap().answer(&profile).unwrap().bytes)
     };
     let right = answer("out").unwrap();

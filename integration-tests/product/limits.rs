@@ -7,7 +7,7 @@ use fleetprof_proto::{
         GraphDef,
         tfprof::{ProfileNode, ProfileProto, Tuple},
     },
-    wire::{put_bytes, put_header, put_int, put_nested, put_varint},
+    wire::{put_bytes, put_header, put_int, put_nested},
 };
 use prost::Message;
 
@@ -145,11 +145,11 @@ fn a_page_that_declares_too_much_is_refused() {
     let scratch = Scratch::with_two_hosts();
     scratch.merge().exits(0);
     let [table, manifest] = ["out/steps.parquet", "out/manifest.json"].map(|path| scratch.path(path));
-    let (mut bytes, mut size) = (fs::read(&table).unwrap(), Vec::new());
+    let mut bytes = fs::read(&table).unwrap();
     let before = crc32fast::hash(&bytes).to_string();
-    // After the magic number and the first page's type comes its size, in zigzag form. The header ends there.
-    put_varint(&mut size, 2 * i32::MAX as u64);
-    bytes[7..13].copy_from_slice(&[&size[..], &[0]].concat());
+    // The first page gets a zstd header that has the size in its last four bytes.
+    let page = bytes.windows(4).position(|magic| magic == [0x28, 0xb5, 0x2f, 0xfd]).unwrap();
+    bytes[page + 4..][..5].copy_from_slice(&[0xa0, 0xff, 0xff, 0xff, 0x7f]);
     write(&manifest, fs::read_to_string(&manifest).unwrap().replace(&before, &crc32fast::hash(&bytes).to_string()));
     write(&table, bytes);
     capped(&scratch, &["op", "out"]).exits(1).says(&["steps.parquet", "limit is 512 MiB", "Copy it again"]);
