@@ -93,6 +93,28 @@ table_id! {
     StepId
 }
 
+table_id! {
+    /// A place among a job's timelines. A timeline is what takes part in collectives and is compared with others: a
+    /// device, or a worker that has none.
+    TimelineId
+}
+table_id! {
+    /// A place in one timeline's calls of collectives.
+    CallId
+}
+table_id! {
+    /// A place in one timeline's channels.
+    ChannelId
+}
+table_id! {
+    /// A place among the collectives that were matched across a job's timelines.
+    CollectiveId
+}
+table_id! {
+    /// A place among the distinct node names of all workers of a job.
+    OpId
+}
+
 impl StringId {
     pub const EMPTY: Self = Self(0);
 }

@@ -32,7 +32,10 @@ pub use caveat::Caveat;
 pub use feed::{Feed, Sink};
 pub use field::Field;
 pub use group::{CollectiveCall, CollectiveKind, Group};
-pub use ids::{DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, SpanId, StepId, StringId, WorkerId};
+pub use ids::{
+    CallId, ChannelId, CollectiveId, DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, OpId, SpanId, StepId, StringId,
+    TimelineId, WorkerId,
+};
 pub use lane::{Device, DeviceKind, Lane, LaneKind};
 pub use plan::{BadOption, Plan, SERVICE_PORTS};
 pub use record::{OversizedRecord, Record};
@@ -41,7 +44,7 @@ pub use share::{HeldShares, Share};
 pub use span::{Counts, Details, Kind, Memory, Span, Spans};
 pub use status::HostStatus;
 pub use summary::{Hang, Health, Host, StalledWorker, Summary, TracerReport, WorkerInfo};
-pub use time::{CommonTime, HostTime};
+pub use time::{CommonTime, HostTime, TimeRange};
 pub use worker::{Counter, Node, Step, Worker};
 
 /// This machine's clock, as Unix time.

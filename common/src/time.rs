@@ -87,3 +87,44 @@ impl CommonTime {
         HostTime(self.0.saturating_add(offset_ns))
     }
 }
+
+/// The time from `start` up to `end`, by one clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TimeRange<T = HostTime> {
+    pub start: T,
+    pub end: T,
+}
+
+impl<T: Copy + Ord + Sub<Output = i64>> TimeRange<T> {
+    #[inline]
+    pub fn duration_ns(self) -> i64 {
+        self.end - self.start
+    }
+
+    #[inline]
+    pub fn contains(self, instant: T) -> bool {
+        self.start <= instant && instant < self.end
+    }
+
+    /// The shortest range that holds both.
+    #[inline]
+    pub fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    #[inline]
+    pub fn middle(self) -> T
+    where
+        T: Add<i64, Output = T>,
+    {
+        self.start + self.duration_ns() / 2
+    }
+}
+
+impl TimeRange {
+    /// `offset_ns` is the host's clock less the common one.
+    #[inline]
+    pub fn aligned(self, offset_ns: i64) -> TimeRange<CommonTime> {
+        TimeRange { start: self.start.aligned(offset_ns), end: self.end.aligned(offset_ns) }
+    }
+}
