@@ -1,26 +1,26 @@
-//! Read-only answers from a profile. The command line and gRPC both ask through [`Query`].
+//! Read-only answers from a profile.
+//!
+//! `model` turns spans into timelines and steps, and `rules` finds in those what slows the job. [`answers`] are the
+//! serde types that users get, and [`render`] turns them into text. The command line, HTTP and gRPC all ask through a
+//! [`Query`].
 
-mod diagnosis;
-mod diff;
+pub mod answers;
 mod error;
 mod explorer;
 mod export;
-mod hosts;
-mod job;
-mod lanes;
-pub mod monitor;
+mod model;
+mod op_table;
 mod query;
-mod selection;
-mod stats;
-pub mod status;
-mod steps;
-pub mod table;
-mod tfprof;
-mod top;
+pub mod render;
+mod rules;
+mod tool;
+mod tracks;
+#[cfg(test)]
+mod web_types;
 mod words;
 
-pub use error::QueryError;
+pub use error::{Absent, QueryError, UsageFault, UsageFaults};
 pub use explorer::Explorer;
 pub use export::Export;
-pub use query::{Answer, Format, Query, Tool, check_view_options};
-pub use tfprof::{OPTIONS as VIEW_OPTIONS, OptionSpec, option_choices};
+pub use query::{Answer, Query, check_view_options, diagnose};
+pub use tool::{Format, Tool};

@@ -8,6 +8,7 @@ async function request(path, options) {
     throw options.signal?.aborted ? error : new Error("The server does not answer. Check that fleetprof is still running.");
   });
   if (response.ok) return response.json();
+  /** @type {Partial<Refusal>} */
   const answer = await response.json().catch(() => ({}));
   throw new Error(answer.error ?? `The server answered with status ${response.status}.`);
 }

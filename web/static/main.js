@@ -39,7 +39,7 @@ async function overviewOf(view, signal) {
 
 /** A viewer of one profile has no list worth showing. @param {AbortSignal} signal */
 async function skipToOnlySession(signal) {
-  /** @type {[Info, Sessions]} */
+  /** @type {[ServerInfo, SessionList]} */
   const [{ live }, { sessions }] = await Promise.all([get("info", signal), get("sessions", signal)]);
   if (!live && sessions.length === 1 && isStored(sessions[0])) remember({ session: sessions[0].session_id });
 }

@@ -17,10 +17,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use fleetprof_analysis::QueryError;
+use fleetprof_analysis::{
+    QueryError,
+    answers::status::{Refusal, ServerInfo},
+};
 use library::Library;
-use serde_json::json;
-
 use tonic::{Code, Status};
 
 use crate::{AggregatorError, Shared, access::Access, port::Port, rpc::Service};
@@ -40,11 +41,14 @@ struct App {
     library: Arc<Library>,
 }
 
+/// A status, and the sentence that goes with it.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 struct Failure(StatusCode, String);
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
+        (self.0, Json(Refusal { error: self.1 })).into_response()
     }
 }
 
@@ -80,8 +84,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> +
 }
 
 fn router(app: App) -> Router {
-    let live = matches!(app.source, Source::Live(..));
-    let info = json!({"version": env!("CARGO_PKG_VERSION"), "live": live, "caveats": []});
+    let info = ServerInfo::new(matches!(app.source, Source::Live(..)));
     Router::new()
         .route("/", get(assets::index))
         .route("/static/{*path}", get(assets::file))
@@ -122,14 +125,12 @@ impl Ui {
         http: &str,
         sessions: Vec<(String, PathBuf)>,
     ) -> Result<Self, AggregatorError> {
-        let access = Access::new(settings).map_err(AggregatorError::Settings)?;
-        let port = Port::bind(settings.address("http", http).map_err(AggregatorError::Settings)?, "--http").await?;
+        let access = Access::new(settings)?;
+        let port = Port::bind(settings.address("http", http)?, "--http").await?;
+        let last_id = sessions.last().map(|(id, _)| id.clone());
         let app = App { source: Source::Folders(sessions.into()), library: Arc::default() };
-        if let Source::Folders(sessions) = &app.source
-            && let Some((id, _)) = sessions.last()
-            && let Err(Failure(_, error)) = app.explorer(id).await
-        {
-            return Err(AggregatorError::Serve(error.into()));
+        if let Some(id) = last_id {
+            app.explorer(&id).await.map_err(|failure| AggregatorError::Unreadable(failure.into()))?;
         }
         Ok(Self { address: port.address, port, access, app })
     }

@@ -8,34 +8,34 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use fleetprof_analysis::{Explorer, Query, QueryError, Tool, status::session_json};
-use fleetprof_common::{Profile, store::Manifest};
+use fleetprof_analysis::{
+    Explorer, Format, Query, Tool,
+    answers::status::{Session, SessionList},
+};
 use fleetprof_proto::v1::{SessionState, session_state::Phase};
-use serde_json::{Value, json};
+use fleetprof_store::Manifest;
 
 use super::{App, Failure, Source, blocking};
 use crate::repository::stored_state;
 
 type Parameters = extract::Query<Vec<(String, String)>>;
 
-fn state_of((id, folder): &(String, PathBuf)) -> SessionState {
-    let failed = |error: fleetprof_common::Error| SessionState {
-        phase: Phase::Failed.into(),
-        error: error.to_string(),
-        ..Default::default()
+fn state_of(id: &str, folder: &std::path::Path) -> SessionState {
+    let state = match Manifest::read(folder) {
+        Ok(manifest) => stored_state(&manifest, folder),
+        Err(error) => SessionState { phase: Phase::Failed.into(), error: error.to_string(), ..Default::default() },
     };
-    SessionState {
-        session_id: id.clone(),
-        ..Manifest::read(folder).map_or_else(failed, |it| stored_state(&it, folder))
-    }
+    SessionState { session_id: id.into(), ..state }
 }
 
 impl App {
     async fn folder(&self, id: &str) -> Result<PathBuf, Failure> {
         match &self.source {
             Source::Live(service, _) => Ok(service.stored_folder(id.into()).await?),
-            Source::Folders(all) => (all.iter().find(|known| known.0 == id).map(|known| known.1.clone()))
-                .ok_or_else(|| Failure(StatusCode::NOT_FOUND, format!("there is no session '{id}'"))),
+            Source::Folders(all) => match all.iter().find(|(known_id, _)| known_id == id) {
+                Some((_, folder)) => Ok(folder.clone()),
+                None => Err(Failure(StatusCode::NOT_FOUND, format!("there is no session '{id}'"))),
+            },
         }
     }
 
@@ -45,27 +45,29 @@ impl App {
     }
 }
 
-pub(super) async fn sessions(State(app): State<App>) -> Result<Json<Value>, Failure> {
+pub(super) async fn sessions(State(app): State<App>) -> Result<Json<SessionList>, Failure> {
     let states = match app.source {
         Source::Live(service, _) => service.all_states().await?,
-        Source::Folders(all) => blocking(move || Ok(all.iter().map(state_of).collect())).await?,
+        Source::Folders(all) => {
+            blocking(move || Ok(all.iter().map(|(id, folder)| state_of(id, folder)).collect())).await?
+        }
     };
-    Ok(Json(json!({"sessions": states.iter().map(session_json).collect::<Value>(), "caveats": []})))
+    Ok(Json(SessionList::new(&states)))
 }
 
-pub(super) async fn session(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
+pub(super) async fn session(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Session>, Failure> {
     let state = match &app.source {
         Source::Live(service, _) => service.state(id).await?,
         Source::Folders(_) => {
             let folder = app.folder(&id).await?;
-            blocking(move || Ok(state_of(&(id, folder)))).await?
+            blocking(move || Ok(state_of(&id, &folder))).await?
         }
     };
-    Ok(Json(session_json(&state)))
+    Ok(Json(Session::from(&state)))
 }
 
-fn as_json(bytes: Vec<u8>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/json")], bytes)
+fn as_json(body: impl IntoResponse) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], body)
 }
 
 pub(super) async fn view(
@@ -83,20 +85,16 @@ pub(super) async fn query(
     extract::Query(mut parameters): Parameters,
 ) -> Result<impl IntoResponse, Failure> {
     let before = parameters.extract_if(.., |(key, _)| key == "before" && tool == Tool::Diff.name()).last();
-    let query =
-        Query::parse(&tool, parameters.iter().map(|(key, value)| (&**key, &**value)).chain([("format", "json")]))?;
+    let given = parameters.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let query = Query::parse(&tool, given.chain([("format", Format::Json.name())]))?;
     if query.uses_files() {
-        return Err(
-            QueryError::Usage("a query over HTTP reads and writes no files. Use the command line".into()).into()
-        );
+        let refusal = "a query over HTTP reads and writes no files. Use the command line";
+        return Err(Failure(StatusCode::BAD_REQUEST, refusal.into()));
     }
-    let (after, before) = match before {
-        Some((_, before)) => (app.folder(&id).await?, Some(app.folder(&before).await?)),
-        None => (app.folder(&id).await?, None),
+    let folder = app.folder(&id).await?;
+    let earlier_folder = match before {
+        Some((_, earlier_id)) => Some(app.folder(&earlier_id).await?),
+        None => None,
     };
-    let answer = move || match before {
-        Some(before) => query.compare(&Profile::open(&before)?, &Profile::open(&after)?),
-        None => query.answer(&Profile::open(&after)?),
-    };
-    blocking(move || Ok(answer()?.bytes)).await.map(as_json)
+    blocking(move || Ok(query.answer_stored(&folder, earlier_folder.as_deref())?.bytes)).await.map(as_json)
 }

@@ -1,7 +1,7 @@
 //! `tensorflow.ProfileAnalysis`. A request's `repository_root` is the client's own folder, so it is never used as a path here.
 
-use fleetprof_analysis::{Format, Query, Tool};
-use fleetprof_common::{Plan, Profile, names, now_ns};
+use fleetprof_analysis::{Answer, Format, Query, QueryError, Tool};
+use fleetprof_common::{Plan, caveat, names, now_ns};
 use fleetprof_proto::{
     tensorflow::{
         EnumProfileSessionsAndToolsRequest, EnumProfileSessionsAndToolsResponse, NewProfileSessionRequest,
@@ -96,51 +96,46 @@ impl ProfileAnalysis for Service {
         &self,
         request: Request<ProfileSessionDataRequest>,
     ) -> Reply<ProfileSessionDataResponse> {
-        let request = request.into_inner();
-        let answer = async {
-            let host = Some(("host", request.host_name.as_str())).filter(|(_, host)| !host.is_empty());
-            let parameters = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(host);
-            let before = request.parameters.get("before").filter(|_| request.tool_name == Tool::Diff.name());
-            let parameters = parameters.filter(|(key, _)| before.is_none() || *key != "before");
-            let query = Query::parse(&request.tool_name, parameters)
-                .map_err(|error| Status::invalid_argument(error.to_string()))?;
-            if query.reads_files() {
-                return Err(Status::invalid_argument(
-                    "the aggregator reads no checkpoint for a peer. Fetch the session, and query it there",
-                ));
+        let answer = match self.answer_query(request.into_inner()).await {
+            Ok(answer) => answer,
+            Err(status) => {
+                let error_message = status.message().into();
+                return Ok(Response::new(ProfileSessionDataResponse { error_message, ..Default::default() }));
             }
-            let folder = self.stored_folder(request.session_id.clone()).await?;
-            let before = match before {
-                Some(id) => Some(self.stored_folder(id.clone()).await?),
-                None => None,
-            };
-            self.blocking(move |_| {
-                let open = |folder| Profile::open(folder).map_err(|error| Status::internal(error.to_string()));
-                let answer = match &before {
-                    Some(before) => query.compare(&open(before)?, &open(&folder)?),
-                    None => query.answer(&open(&folder)?),
-                };
-                answer.map_err(|error| Status::invalid_argument(error.to_string()))
-            })
-            .await
         };
-        Ok(Response::new(match answer.await {
-            Ok(answer) => {
-                // A file that `output` asks for comes back in the reply, and is never written here.
-                let output_format = match answer.format {
-                    _ if answer.file.is_some() => "blob",
-                    Format::Json => "json",
-                    Format::Proto => "proto",
-                    Format::Text => "blob",
-                };
-                ProfileSessionDataResponse {
-                    output_format: output_format.into(),
-                    output: answer.file.map_or(answer.bytes, |(_, bytes)| bytes),
-                    caveats: answer.caveats,
-                    ..Default::default()
-                }
-            }
-            Err(status) => ProfileSessionDataResponse { error_message: status.message().into(), ..Default::default() },
+        // A file that `output` asks for comes back in the reply, and is never written here.
+        let (output_format, output) = match (answer.file, answer.format) {
+            (Some((_, file)), _) => ("blob", file),
+            (None, Format::Text) => ("blob", answer.bytes),
+            (None, format) => (format.name(), answer.bytes),
+        };
+        Ok(Response::new(ProfileSessionDataResponse {
+            output_format: output_format.into(),
+            output,
+            caveats: caveat::sentences(&answer.caveats),
+            ..Default::default()
         }))
+    }
+}
+
+impl Service {
+    async fn answer_query(&self, mut request: ProfileSessionDataRequest) -> Result<Answer, Status> {
+        let refuse = |error: QueryError| Status::invalid_argument(error.to_string());
+        let is_diff = request.tool_name == Tool::Diff.name();
+        let earlier_id = if is_diff { request.parameters.remove("before") } else { None };
+        let host = (!request.host_name.is_empty()).then_some(("host", request.host_name.as_str()));
+        let parameters = request.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let query = Query::parse(&request.tool_name, parameters.chain(host)).map_err(refuse)?;
+        if query.reads_files() {
+            return Err(Status::invalid_argument(
+                "the aggregator reads no checkpoint for a peer. Fetch the session, and query it there",
+            ));
+        }
+        let folder = self.stored_folder(request.session_id).await?;
+        let earlier_folder = match earlier_id {
+            Some(id) => Some(self.stored_folder(id).await?),
+            None => None,
+        };
+        self.blocking(move |_| query.answer_stored(&folder, earlier_folder.as_deref()).map_err(refuse)).await
     }
 }

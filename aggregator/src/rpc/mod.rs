@@ -2,9 +2,11 @@
 
 mod agents;
 mod analysis;
+mod monitor;
 mod profiler;
 mod reply;
 mod sessions;
+mod xspace_limit;
 
 use std::{collections::BTreeMap, sync::Arc};
 

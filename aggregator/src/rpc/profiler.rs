@@ -1,6 +1,5 @@
 //! `tensorflow.ProfilerService`, so that one address stands for the whole cluster.
 
-use fleetprof_analysis::monitor;
 use fleetprof_common::{names, terminal::printable};
 use fleetprof_proto::{
     tensorflow::{
@@ -13,7 +12,7 @@ use fleetprof_proto::{
 use fleetprof_store::Profile;
 use tonic::{Code, Request, Response, Status};
 
-use super::{Reply, Service, analysis::session_options, reply};
+use super::{Reply, Service, analysis::session_options, monitor, reply};
 use crate::session::{self, Event, Handle};
 
 const DEFAULT_MONITOR_MS: u64 = 2000;
@@ -66,6 +65,7 @@ impl Service {
             let state = stored(session.settled().await)?;
             let work = move |shared: &crate::Shared| {
                 let summary = Profile::open(state.path.as_ref())
+                    .map_err(Into::into)
                     .and_then(|profile| monitor::summarize(&profile, request.monitoring_level > 1));
                 shared.repository.remove(&state.session_id);
                 summary.map_err(|error| Status::internal(error.to_string()))

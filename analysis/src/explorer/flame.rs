@@ -1,17 +1,53 @@
 //! Time or bytes by name scope or by Python stack, as a tree.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetprof_common::{Span, node};
-use fleetprof_proto::tensorflow::attr_value::Value as Attribute;
-use serde_json::{Value, json};
+use fleetprof_common::{
+    Caveat, Field, Span,
+    caveat::{self, AnswerCaveat},
+};
+use fleetprof_proto::v1::Frame;
+use fleetprof_store::Selection;
+use fleetprof_tfprof::{Graph, GraphNode, node};
+use serde::Serialize;
+use ts_rs::TS;
 
-use super::{graph::Sums, parameters::Parameters};
-use crate::{QueryError, selection::Selection};
+use super::{node_sums::NodeSums, parameters::Parameters};
+use crate::error::QueryError;
 
 const MOST_DEPTH: usize = 48;
-/// One part in this many is the least that is drawn.
-const FINEST: i64 = 1000;
+/// Frames of less than one part in this many are drawn as one.
+const FINEST_PART: i64 = 1000;
+
+#[derive(Serialize, TS)]
+pub(crate) struct FlameAnswer {
+    root: FlameFrame,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    caveats: Vec<Caveat>,
+}
+
+#[derive(Serialize, TS)]
+struct FlameFrame {
+    name: String,
+    value: i64,
+    /// The node's whole name, where the frame is one.
+    node: Option<String>,
+    /// Largest first.
+    children: Vec<FlameFrame>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    Scope,
+    Code,
+}
+
+#[derive(Clone, Copy)]
+enum Metric {
+    Time,
+    Bytes,
+}
 
 #[derive(Default)]
 struct Tree {
@@ -21,55 +57,79 @@ struct Tree {
 }
 
 impl Tree {
-    fn json(&self, name: &str, least: i64) -> Value {
-        let (mut shown, small): (Vec<_>, Vec<_>) = self.children.iter().partition(|(_, child)| child.value >= least);
-        shown.sort_by_key(|(_, child)| std::cmp::Reverse(child.value));
-        let mut children: Vec<Value> = shown.iter().map(|(name, child)| child.json(name, least)).collect();
-        let rest = small.iter().fold(0i64, |sum, (_, child)| sum.saturating_add(child.value));
-        children.extend((rest > 0).then(|| json!({"name": "(smaller)", "value": rest, "children": []})));
-        json!({"name": name, "value": self.value, "node": self.node, "children": children})
+    /// A path that is too deep keeps its outer frames and its last.
+    fn add(&mut self, mut path: Vec<String>, node: &str, value: i64) {
+        if path.len() > MOST_DEPTH {
+            path.drain(MOST_DEPTH..path.len() - 1);
+        }
+        let mut tree = self;
+        for name in path {
+            tree.value = tree.value.saturating_add(value);
+            tree = tree.children.entry(name).or_default();
+        }
+        tree.value = tree.value.saturating_add(value);
+        tree.node = Some(node.into());
+    }
+
+    fn into_frame(self, name: String, least_value: i64) -> FlameFrame {
+        let (shown, small): (Vec<_>, Vec<_>) = self.children.into_iter().partition(|(_, it)| it.value >= least_value);
+        let mut children: Vec<_> = shown.into_iter().map(|(name, child)| child.into_frame(name, least_value)).collect();
+        children.sort_by_key(|child| Reverse(child.value));
+        let rest = small.iter().map(|(_, child)| child.value).fold(0, i64::saturating_add);
+        if rest > 0 {
+            children.push(FlameFrame { name: "(smaller)".into(), value: rest, node: None, children: Vec::new() });
+        }
+        FlameFrame { name, value: self.value, node: self.node, children }
     }
 }
 
-pub(super) fn answer(selection: &mut Selection, parameters: &Parameters) -> Result<Value, QueryError> {
-    let by_code = parameters.choice("view", &["scope", "code"])? == "code";
-    let sums = match parameters.choice("metric", &["time", "bytes"])? {
-        "time" => Sums::read(selection, &["self_ns"], |[sum], span: &Span| *sum = sum.saturating_add(span.self_ns)),
-        _ => Sums::read(selection, &["requested_bytes"], |[sum], span: &Span| {
-            *sum = sum.saturating_add(span.requested_bytes)
-        }),
-    }?;
-    let (profile, graph, mut root) = (selection.profile, selection.graph(), Tree::default());
-    let has_stacks = graph.nodes.iter().any(|node| !graph.frames(node).is_empty());
-    if by_code && !has_stacks {
-        selection.caveats.push("This profile has no Python stacks. Capture with --python-tracer-level 1.".into());
-    }
-    for node in graph.nodes.iter().filter(|_| has_stacks || !by_code) {
-        let value = sums.total(node, 0);
-        let path: Vec<String> = match (graph.frames(node), node::attr(node.definition, "op_name")) {
-            ([], _) if by_code => vec!["(no stack)".into(), node.name.to_string()],
-            (frames, _) if by_code => {
-                let frames = frames.iter().filter_map(|&id| profile.frames.get(id as usize));
-                let text = frames.map(|it| {
-                    format!("{}:{} {}", it.file.rsplit('/').next().unwrap_or_default(), it.line, it.function)
-                });
-                text.chain([node.name.to_string()]).collect()
-            }
-            (_, Some(Attribute::S(scope))) => {
-                String::from_utf8_lossy(&scope).split('/').chain([&*node.name]).map(String::from).collect()
-            }
-            // A kernel's name is no scope, whatever it holds.
-            _ if node.name.contains(['<', '(']) => vec![node.name.to_string()],
-            _ => node.name.split('/').map(String::from).collect(),
+pub(super) fn answer(selection: &Selection, parameters: &Parameters) -> Result<FlameAnswer, QueryError> {
+    let grouping = parameters.choice("view", &[("scope", Grouping::Scope), ("code", Grouping::Code)])?;
+    let (field, measure): (_, fn(&Span) -> i64) =
+        match parameters.choice("metric", &[("time", Metric::Time), ("bytes", Metric::Bytes)])? {
+            Metric::Time => (Field::SelfTime, |span| span.self_ns),
+            Metric::Bytes => (Field::RequestedBytes, |span| span.memory.requested_bytes),
         };
-        if value > 0 {
-            let (mut tree, last) = (&mut root, path.len() - 1);
-            for (_, name) in path.into_iter().enumerate().filter(|(depth, _)| *depth < MOST_DEPTH || *depth == last) {
-                tree.value = tree.value.saturating_add(value);
-                tree = tree.children.entry(name).or_default();
+    let graph = Graph::of(selection);
+    let mut caveats = selection.caveats.clone();
+    let mut root = Tree::default();
+    if grouping == Grouping::Code && graph.nodes.iter().all(|node| graph.frames(node).is_empty()) {
+        caveats.push(AnswerCaveat::NoPythonStacks.into());
+    } else {
+        let sums = NodeSums::read(selection, &[field], |sum: &mut i64, span| *sum = sum.saturating_add(measure(span)))?;
+        for node in &graph.nodes {
+            let value = sums.total(node, |&sum| sum);
+            if value > 0 {
+                let path = match grouping {
+                    Grouping::Scope => scope_path(node),
+                    Grouping::Code => code_path(node, graph.frames(node), &selection.profile.frames),
+                };
+                root.add(path, &node.name, value);
             }
-            (tree.value, tree.node) = (tree.value.saturating_add(value), Some(node.name.to_string()));
         }
     }
-    Ok(json!({"root": root.json("all", (root.value / FINEST).max(1))}))
+    let least_value = (root.value / FINEST_PART).max(1);
+    Ok(FlameAnswer { root: root.into_frame("all".into(), least_value), caveats })
+}
+
+fn scope_path(node: &GraphNode) -> Vec<String> {
+    match node::scope(node.definition) {
+        Some(scope) => scope.split('/').chain([&*node.name]).map(String::from).collect(),
+        // A kernel's signature is no scope, whatever it holds.
+        None if node.name.contains(['<', '(']) => vec![node.name.to_string()],
+        None => node.name.split('/').map(String::from).collect(),
+    }
+}
+
+fn code_path(node: &GraphNode, stack: &[u32], frames: &[Frame]) -> Vec<String> {
+    let describe = |frame: &Frame| {
+        let file_name = frame.file.rsplit('/').next().unwrap_or_default();
+        format!("{file_name}:{} {}", frame.line, frame.function)
+    };
+    let mut path: Vec<String> = stack.iter().filter_map(|&id| frames.get(id as usize)).map(describe).collect();
+    if stack.is_empty() {
+        path.push("(no stack)".into());
+    }
+    path.push(node.name.to_string());
+    path
 }

@@ -1,54 +1,129 @@
 //! The ops that allocate most, each worker's allocations, and the hosts' memory counters.
 
-use fleetprof_common::Span;
-use serde_json::{Value, json};
+use std::cmp::Reverse;
 
-use super::{Explorer, graph::Sums};
-use crate::{QueryError, selection::Selection};
+use fleetprof_common::{
+    Caveat, Field, Span,
+    caveat::{self, AnswerCaveat},
+};
+use fleetprof_store::Selection;
+use fleetprof_tfprof::Graph;
+use serde::Serialize;
+use ts_rs::TS;
+
+use super::{
+    counters::{CounterUnit, DrawnCounter},
+    node_sums::NodeSums,
+    session::LoadedSession,
+};
+use crate::{error::QueryError, words};
 
 const MOST_OPS: usize = 100;
-const MOST_SERIES: usize = 64;
+const MOST_COUNTERS: usize = 64;
 
-fn add([runs, requested, output, peak, in_use]: &mut [i64; 5], span: &Span) {
-    *runs += 1;
-    (*requested, *output) = (requested.saturating_add(span.requested_bytes), output.saturating_add(span.output_bytes));
-    (*peak, *in_use) = (span.peak_bytes.max(*peak), span.allocator_bytes_in_use.max(*in_use));
+#[derive(Serialize, TS)]
+pub(crate) struct MemoryAnswer {
+    ops: Vec<OpMemory>,
+    workers: Vec<WorkerMemory>,
+    counters: Vec<HostCounter>,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    caveats: Vec<Caveat>,
 }
 
-impl Explorer {
-    pub(super) fn memory(&self, selection: &mut Selection) -> Result<Value, QueryError> {
-        let columns = ["requested_bytes", "output_bytes", "peak_bytes", "allocator_bytes_in_use"];
-        let (sums, graph) = (Sums::read(selection, &columns, add)?, selection.graph());
-        let mut nodes: Vec<_> =
-            graph.nodes.iter().map(|node| ([1, 2].map(|figure| sums.total(node, figure)), node)).collect();
-        nodes.retain(|(bytes, _)| *bytes != [0, 0]);
-        nodes.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
-        if nodes.is_empty() {
-            selection.caveats.push("This profile has no allocations. Capture with --host-tracer-level 3.".into());
-        }
-        let ops = nodes.iter().take(MOST_OPS).map(|([requested, output], node)| {
-            json!({
-                "name": node.name, "count": sums.total(node, 0), "requested_bytes": requested, "output_bytes": output,
-                "peak_bytes": sums.each(node, 3).max(),
-            })
-        });
-        let workers = self.ids(selection).into_iter().map(|id| {
-            let (activity, rows) = (&self.members[id].activity, &sums.0[self.members[id].activity.worker]);
-            let requested = rows.iter().fold(0i64, |sum, row| sum.saturating_add(row[1])) / activity.steps.len().max(1) as i64;
-            json!({"id": id, "requested_bytes": requested, "allocator_peak_bytes": rows.iter().map(|row| row[4]).max().unwrap_or(0)})
-        });
-        let all: Vec<_> =
-            self.counters.iter().filter(|it| it.unit == "bytes" && selection.hosts.contains(&it.host)).collect();
-        if all.len() > MOST_SERIES {
-            selection.caveats.push(format!("Only {MOST_SERIES} of {} counters are shown. Filter by host.", all.len()));
-        }
-        let counters = all.iter().take(MOST_SERIES).map(|series| {
-            let mut answer = series.json(0, self.end_ns);
-            answer["host"] = self.profile.summary.hosts[series.host].name.clone().into();
-            answer
-        });
-        Ok(
-            json!({"ops": ops.collect::<Value>(), "workers": workers.collect::<Value>(), "counters": counters.collect::<Value>()}),
-        )
+#[derive(Serialize, TS)]
+struct OpMemory {
+    name: String,
+    count: i64,
+    requested_bytes: i64,
+    output_bytes: i64,
+    peak_bytes: i64,
+}
+
+/// For a whole process, under the id of its first device.
+#[derive(Serialize, TS)]
+struct WorkerMemory {
+    id: usize,
+    label: String,
+    /// In one step.
+    requested_bytes: i64,
+    allocator_peak_bytes: i64,
+}
+
+#[derive(Serialize, TS)]
+struct HostCounter {
+    #[serde(flatten)]
+    counter: DrawnCounter,
+    host: String,
+}
+
+#[derive(Clone, Default)]
+struct Sums {
+    count: i64,
+    requested_bytes: i64,
+    output_bytes: i64,
+    peak_bytes: i64,
+    allocator_peak_bytes: i64,
+}
+
+impl Sums {
+    const FIELDS: [Field; 4] =
+        [Field::RequestedBytes, Field::OutputBytes, Field::PeakBytes, Field::AllocatorBytesInUse];
+
+    fn add(&mut self, span: &Span) {
+        self.count += 1;
+        self.requested_bytes = self.requested_bytes.saturating_add(span.memory.requested_bytes);
+        self.output_bytes = self.output_bytes.saturating_add(span.memory.output_bytes);
+        self.peak_bytes = self.peak_bytes.max(span.memory.peak_bytes);
+        self.allocator_peak_bytes = self.allocator_peak_bytes.max(span.memory.allocator_bytes_in_use);
     }
+}
+
+pub(super) fn answer(session: &LoadedSession, selection: &Selection) -> Result<MemoryAnswer, QueryError> {
+    let sums = NodeSums::read(selection, &Sums::FIELDS, Sums::add)?;
+    let mut caveats = selection.caveats.clone();
+    let ops = largest_ops(selection, &sums);
+    if ops.is_empty() {
+        caveats.push(AnswerCaveat::NoAllocations.into());
+    }
+
+    let mut ids = session.selected(selection);
+    ids.dedup_by_key(|id| session.members[*id].timeline.worker);
+    let workers = ids.into_iter().map(|id| {
+        let timeline = &session.members[id].timeline;
+        let nodes = sums.of_worker(timeline.worker).iter();
+        let requested_bytes = nodes.clone().map(|node| node.requested_bytes).fold(0, i64::saturating_add);
+        WorkerMemory {
+            id: id.index(),
+            label: words::workers(&session.profile, &[timeline.worker]),
+            requested_bytes: requested_bytes / timeline.steps.len().max(1) as i64,
+            allocator_peak_bytes: nodes.map(|node| node.allocator_peak_bytes).max().unwrap_or(0),
+        }
+    });
+
+    let in_bytes = session.counters.iter().filter(|series| series.unit == CounterUnit::Bytes);
+    let series: Vec<_> = in_bytes.filter(|series| selection.hosts.contains(&series.host)).collect();
+    if series.len() > MOST_COUNTERS {
+        caveats.push(AnswerCaveat::CountersCut { shown: MOST_COUNTERS, all: series.len() }.into());
+    }
+    let counters = series.iter().take(MOST_COUNTERS).map(|series| HostCounter {
+        counter: series.draw(0, session.duration_ns),
+        host: session.profile.summary.hosts[series.host].name.clone(),
+    });
+    Ok(MemoryAnswer { ops, workers: workers.collect(), counters: counters.collect(), caveats })
+}
+
+fn largest_ops(selection: &Selection, sums: &NodeSums<Sums>) -> Vec<OpMemory> {
+    let graph = Graph::of(selection);
+    let ops = graph.nodes.iter().map(|node| OpMemory {
+        name: node.name.to_string(),
+        count: sums.total(node, |sums| sums.count),
+        requested_bytes: sums.total(node, |sums| sums.requested_bytes),
+        output_bytes: sums.total(node, |sums| sums.output_bytes),
+        peak_bytes: sums.of_node(node).map(|sums| sums.peak_bytes).max().unwrap_or(0),
+    });
+    let mut ops: Vec<OpMemory> = ops.filter(|op| op.requested_bytes != 0 || op.output_bytes != 0).collect();
+    ops.sort_by_key(|op| Reverse((op.requested_bytes, op.output_bytes)));
+    ops.truncate(MOST_OPS);
+    ops
 }

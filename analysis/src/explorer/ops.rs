@@ -1,35 +1,92 @@
 //! The op table, sorted and cut on the server.
 
-use serde_json::{Value, json};
+use fleetprof_common::{Caveat, caveat};
+use fleetprof_store::Selection;
+use serde::Serialize;
+use ts_rs::TS;
 
 use super::parameters::Parameters;
-use crate::{QueryError, selection::Selection, top::Top};
+use crate::{
+    error::QueryError,
+    op_table::{OpSums, OpTable, Processor, Runs, TimeOnHost},
+};
 
+const DEFAULT_LIMIT: usize = 100;
 const MOST_OPS: usize = 1000;
 
-pub(super) fn answer(selection: &Selection, parameters: &Parameters) -> Result<Value, QueryError> {
-    let sort = parameters.choice("sort", &["self_ns", "total_ns", "count", "spread_ns", "name"])?;
-    let is_rising = parameters.choice("order", &["desc", "asc"])? == "asc";
-    let (search, limit) = (parameters.text("search").unwrap_or_default().to_lowercase(), parameters.number("limit")?);
-    let top = Top::measure(selection, 0)?;
-    let mut ops: Vec<_> = top.ops.iter().filter(|op| op.0.to_lowercase().contains(&search)).collect();
-    ops.sort_by_cached_key(|(name, _, all, shares)| match sort {
-        "name" => (0, *name),
-        "total_ns" => (all.total_ns, *name),
-        "count" => (all.count as i64, *name),
-        "spread_ns" => (top.spread_ns(shares).unwrap_or(-1), *name),
-        _ => (all.self_ns, *name),
+#[derive(Serialize, TS)]
+pub(crate) struct OpsAnswer<'a> {
+    ops: Vec<OpRow<'a>>,
+    /// How many ops the search found, also past the limit.
+    matched: usize,
+    /// Of all ops, also those that the search leaves out.
+    self_ns: i64,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    caveats: Vec<Caveat>,
+}
+
+#[derive(Serialize, TS)]
+struct OpRow<'a> {
+    name: &'a str,
+    on: Processor,
+    #[serde(flatten)]
+    runs: Runs,
+    spread_ns: Option<i64>,
+    most: Option<TimeOnHost<'a>>,
+    least: Option<TimeOnHost<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Column {
+    SelfTime,
+    TotalTime,
+    Count,
+    Spread,
+    Name,
+}
+
+const COLUMNS: [(&str, Column); 5] = [
+    ("self_ns", Column::SelfTime),
+    ("total_ns", Column::TotalTime),
+    ("count", Column::Count),
+    ("spread_ns", Column::Spread),
+    ("name", Column::Name),
+];
+
+pub(super) fn answer<'a>(selection: &Selection<'a>, parameters: &Parameters) -> Result<OpsAnswer<'a>, QueryError> {
+    let column = parameters.choice("sort", &COLUMNS)?;
+    let is_falling = parameters.choice("order", &[("desc", true), ("asc", false)])?;
+    let search = parameters.text("search").unwrap_or_default().to_lowercase();
+    let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT).min(MOST_OPS);
+
+    let table = OpTable::read(selection)?;
+    let mut ops: Vec<&OpSums> = table.ops.iter().filter(|op| op.name.to_lowercase().contains(&search)).collect();
+    ops.sort_by_cached_key(|op| {
+        let figure = match column {
+            Column::SelfTime => Some(op.runs.self_ns),
+            Column::TotalTime => Some(op.runs.total_ns),
+            Column::Count => Some(op.runs.count as i64),
+            Column::Spread => table.spread_ns(op),
+            Column::Name => None,
+        };
+        (figure, op.name)
     });
-    if !is_rising {
+    if is_falling {
         ops.reverse();
     }
-    let rows = ops.iter().take(limit.unwrap_or(100).min(MOST_OPS)).map(|(name, on_device, all, shares)| {
-        let host = |(self_ns, host)| json!({"host": host, "self_ns": self_ns});
-        json!({
-            "name": name, "on": if *on_device { "device" } else { "cpu" }, "count": all.count, "total_ns": all.total_ns,
-            "self_ns": all.self_ns, "spread_ns": top.spread_ns(shares),
-            "most": top.per_worker(shares).max().map(host), "least": top.per_worker(shares).min().map(host),
-        })
+    let rows = ops.iter().take(limit).map(|op| OpRow {
+        name: op.name,
+        on: op.on,
+        runs: op.runs,
+        spread_ns: table.spread_ns(op),
+        most: table.times_on_hosts(op).max(),
+        least: table.times_on_hosts(op).min(),
     });
-    Ok(json!({"ops": rows.collect::<Value>(), "matched": ops.len(), "self_ns": top.self_ns}))
+    Ok(OpsAnswer {
+        ops: rows.collect(),
+        matched: ops.len(),
+        self_ns: table.self_ns(),
+        caveats: selection.caveats.clone(),
+    })
 }

@@ -2,9 +2,15 @@
 
 use std::str::FromStr;
 
-use crate::{QueryError, selection::Filter};
+use fleetprof_store::Filter;
+
+use crate::error::UsageFault;
 
 pub(super) struct Parameters<'a>(pub(super) &'a [(String, String)]);
+
+fn parse<T: FromStr>(key: &'static str, text: &str) -> Result<T, UsageFault> {
+    text.parse().map_err(|_| UsageFault::BadValue { option: key, expected: "a whole number", value: text.into() })
+}
 
 impl<'a> Parameters<'a> {
     pub(super) fn filter(&self) -> Filter {
@@ -16,24 +22,24 @@ impl<'a> Parameters<'a> {
         self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
-    fn parse<T: FromStr>(key: &str, text: &str) -> Result<T, QueryError> {
-        text.parse().map_err(|_| QueryError::Usage(format!("{key} takes a whole number, not '{text}'")))
-    }
-
-    pub(super) fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, QueryError> {
-        self.text(key).map(|text| Self::parse(key, text)).transpose()
+    pub(super) fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, UsageFault> {
+        self.text(key).map(|text| parse(key, text)).transpose()
     }
 
     /// A list with commas.
-    pub(super) fn numbers(&self, key: &str) -> Result<Option<Vec<usize>>, QueryError> {
-        let list = |text: &str| text.split(',').filter(|it| !it.is_empty()).map(|it| Self::parse(key, it)).collect();
+    pub(super) fn numbers(&self, key: &'static str) -> Result<Option<Vec<usize>>, UsageFault> {
+        let list = |text: &str| text.split(',').filter(|item| !item.is_empty()).map(|item| parse(key, item)).collect();
         self.text(key).map(list).transpose()
     }
 
-    /// The first choice is the default.
-    pub(super) fn choice(&self, key: &str, choices: &[&'static str]) -> Result<&'static str, QueryError> {
-        let text = self.text(key).unwrap_or(choices[0]);
-        let found = choices.iter().copied().find(|choice| *choice == text);
-        found.ok_or_else(|| QueryError::Usage(format!("{key} takes one of {}, not '{text}'", choices.join(", "))))
+    /// Each choice has its name. The first is the default.
+    pub(super) fn choice<T: Copy>(&self, key: &'static str, choices: &[(&'static str, T)]) -> Result<T, UsageFault> {
+        let text = self.text(key).unwrap_or(choices[0].0);
+        let chosen = choices.iter().find(|(name, _)| *name == text).map(|&(_, choice)| choice);
+        chosen.ok_or_else(|| UsageFault::BadChoice {
+            option: key,
+            choices: choices.iter().map(|&(name, _)| name).collect(),
+            value: text.into(),
+        })
     }
 }

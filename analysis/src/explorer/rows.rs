@@ -1,76 +1,86 @@
-//! One worker's spans in rows within which none overlap. They are read when first drawn, and the latest are kept.
+//! A worker's spans in rows within which none overlap. They are read when first drawn, and the latest are kept.
 
 use std::{
+    cmp::Reverse,
     collections::VecDeque,
     sync::{Arc, Mutex},
 };
 
-use fleetprof_common::{Kind, lock};
+use fleetprof_common::{CommonTime, Kind, NodeId, TimelineId, lock};
+use fleetprof_store::Selection;
 
-use super::Explorer;
-use crate::{
-    QueryError, lanes,
-    selection::{Filter, Selection},
-};
+use super::session::LoadedSession;
+use crate::{error::QueryError, tracks::Tracks};
 
 /// At 24 bytes each.
 const KEPT_SPANS: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) struct Drawn {
-    pub(super) start: i64,
-    pub(super) end: i64,
-    pub(super) node: u32,
+pub(super) struct RowSpan {
+    pub(super) start_ns: i64,
+    pub(super) end_ns: i64,
+    pub(super) node: NodeId,
     pub(super) kind: Kind,
 }
 
+/// The spans of one track that are nested equally deep, by start.
 pub(super) struct Row {
     pub(super) lane: String,
     pub(super) depth: usize,
-    pub(super) spans: Vec<Drawn>,
+    pub(super) spans: Vec<RowSpan>,
 }
 
-/// By worker id, least recently used first.
+struct Kept {
+    id: TimelineId,
+    rows: Arc<[Row]>,
+}
+
+/// Least recently used first.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<VecDeque<(usize, Arc<Vec<Row>>)>>);
+pub(super) struct Cache(Mutex<VecDeque<Kept>>);
 
-impl Explorer {
-    pub(super) fn rows_of(&self, id: usize) -> Result<Arc<Vec<Row>>, QueryError> {
-        let known = lock(&self.rows.0).iter().find(|known| known.0 == id).map(|known| known.1.clone());
-        let rows = known.map_or_else(|| self.read_rows(id).map(Arc::new), Ok)?;
-        let mut kept = lock(&self.rows.0);
-        kept.retain(|known| known.0 != id);
-        kept.push_back((id, rows.clone()));
-        while kept.len() > 1 && kept.iter().flat_map(|it| &*it.1).map(|row| row.spans.len()).sum::<usize>() > KEPT_SPANS
-        {
-            kept.pop_front();
+impl Cache {
+    pub(super) fn rows_of(&self, session: &LoadedSession, id: TimelineId) -> Result<Arc<[Row]>, QueryError> {
+        let known = lock(&self.0).iter().find(|kept| kept.id == id).map(|kept| kept.rows.clone());
+        let rows = match known {
+            Some(rows) => rows,
+            None => read(session, id)?.into(),
+        };
+        let mut all = lock(&self.0);
+        all.retain(|kept| kept.id != id);
+        all.push_back(Kept { id, rows: rows.clone() });
+        let spans_in = |kept: &Kept| kept.rows.iter().map(|row| row.spans.len()).sum::<usize>();
+        while all.len() > 1 && all.iter().map(spans_in).sum::<usize>() > KEPT_SPANS {
+            all.pop_front();
         }
         Ok(rows)
     }
+}
 
-    fn read_rows(&self, id: usize) -> Result<Vec<Row>, QueryError> {
-        let (member, everything) = (&self.members[id], Selection::new(&self.profile, &Filter::default())?);
-        // Lanes are on the host's stored clock, and the worker's own may have been found more exactly.
-        let zero_ns = member.zero_ns.saturating_sub(self.profile.host_of(member.activity.worker).clock_offset_ns);
-        let mut lanes = lanes::of_worker(&everything, member.activity.worker, None)?.0;
-        // The busiest lanes come first, since a pool of threads can have dozens that did next to nothing.
-        lanes.sort_by_cached_key(|lane| {
-            let busy = lane.slices.iter().fold(0i64, |sum, it| sum.saturating_add(it.end_ns - it.start_ns));
-            (lane.slices[0].kind == Kind::Frame, std::cmp::Reverse(busy.max(1).ilog10()))
-        });
-        let mut rows = Vec::<Row>::new();
-        for lane in lanes {
-            let (first, mut open) = (rows.len(), Vec::<i64>::new());
-            for slice in lane.slices {
-                while open.pop_if(|end| *end <= slice.start_ns).is_some() {}
-                if first + open.len() == rows.len() {
-                    rows.push(Row { lane: lane.name.clone(), depth: open.len(), spans: Vec::new() });
-                }
-                let (start, end) = (slice.start_ns.saturating_sub(zero_ns), slice.end_ns.saturating_sub(zero_ns));
-                rows[first + open.len()].spans.push(Drawn { start, end, node: slice.node, kind: slice.kind });
-                open.push(slice.end_ns);
+fn read(session: &LoadedSession, id: TimelineId) -> Result<Vec<Row>, QueryError> {
+    let member = &session.members[id];
+    let everything = Selection::all(&session.profile);
+    let mut tracks = Tracks::read(&everything, member.timeline.worker, None, |lane| member.shows_lane(lane))?.tracks;
+    // The busiest tracks come first, since a pool of threads can have dozens that did next to nothing.
+    tracks.sort_by_cached_key(|track| {
+        let busy_ns = track.slices.iter().map(|slice| slice.end - slice.start).fold(0, i64::saturating_add);
+        (track.is_python, Reverse(busy_ns.max(1).ilog10()))
+    });
+    let mut rows = Vec::<Row>::new();
+    for track in tracks {
+        let first_row = rows.len();
+        let mut open_ends = Vec::<CommonTime>::new();
+        for slice in track.slices {
+            while open_ends.pop_if(|end| *end <= slice.start).is_some() {}
+            let depth = open_ends.len();
+            if first_row + depth == rows.len() {
+                rows.push(Row { lane: track.name.clone(), depth, spans: Vec::new() });
             }
+            let start_ns = session.realigned_ns(member, slice.start);
+            let end_ns = start_ns.saturating_add(slice.end - slice.start);
+            rows[first_row + depth].spans.push(RowSpan { start_ns, end_ns, node: slice.node, kind: slice.kind });
+            open_ends.push(slice.end);
         }
-        Ok(rows)
     }
+    Ok(rows)
 }

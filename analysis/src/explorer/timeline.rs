@@ -1,196 +1,190 @@
-//! A window of the timeline, with what is too small to see summed up, and the search for spans by name.
+//! A window of the timeline, for the workers that are on screen.
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
+use fleetprof_common::{
+    Caveat, Kind, TimelineId, Worker,
+    caveat::{self, AnswerCaveat},
+};
+use fleetprof_store::Selection;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
-use serde_json::{Value, json};
+use serde::Serialize;
+use ts_rs::TS;
 
-use super::{Explorer, Member, parameters::Parameters, rows::Drawn};
+use super::{
+    counters::DrawnCounter,
+    parameters::Parameters,
+    rows::{Cache, Row},
+    session::LoadedSession,
+    window::{DrawnBand, DrawnCall, DrawnStep, SpanGroup, Visible, Window},
+};
 use crate::{
-    QueryError,
-    job::{Band, coarsen},
-    selection::Selection,
+    error::{QueryError, UsageFault},
     words,
 };
 
+const DEFAULT_WIDTH: i64 = 1200;
+/// Instants of a request are brought within this, so that their sums cannot overflow.
+const FARTHEST_NS: i64 = 1 << 58;
 const MOST_ITEMS: usize = 30_000;
 const MOST_OPEN: usize = 16;
 const MOST_ROWS: usize = 200;
-const MOST_MATCHES: usize = 50;
-/// Of all names in one answer together. Past it they are cut shorter.
+/// For all names of one answer together. Where there are many, each is cut shorter.
 const NAME_BYTES: usize = 400_000;
+const SHORTEST_NAME: usize = 12;
+const LONGEST_NAME: usize = 500;
 
-#[derive(Clone, Copy)]
-struct Window {
-    from: i64,
-    to: i64,
-    grain: i64,
+#[derive(Serialize, TS)]
+pub(crate) struct TimelineAnswer {
+    from_ns: i64,
+    to_ns: i64,
+    /// Spans shorter than this are summed with their neighbours.
+    resolution_ns: i64,
+    names: Vec<String>,
+    #[ts(type = "string[]")]
+    kinds: &'static [Kind],
+    workers: Vec<DrawnWorker>,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    caveats: Vec<Caveat>,
 }
 
-/// What one worker shows. A span is its longest member, stretched over all, and their number.
+#[derive(Serialize, TS)]
+struct DrawnWorker {
+    id: usize,
+    bands: Vec<DrawnBand>,
+    steps: Vec<DrawnStep>,
+    calls: Vec<DrawnCall>,
+    /// Only for an open worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    rows: Option<Vec<DrawnRow>>,
+    /// Only for the first open worker of its host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    counters: Option<Vec<DrawnCounter>>,
+}
+
+#[derive(Serialize, TS)]
+struct DrawnRow {
+    lane: String,
+    depth: usize,
+    spans: Vec<DrawnSpan>,
+}
+
+/// `name` and `kind` are places in the answer's lists. A `count` above 1 is a sum, named after its longest span.
+#[derive(Serialize, TS)]
+#[ts(type = "[start_ns: number, duration_ns: number, name: number, kind: number, count: number]")]
+struct DrawnSpan([i64; 5]);
+
+/// The names that an answer's spans refer to.
+#[derive(Default)]
+struct Names<'a> {
+    list: Vec<&'a str>,
+    places: HashMap<&'a str, usize>,
+}
+
+impl<'a> Names<'a> {
+    fn draw(&mut self, worker: &'a Worker, group: &SpanGroup) -> DrawnSpan {
+        let span = group.span;
+        let name = worker.nodes[span.node].definition.name.as_str();
+        let place = *self.places.entry(name).or_insert(self.list.len());
+        if place == self.list.len() {
+            self.list.push(name);
+        }
+        DrawnSpan([span.start_ns, span.end_ns - span.start_ns, place as i64, span.kind as i64, group.count.into()])
+    }
+
+    fn shortened(self) -> Vec<String> {
+        let most_bytes = (NAME_BYTES / self.list.len().max(1)).clamp(SHORTEST_NAME, LONGEST_NAME);
+        self.list.into_iter().map(|name| words::short(name, most_bytes)).collect()
+    }
+}
+
+/// A worker on screen. Only an open one has rows.
 struct Shown {
-    bands: Vec<Band>,
-    steps: Vec<[i64; 3]>,
-    calls: Vec<[i64; 4]>,
-    rows: Vec<Vec<(Drawn, u32)>>,
+    id: TimelineId,
+    rows: Option<Arc<[Row]>>,
 }
 
-impl Window {
-    fn holds(self, start: i64, end: i64) -> bool {
-        end >= self.from && start <= self.to
-    }
-
-    fn spans(self, row: &[Drawn]) -> Vec<(Drawn, u32)> {
-        let (mut out, mut longest) = (Vec::<(Drawn, u32)>::new(), i64::MAX);
-        for span in
-            row[row.partition_point(|span| span.end < self.from)..].iter().take_while(|span| span.start <= self.to)
-        {
-            let length = span.end - span.start;
-            match out
-                .last_mut()
-                .filter(|(sum, _)| longest.max(length) < self.grain && span.start - sum.start < 2 * self.grain)
-            {
-                Some((sum, count)) => {
-                    let named = if length > longest { *span } else { *sum };
-                    (*sum, *count, longest) =
-                        (Drawn { start: sum.start, end: span.end, ..named }, *count + 1, longest.max(length));
-                }
-                None => {
-                    out.push((*span, 1));
-                    longest = length;
-                }
-            }
-        }
-        out
-    }
-
-    fn show(self, member: &Member, rows: &[super::rows::Row]) -> Shown {
-        let bands = member.bands[member.bands.partition_point(|band| band.end < self.from)..].iter();
-        let steps =
-            member.activity.steps.iter().map(|step| [step.start_ns - member.zero_ns, step.duration_ns, step.number]);
-        let calls = member.activity.caller.calls.iter().zip(&member.timings).filter_map(|(call, timing)| {
-            let length = call.end_ns - call.start_ns;
-            Some([call.start_ns - member.zero_ns, length, timing.meeting? as i64, (length - timing.transfer_ns).max(0)])
-        });
-        // The slow rank's call is the shortest of its collective, so calls are thinned by their ends and not their lengths.
-        let mut calls: Vec<_> = calls.filter(|call| self.holds(call[0], call[0] + call[1])).collect();
-        calls.dedup_by_key(|call| (call[0] + call[1]) / self.grain.saturating_mul(8));
-        Shown {
-            bands: coarsen(bands.copied().take_while(|band| band.start <= self.to), self.grain),
-            steps: steps.filter(|step| step[1] / 4 >= self.grain && self.holds(step[0], step[0] + step[1])).collect(),
-            calls,
-            rows: rows.iter().take(MOST_ROWS).map(|row| self.spans(&row.spans)).collect(),
-        }
+impl Shown {
+    fn first_rows(&self) -> &[Row] {
+        self.rows.as_deref().map_or(&[], |rows| &rows[..rows.len().min(MOST_ROWS)])
     }
 }
 
-impl Explorer {
-    fn asked_for(&self, selection: &Selection, parameters: &Parameters) -> Result<Vec<usize>, QueryError> {
-        let (selected, Some(mut ids)) = (self.ids(selection), parameters.numbers("workers")?) else {
-            return Ok(self.ids(selection));
-        };
-        ids.iter().try_for_each(|&id| self.check_id(id).map(drop))?;
-        let mut seen = foldhash::HashSet::default();
-        ids.retain(|id| selected.binary_search(id).is_ok() && seen.insert(*id));
-        Ok(ids)
+fn asked_window(session: &LoadedSession, parameters: &Parameters) -> Result<Window, UsageFault> {
+    let from_ns = parameters.number("from")?.unwrap_or(0).clamp(-FARTHEST_NS, FARTHEST_NS);
+    let to_ns = parameters.number("to")?.unwrap_or(session.duration_ns).clamp(-FARTHEST_NS, FARTHEST_NS);
+    let width = parameters.number("width")?.unwrap_or(DEFAULT_WIDTH);
+    if to_ns <= from_ns || width < 1 {
+        return Err(UsageFault::EmptyWindow);
+    }
+    Ok(Window { from_ns, to_ns, resolution_ns: ((to_ns - from_ns) / width).max(1) })
+}
+
+/// Coarsens the window until what it shows is few enough items.
+fn fit(window: &mut Window, session: &LoadedSession, shown: &[Shown]) -> Vec<Visible> {
+    let length_ns = window.to_ns - window.from_ns;
+    loop {
+        let show = |worker: &Shown| window.show(session, &session.members[worker.id], worker.first_rows());
+        let visible: Vec<Visible> = shown.par_iter().map(show).collect();
+        let items: usize = visible.iter().map(Visible::items).sum();
+        if items <= MOST_ITEMS || window.resolution_ns >= length_ns {
+            return visible;
+        }
+        let factor = (items / MOST_ITEMS).max(2) as i64;
+        window.resolution_ns = window.resolution_ns.saturating_mul(factor).min(length_ns);
+    }
+}
+
+pub(super) fn answer(
+    session: &LoadedSession,
+    cache: &Cache,
+    selection: &Selection,
+    parameters: &Parameters,
+) -> Result<TimelineAnswer, QueryError> {
+    let mut window = asked_window(session, parameters)?;
+    let mut caveats = selection.caveats.clone();
+    let ids = session.asked_for(selection, parameters)?;
+    let mut open = parameters.numbers("open")?.unwrap_or_default();
+    open.retain(|&open| ids.iter().any(|id| id.index() == open));
+    if open.len() > MOST_OPEN {
+        caveats.push(AnswerCaveat::OpenWorkersCut { most: MOST_OPEN }.into());
+        open.truncate(MOST_OPEN);
+    }
+    let load = |id: TimelineId| {
+        let rows = open.contains(&id.index()).then(|| cache.rows_of(session, id)).transpose()?;
+        Ok(Shown { id, rows })
+    };
+    let shown: Vec<Shown> = ids.into_par_iter().map(load).collect::<Result<_, QueryError>>()?;
+    if shown.iter().filter_map(|worker| worker.rows.as_ref()).any(|rows| rows.len() > MOST_ROWS) {
+        caveats.push(AnswerCaveat::RowsCut { most: MOST_ROWS }.into());
     }
 
-    pub(super) fn timeline(&self, selection: &mut Selection, parameters: &Parameters) -> Result<Value, QueryError> {
-        let instant = |key, default: i64| {
-            Ok::<i64, QueryError>(parameters.number(key)?.unwrap_or(default).clamp(-1 << 58, 1 << 58))
-        };
-        let (from, to, width) =
-            (instant("from", 0)?, instant("to", self.end_ns)?, parameters.number("width")?.unwrap_or(1200i64));
-        if to <= from || width < 1 {
-            return Err(QueryError::Usage("`to` must lie after `from`, and `width` above 0".into()));
-        }
-        let (ids, mut open) = (self.asked_for(selection, parameters)?, parameters.numbers("open")?.unwrap_or_default());
-        open.retain(|id| ids.contains(id));
-        if open.len() > MOST_OPEN {
-            selection.caveats.push(format!("At most {MOST_OPEN} workers show their spans at once."));
-            open.truncate(MOST_OPEN);
-        }
-        let rows = ids.par_iter().map(|&id| if open.contains(&id) { self.rows_of(id) } else { Ok(Default::default()) });
-        let rows = rows.collect::<Result<Vec<_>, _>>()?;
-        if rows.iter().any(|rows| rows.len() > MOST_ROWS) {
-            selection
-                .caveats
-                .push(format!("A worker shows its first {MOST_ROWS} rows. `fleetprof export --to perfetto` has all."));
-        }
-        let mut window = Window { from, to, grain: ((to - from) / width).max(1) };
-        let shown = loop {
-            let shown: Vec<Shown> =
-                ids.par_iter().zip(&rows).map(|(&id, rows)| window.show(&self.members[id], rows)).collect();
-            let count = |it: &Shown| {
-                it.bands.len() + it.steps.len() + it.calls.len() + it.rows.iter().map(Vec::len).sum::<usize>()
-            };
-            let count: usize = shown.iter().map(count).sum();
-            if count <= MOST_ITEMS || window.grain >= to - from {
-                break shown;
-            }
-            window.grain = window.grain.saturating_mul((count / MOST_ITEMS).max(2) as i64).min(to - from);
-        };
-
-        let (mut names, mut name_ids, mut hosts) = (Vec::<&str>::new(), HashMap::default(), Vec::new());
-        let workers = ids.iter().zip(shown).zip(&rows).map(|((&id, shown), rows)| {
-            let worker = &self.profile.workers[self.members[id].activity.worker];
-            let bands = shown.bands.iter().map(|band| json!([band.start, band.end - band.start, band.kind]));
-            let mut answer = json!({"id": id, "bands": bands.collect::<Value>(), "steps": shown.steps, "calls": shown.calls});
-            if open.contains(&id) {
-                let mut span = |&(span, count): &(Drawn, u32)| {
-                    let name = worker.nodes[span.node as usize].definition.name.as_str();
-                    let name = *name_ids.entry(name).or_insert_with(|| (names.push(name), names.len() - 1).1);
-                    json!([span.start, span.end - span.start, name, span.kind as u8, count])
-                };
-                let rows = rows.iter().zip(&shown.rows).map(|(row, spans)| {
-                    json!({"lane": row.lane, "depth": row.depth, "spans": spans.iter().map(&mut span).collect::<Value>()})
-                });
-                answer["rows"] = rows.collect();
-                if !hosts.contains(&worker.host) {
-                    hosts.push(worker.host);
-                    answer["counters"] = self.counters.iter().filter(|it| it.host == worker.host).map(|it| it.json(from, to)).collect();
-                }
-            }
-            answer
+    let mut names = Names::default();
+    let mut hosts_with_counters = HashSet::default();
+    let mut workers = Vec::new();
+    for (shown, visible) in shown.iter().zip(fit(&mut window, session, &shown)) {
+        let worker = &session.profile.workers[session.members[shown.id].timeline.worker];
+        let is_open = shown.rows.is_some();
+        let rows = shown.first_rows().iter().zip(&visible.rows).map(|(row, groups)| DrawnRow {
+            lane: row.lane.clone(),
+            depth: row.depth,
+            spans: groups.iter().map(|group| names.draw(worker, group)).collect(),
         });
-        let workers: Value = workers.collect();
-        let longest = (NAME_BYTES / names.len().max(1)).clamp(12, 500);
-        let names: Vec<String> = names.iter().map(|name| words::short(name, longest)).collect();
-        Ok(json!({"from_ns": from, "to_ns": to, "resolution_ns": window.grain, "names": names, "workers": workers}))
-    }
-
-    pub(super) fn search(&self, selection: &Selection, parameters: &Parameters) -> Result<Value, QueryError> {
-        let (text, after) = (parameters.text("text").unwrap_or_default().to_lowercase(), parameters.number("after")?);
-        let of_worker = |id: usize| {
-            let (member, mut count, mut first) = (&self.members[id], 0u64, Vec::new());
-            let (worker, offsets) = (member.activity.worker, self.profile.clock_offsets(member.activity.worker));
-            let zero_ns = member.zero_ns.saturating_sub(self.profile.host_of(worker).clock_offset_ns);
-            let nodes = self.profile.workers[worker].nodes.iter();
-            let fits: Vec<bool> =
-                nodes.map(|node| !text.is_empty() && node.definition.name.to_lowercase().contains(&text)).collect();
-            if fits.contains(&true) {
-                self.profile.scan(worker, Some(&["node", "device", "start_ns", "duration_ns"]), None, |spans| {
-                    for span in spans.rows.iter().filter(|span| fits[span.node as usize] && span.start_ns > 0) {
-                        let start = span.start_ns.saturating_sub(offsets[span.device as usize]).saturating_sub(zero_ns);
-                        count += 1;
-                        first.extend((Some(start) > after).then_some((start, id, span.duration_ns, span.node)));
-                    }
-                    first.sort_unstable();
-                    first.truncate(MOST_MATCHES);
-                })?;
-            }
-            Ok((count, first))
-        };
-        let found = self
-            .asked_for(selection, parameters)?
-            .into_par_iter()
-            .map(of_worker)
-            .collect::<Result<Vec<_>, QueryError>>()?;
-        let mut first: Vec<_> = found.iter().flat_map(|it| &it.1).collect();
-        first.sort_unstable();
-        let matches = first.iter().take(MOST_MATCHES).map(|&&(start, id, duration, node)| {
-            let name = &self.profile.workers[self.members[id].activity.worker].nodes[node as usize].definition.name;
-            json!({"worker": id, "name": words::short(name, 500), "start_ns": start, "duration_ns": duration})
+        let series = session.counters.iter().filter(|series| series.host == worker.host);
+        let counters = series.map(|series| series.draw(window.from_ns, window.to_ns));
+        workers.push(DrawnWorker {
+            id: shown.id.index(),
+            rows: is_open.then(|| rows.collect()),
+            counters: (is_open && hosts_with_counters.insert(worker.host)).then(|| counters.collect()),
+            bands: visible.bands,
+            steps: visible.steps,
+            calls: visible.calls,
         });
-        Ok(json!({"count": found.iter().map(|it| it.0).sum::<u64>(), "matches": matches.collect::<Value>()}))
     }
+    let Window { from_ns, to_ns, resolution_ns } = window;
+    Ok(TimelineAnswer { from_ns, to_ns, resolution_ns, names: names.shortened(), kinds: Kind::ALL, workers, caveats })
 }

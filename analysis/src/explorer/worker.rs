@@ -1,74 +1,151 @@
 //! One worker's steps, and one step's ops beside its peers'.
 
+use fleetprof_common::{Caveat, TimelineId, caveat};
+use fleetprof_store::Selection;
 use foldhash::HashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
+use ts_rs::TS;
 
-use super::{Explorer, parameters::Parameters};
+use super::{
+    heat,
+    parameters::Parameters,
+    session::{JobWorker, LoadedSession, as_array},
+};
 use crate::{
-    QueryError,
-    job::{Class, Key},
-    stats::mean,
+    error::{Absent, QueryError},
+    model::{Activity, Parts, TimedStep, Work},
 };
 
 const MOST_STEPS: usize = 400;
 const MOST_OPS: usize = 100;
 const SAMPLED_PEERS: usize = 32;
 
-impl Explorer {
-    /// A row's name and kind.
-    fn row_of(&self, key: Key) -> Option<(&str, &'static str)> {
-        Some(match key.class {
-            class if class.is_op() => (&self.ops[key.op as usize], "op"),
-            Class::Input => ("(waiting for input)", "input"),
-            Class::Lead => ("(untraced, before the first op)", "gap"),
-            Class::Gap => ("(untraced, between ops)", "gap"),
-            _ => return None,
-        })
-    }
+#[derive(Serialize, TS)]
+pub(crate) struct WorkerAnswer {
+    worker: JobWorker,
+    /// Those around the chosen one.
+    steps: Vec<WorkerStep>,
+    /// The chosen step.
+    step: i64,
+    /// Largest excess over the peers first.
+    ops: Vec<StepOp>,
+    ops_left_out: usize,
+    peer_parts: Option<[i64; 5]>,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    caveats: Vec<Caveat>,
+}
 
-    pub(super) fn worker(&self, parameters: &Parameters) -> Result<Value, QueryError> {
-        let id = self.check_id(parameters.number("id")?.unwrap_or(0))?;
-        let (member, steps) = (&self.members[id], &self.members[id].activity.steps);
-        let chosen = match parameters.number("step")? {
-            Some(number) => member.step_numbered(number).ok_or(format!("{} has no step {number}", member.label)),
-            None => (self.excesses(&[id])[0].iter().zip(0..).max_by_key(|(step, _)| (step.2, step.1)).map(|it| it.1))
-                .ok_or(format!("{} has no timed step", member.label)),
-        };
-        let chosen = chosen.map_err(QueryError::NotInProfile)?;
-        let others =
-            member.peers.iter().filter(|&&peer| peer != id).step_by(member.peers.len().div_ceil(SAMPLED_PEERS).max(1));
-        let same_step =
-            |&peer: &usize| Some((&self.members[peer], self.members[peer].step_numbered(steps[chosen].number)?));
-        let peers: Vec<_> = others.filter_map(same_step).collect();
+#[derive(Serialize, TS)]
+struct WorkerStep {
+    step: i64,
+    start_ns: i64,
+    duration_ns: i64,
+    parts: [i64; 5],
+}
 
-        let mut rows = HashMap::<(&str, &str), (f64, f64)>::default();
-        for (work, row) in steps[chosen].work.iter().filter_map(|work| Some((work, self.row_of(work.key)?))) {
-            rows.entry(row).or_default().0 += work.ns;
+#[derive(Serialize, TS)]
+struct StepOp {
+    name: String,
+    kind: StepOpKind,
+    ns: i64,
+    peers_ns: Option<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+enum StepOpKind {
+    Op,
+    Input,
+    Gap,
+}
+
+pub(super) fn answer(
+    session: &LoadedSession,
+    selection: &Selection,
+    parameters: &Parameters,
+) -> Result<WorkerAnswer, QueryError> {
+    let id = session.check_id(parameters.number("id")?.unwrap_or(0))?;
+    let member = &session.members[id];
+    let steps = &member.timeline.steps;
+    let worker = member.label.clone();
+    let chosen = match parameters.number("step")? {
+        Some(step) => steps.iter().position(|it| it.number == step).ok_or(Absent::Step { worker, step })?,
+        None => slowest_step(session, id).ok_or(Absent::TimedStep { worker })?,
+    };
+    let step = &steps[chosen];
+
+    let others = member.peers.iter().filter(|&&peer| peer != id);
+    let sample = others.step_by(member.peers.len().div_ceil(SAMPLED_PEERS).max(1));
+    let peer_steps: Vec<&TimedStep> =
+        sample.filter_map(|&peer| session.members[peer].step_numbered(step.number)).collect();
+    let mut ops = compare_ops(session, step, &peer_steps);
+    let ops_left_out = ops.len().saturating_sub(MOST_OPS);
+    ops.truncate(MOST_OPS);
+
+    let first_listed = chosen.saturating_sub(MOST_STEPS / 2).min(steps.len().saturating_sub(MOST_STEPS));
+    let listed = steps.iter().skip(first_listed).take(MOST_STEPS).map(|step| WorkerStep {
+        step: step.number,
+        start_ns: session.instant_ns(member, step.start),
+        duration_ns: step.duration_ns,
+        parts: as_array(step.parts),
+    });
+    let peer_parts = Parts::mean(peer_steps.iter().map(|step| step.parts)).rounded();
+    Ok(WorkerAnswer {
+        worker: session.describe(id),
+        steps: listed.collect(),
+        step: step.number,
+        ops,
+        ops_left_out,
+        peer_parts: (!peer_steps.is_empty()).then(|| as_array(peer_parts)),
+        caveats: selection.caveats.clone(),
+    })
+}
+
+/// Its place among the member's steps.
+fn slowest_step(session: &LoadedSession, id: TimelineId) -> Option<usize> {
+    let times = heat::own_times(session, &[id]).pop()?;
+    (0..times.len()).max_by_key(|&step| times[step])
+}
+
+/// The row that some work counts in. Time in collectives has none, since it is not the worker's own.
+fn row_of<'a>(session: &'a LoadedSession, work: &Work) -> Option<(&'a str, StepOpKind)> {
+    Some(match work.key.activity {
+        activity if activity.is_op() => (session.op_names[work.key.op].as_str(), StepOpKind::Op),
+        Activity::Input => ("(waiting for input)", StepOpKind::Input),
+        Activity::BeforeFirstOp => ("(untraced, before the first op)", StepOpKind::Gap),
+        Activity::BetweenOps => ("(untraced, between ops)", StepOpKind::Gap),
+        _ => return None,
+    })
+}
+
+#[derive(Default)]
+struct RowTimes {
+    own_ns: f64,
+    peers_ns: f64,
+}
+
+fn compare_ops(session: &LoadedSession, step: &TimedStep, peer_steps: &[&TimedStep]) -> Vec<StepOp> {
+    let mut rows = HashMap::<(&str, StepOpKind), RowTimes>::default();
+    for work in &step.work {
+        if let Some(row) = row_of(session, work) {
+            rows.entry(row).or_default().own_ns += work.ns;
         }
-        let theirs = peers.iter().flat_map(|(peer, step)| &peer.activity.steps[*step].work);
-        for (work, row) in theirs.filter_map(|work| Some((work, self.row_of(work.key)?))) {
-            rows.entry(row).or_default().1 += work.ns / peers.len() as f64;
-        }
-        let mut rows: Vec<_> = rows.into_iter().collect();
-        let order = |(own, peers): (f64, f64)| if own > peers { own - peers } else { own / 1e15 };
-        rows.sort_by(|a, b| order(b.1).total_cmp(&order(a.1)).then(a.0.cmp(&b.0)));
-        let ops = rows.iter().take(MOST_OPS).map(|&((name, kind), (own, theirs))| {
-            json!({"name": name, "kind": kind, "ns": own as i64, "peers_ns": (!peers.is_empty()).then_some(theirs as i64)})
-        });
-
-        let first = chosen.saturating_sub(MOST_STEPS / 2).min(steps.len().saturating_sub(MOST_STEPS));
-        let listed = steps.iter().zip(&member.parts).skip(first).take(MOST_STEPS).map(|(step, parts)| {
-            json!({"step": step.number, "start_ns": step.start_ns - member.zero_ns, "duration_ns": step.duration_ns, "parts": parts.0})
-        });
-        let peer_parts =
-            [0, 1, 2, 3, 4].map(|part| mean(peers.iter().map(|(peer, step)| peer.parts[*step].0[part] as f64)) as i64);
-        let worker = member.activity.worker;
-        let blamed = self.diagnosis.findings.iter().any(|finding| finding.workers.contains(&worker));
-        let (host, rank) = (&self.profile.host_of(worker).name, self.profile.info(worker).rank);
-        Ok(json!({
-            "worker": {"id": id, "label": member.label, "host": host, "rank": rank, "blamed": blamed},
-            "steps": listed.collect::<Value>(), "step": steps[chosen].number, "ops": ops.collect::<Value>(),
-            "ops_left_out": rows.len().saturating_sub(MOST_OPS), "peer_parts": (!peers.is_empty()).then_some(peer_parts),
-        }))
     }
+    for work in peer_steps.iter().flat_map(|step| &step.work) {
+        if let Some(row) = row_of(session, work) {
+            rows.entry(row).or_default().peers_ns += work.ns / peer_steps.len() as f64;
+        }
+    }
+    let ops = rows.into_iter().map(|((name, kind), times)| StepOp {
+        name: name.into(),
+        kind,
+        ns: times.own_ns as i64,
+        peers_ns: (!peer_steps.is_empty()).then_some(times.peers_ns as i64),
+    });
+    let mut ops: Vec<StepOp> = ops.collect();
+    // The ops that are no slower than the peers' follow by their own time.
+    let weight = |op: &StepOp| ((op.ns - op.peers_ns.unwrap_or(0)).max(0), op.ns);
+    ops.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| (&a.name, a.kind).cmp(&(&b.name, b.kind))));
+    ops
 }

@@ -1,23 +1,32 @@
 //! A profile, or some hosts of it, as a file for another viewer.
 
+mod chrome;
+mod perfetto;
+mod process;
 mod timeline;
 
 use std::{
-    fs,
-    io::{BufWriter, Write},
+    fs::{self, File},
+    io::BufWriter,
     path::Path,
 };
 
-use fleetprof_common::{Error, Profile, store};
+use chrome::ChromeWriter;
+use fleetprof_common::{Caveat, WorkerId};
+use fleetprof_files::Error;
+use fleetprof_store::{Filter, Profile, Selection};
+use fleetprof_tfprof::{Options, View};
+use perfetto::PerfettoWriter;
 
 use crate::{
-    Query, QueryError,
-    selection::{Filter, Selection},
-    tfprof::{self, Options},
+    error::{QueryError, UsageFault},
+    query::Query,
+    tool::Tool,
 };
 
 /// Real tfprof cannot read a larger message.
 const MAX_TFPROF_BYTES: u64 = i32::MAX as u64;
+const BUFFER_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Target {
@@ -45,42 +54,61 @@ impl Export {
             "pprof" => Target::Pprof,
             "chrome" => Target::Chrome,
             "perfetto" => Target::Perfetto,
-            _ => {
-                return Err(QueryError::Usage(format!(
-                    "there is no export to '{target}'. Use perfetto, chrome, pprof or tfprof"
-                )));
-            }
+            _ => return Err(UsageFault::UnknownExport { name: target.into() }.into()),
         };
-        let as_view = [("max_depth", "1000000"), ("output", "pprof")].into_iter().filter(|_| target == Target::Pprof);
-        let Query { filter, options, .. } = Query::parse("code", as_view.chain(parameters))?;
-        Ok(Self { target, filter, options })
+        // A pprof file is what the code view writes when it shows everything.
+        let implied: &[_] =
+            if target == Target::Pprof { &[("max_depth", "1000000"), ("output", "pprof")] } else { &[] };
+        let query = Query::parse(Tool::Code.name(), implied.iter().copied().chain(parameters))?;
+        Ok(Self { target, filter: query.filter, options: query.view_options })
     }
 
-    /// Returns the caveats.
-    pub fn write(&self, mut profile: Profile, path: &Path) -> Result<Vec<String>, QueryError> {
-        let mut selection = Selection::new(&profile, &self.filter)?;
-        if self.target == Target::Pprof {
-            // Without stacks, name scopes are the next best thing.
-            let view = if profile.frames.is_empty() { tfprof::View::Scope } else { tfprof::View::Code };
-            let (_, file) = tfprof::answer(view, &mut selection, &self.options, crate::Format::Text)?;
-            fs::write(path, file.unwrap_or_default().1).map_err(Error::writing(path))?;
-            return Ok(selection.caveats);
+    pub fn write(&self, profile: Profile, path: &Path) -> Result<Vec<Caveat>, QueryError> {
+        let create = || File::create(path).map(|file| BufWriter::with_capacity(BUFFER_BYTES, file));
+        match self.target {
+            Target::Tfprof => self.write_tfprof(profile, path),
+            Target::Pprof => self.write_pprof(&profile, path),
+            Target::Chrome => {
+                let selection = self.select(&profile)?;
+                let writer = create().and_then(|out| ChromeWriter::start(out, &selection));
+                timeline::write(selection, self.options.step(), writer.map_err(Error::writing(path))?, path)
+            }
+            Target::Perfetto => {
+                let selection = self.select(&profile)?;
+                let writer = PerfettoWriter::new(create().map_err(Error::writing(path))?);
+                timeline::write(selection, self.options.step(), writer, path)
+            }
         }
-        if self.options.step.is_some() {
-            selection.check_step(self.options.step)?;
+    }
+
+    fn select<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, QueryError> {
+        let mut selection = Selection::new(profile, &self.filter)?;
+        if self.options.step().is_some() {
+            selection.check_step(self.options.step())?;
         }
-        if self.target != Target::Tfprof {
-            let mut out = BufWriter::with_capacity(1 << 20, fs::File::create(path).map_err(Error::writing(path))?);
-            timeline::write(&mut selection, self.options.step, self.target == Target::Perfetto, &mut out, path)?;
-            out.flush().map_err(Error::writing(path))?;
-            return Ok(selection.caveats);
-        }
-        let kept =
-            |worker: usize| profile.workers[worker].nodes.iter().map(|node| selection.includes(worker, node)).collect();
-        let nodes: Vec<(usize, Vec<bool>)> = selection.workers.iter().map(|&worker| (worker, kept(worker))).collect();
-        let (hosts, mut caveats) = (selection.hosts, selection.caveats);
-        profile.narrow(&hosts, nodes);
-        caveats.extend(store::write_profile_pb(&profile, path, MAX_TFPROF_BYTES, self.options.step)?);
+        Ok(selection)
+    }
+
+    fn write_pprof(&self, profile: &Profile, path: &Path) -> Result<Vec<Caveat>, QueryError> {
+        // Without stacks, name scopes are the next best thing.
+        let view = if profile.frames.is_empty() { View::Scope } else { View::Code };
+        let selection = Selection::new(profile, &self.filter)?;
+        let answer = fleetprof_tfprof::view(view, &selection, &self.options)?;
+        let (_, bytes) = answer.file()?.unwrap_or_default();
+        fs::write(path, bytes).map_err(Error::writing(path))?;
+        Ok(answer.caveats)
+    }
+
+    fn write_tfprof(&self, mut profile: Profile, path: &Path) -> Result<Vec<Caveat>, QueryError> {
+        let selection = self.select(&profile)?;
+        let kept_nodes = |worker: WorkerId| {
+            profile.workers[worker].nodes.iter().map(|node| selection.includes(worker, node)).collect()
+        };
+        let workers = selection.workers.iter().map(|&worker| (worker, kept_nodes(worker))).collect();
+        let hosts = selection.hosts.clone();
+        let mut caveats = selection.caveats.clone();
+        profile.narrow(&hosts, workers);
+        caveats.extend(fleetprof_tfprof::write_profile_pb(&profile, path, MAX_TFPROF_BYTES, self.options.step())?);
         Ok(caveats)
     }
 }

@@ -12,6 +12,7 @@ use fleetprof_aggregator::ProfileSize;
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
     DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs, ViewArgs,
+    as_pairs,
 };
 
 use crate::settings::{Flags, GlobalFlags};

@@ -3,12 +3,16 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
-use fleetprof_analysis::VIEW_OPTIONS;
+use fleetprof_tfprof::OPTIONS as VIEW_OPTIONS;
 
 use super::Remote;
 
 /// A query's options by name, as the analysis crate and gRPC take them.
 pub(crate) type Parameters = Vec<(String, String)>;
+
+pub(crate) fn as_pairs(parameters: &[(String, String)]) -> impl Iterator<Item = (&str, &str)> {
+    parameters.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+}
 
 #[derive(Args, Default)]
 pub(crate) struct SourceArgs {
@@ -70,6 +74,14 @@ pub(crate) struct QueryArgs {
     pub(crate) format: String,
 }
 
+impl QueryArgs {
+    pub(crate) fn parameters(&self) -> Parameters {
+        let mut parameters = self.filter.parameters();
+        parameters.push(("format".into(), self.format.clone()));
+        parameters
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct TopArgs {
     #[command(flatten)]
@@ -114,7 +126,7 @@ pub(crate) struct StepsArgs {
 
 #[derive(Args)]
 pub(crate) struct DiffArgs {
-    /// A session folder, or with --aggregator a session id
+    /// A session folder, traces (a file, folder or archive), or with --aggregator a session id
     pub(crate) before: PathBuf,
     /// The same
     pub(crate) after: PathBuf,
@@ -157,7 +169,7 @@ pub(crate) struct ViewArgs {
     pub(crate) options: ViewOptions,
 }
 
-/// The tfprof options that were given, by tfprof's names. The analysis crate knows and checks them.
+/// The tfprof options that were given, by tfprof's names. The tfprof crate knows and checks them.
 pub(crate) struct ViewOptions(pub(crate) Parameters);
 
 impl FromArgMatches for ViewOptions {

@@ -4,21 +4,20 @@ use std::path::Path;
 
 use anyhow::Context;
 use fleetprof_analysis::Export;
-use fleetprof_common::Error;
+use fleetprof_files::Error;
 
 use crate::{
-    args::ExportArgs,
-    output::{self, Outcome, UsageError},
+    args::{ExportArgs, as_pairs},
+    output::{self, Outcome},
     settings::Settings,
 };
 
 pub(crate) fn run(args: ExportArgs, settings: &Settings) -> anyhow::Result<Outcome> {
-    let options = [("step", args.step.map(|step| step.to_string())), ("select", args.select)];
-    let parameters =
-        [args.filter.parameters(), options.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()]
-            .concat();
-    let export = Export::parse(&args.to, parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-    let (export, opened) = (export.map_err(|error| UsageError(error.to_string()))?, args.source.open(settings)?);
+    let mut parameters = args.filter.parameters();
+    parameters.extend(args.step.map(|step| ("step".into(), step.to_string())));
+    parameters.extend(args.select.map(|column| ("select".into(), column)));
+    let export = Export::parse(&args.to, as_pairs(&parameters))?;
+    let opened = args.source.open(settings)?;
 
     // The file appears whole or not at all, and may even replace the profile that it is made from.
     let folder = args.out.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

@@ -1,27 +1,30 @@
 //! Queries, on local files or through an aggregator.
 
 use anyhow::bail;
-use fleetprof_analysis::{Answer, Explorer, Format, Query, Tool};
-use fleetprof_common::Error;
+use fleetprof_analysis::{Answer, Explorer, Format, Query, QueryError, Tool};
+use fleetprof_common::Caveat;
+use fleetprof_files::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
 
 use crate::{
-    args::{DiagnoseArgs, DiffArgs, Parameters, QueryArgs, SourceArgs},
+    args::{DiagnoseArgs, DiffArgs, Parameters, QueryArgs, SourceArgs, as_pairs},
     client::Client,
-    output::{self, Outcome, UsageError},
+    output::{self, Outcome},
+    runtime::block_on,
     settings::Settings,
 };
 
-pub(super) fn parse(tool: &str, parameters: &Parameters) -> Result<Query, UsageError> {
-    Query::parse(tool, parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())))
-        .map_err(|error| UsageError(error.to_string()))
+pub(super) fn parse(tool: Tool, parameters: &Parameters) -> Result<Query, QueryError> {
+    Query::parse(tool.name(), as_pairs(parameters))
 }
 
+/// `options` are the tool's own.
 pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &Settings) -> anyhow::Result<Outcome> {
-    let parameters = [args.filter.parameters(), vec![("format".into(), args.format)], options].concat();
-    let query = parse(tool.name(), &parameters)?;
+    let parameters = [args.parameters(), options].concat();
+    let query = parse(tool, &parameters)?;
+    // An aggregator touches no files for a peer, so a query that does is answered here, from a copy of the session.
     let answer = match args.source.session_id(settings).filter(|_| !query.uses_files()) {
-        Some(id) => crate::block_on(async {
+        Some(id) => block_on(async {
             ask(&Client::from_args(&args.source.remote, settings).await?, &id, tool.name(), parameters).await
         })?,
         None => query.answer(&args.source.open(settings)?.profile)?,
@@ -29,30 +32,28 @@ pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &S
     deliver(answer).map(|()| Outcome::Whole)
 }
 
-pub(crate) fn diagnose(
-    DiagnoseArgs { query: args, html }: DiagnoseArgs,
-    settings: &Settings,
-) -> anyhow::Result<Outcome> {
-    let Some(path) = html else { return run(Tool::Diagnose, args, Vec::new(), settings) };
-    let query =
-        parse(Tool::Diagnose.name(), &[args.filter.parameters(), vec![("format".into(), args.format)]].concat())?;
-    let opened = args.source.open(settings)?;
+pub(crate) fn diagnose(args: DiagnoseArgs, settings: &Settings) -> anyhow::Result<Outcome> {
+    let Some(report_path) = args.html else { return run(Tool::Diagnose, args.query, Vec::new(), settings) };
+    let source = &args.query.source;
+    let query = parse(Tool::Diagnose, &args.query.parameters())?;
+    let opened = source.open(settings)?;
     let answer = query.answer(&opened.profile)?;
-    let title = args.source.profile.as_deref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
-    let page = Explorer::new(opened.profile)?.page(&title, &query)?;
-    deliver(Answer { file: Some((path, page.into())), ..answer }).map(|()| Outcome::Whole)
+    let title = source.profile.as_deref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+    let report = Explorer::new(opened.profile)?.report(&title, &query)?;
+    deliver(Answer { file: Some((report_path, report.into())), ..answer }).map(|()| Outcome::Whole)
 }
 
 pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcome> {
-    let options = vec![("format".into(), args.format), ("limit".into(), args.limit.to_string())];
-    let mut parameters = [args.filter.parameters(), options].concat();
-    let query = parse(Tool::Diff.name(), &parameters)?;
+    let mut parameters = args.filter.parameters();
+    parameters.push(("format".into(), args.format));
+    parameters.push(("limit".into(), args.limit.to_string()));
+    let query = parse(Tool::Diff, &parameters)?;
     let source = |path| SourceArgs { profile: Some(path), remote: args.remote.clone(), ..SourceArgs::default() };
     let [before, after] = [args.before, args.after].map(source);
     let answer = match (before.session_id(settings), after.session_id(settings)) {
-        (Some(before), Some(after)) => crate::block_on(async {
-            parameters.push(("before".into(), before));
-            ask(&Client::from_args(&args.remote, settings).await?, &after, Tool::Diff.name(), parameters).await
+        (Some(before_id), Some(after_id)) => block_on(async {
+            parameters.push(("before".into(), before_id));
+            ask(&Client::from_args(&args.remote, settings).await?, &after_id, Tool::Diff.name(), parameters).await
         })?,
         _ => query.compare(&before.open(settings)?.profile, &after.open(settings)?.profile)?,
     };
@@ -86,14 +87,15 @@ pub(super) async fn ask(client: &Client, id: &str, tool: &str, parameters: Param
     if !reply.error_message.is_empty() {
         bail!("{}", reply.error_message);
     }
-    let format = match reply.output_format.as_str() {
-        "json" => Format::Json,
-        "proto" => Format::Proto,
-        _ => Format::Text,
-    };
-    Ok(Answer { format, bytes: reply.output, file: None, caveats: reply.caveats })
+    Ok(Answer {
+        // The protocol calls text a blob.
+        format: Format::from_name(&reply.output_format).unwrap_or(Format::Text),
+        bytes: reply.output,
+        file: None,
+        caveats: reply.caveats.into_iter().map(Caveat::Quoted).collect(),
+    })
 }
 
-pub(super) async fn ask_in(client: &Client, id: &str, tool: Tool, format: &str) -> anyhow::Result<Answer> {
-    ask(client, id, tool.name(), vec![("format".into(), format.into())]).await
+pub(super) async fn ask_in(client: &Client, id: &str, tool: Tool, format: Format) -> anyhow::Result<Answer> {
+    ask(client, id, tool.name(), vec![("format".into(), format.name().into())]).await
 }

@@ -19,10 +19,6 @@ pub enum AnswerCaveat {
     HostsOnlyHere {
         hosts: Vec<String>,
     },
-    /// Options of the views, which were given to the advisor.
-    UnusedByAdvisor {
-        options: Vec<String>,
-    },
     UntimedEvents {
         events: u64,
     },
@@ -66,9 +62,6 @@ impl fmt::Display for AnswerCaveat {
                 let (is, counts) = if hosts.len() == 1 { ("is", "counts") } else { ("are", "count") };
                 let hosts = phrase::list(hosts, SHOWN_HOSTS);
                 write!(out, "{hosts} {is} only in this profile, and {counts} only in the means.")
-            }
-            Self::UnusedByAdvisor { options } => {
-                write!(out, "The advisor always looks at all nodes and steps: {} had no effect.", options.join(", "))
             }
             Self::UntimedEvents { events } => {
                 write!(out, "The timeline leaves out {} with no start time.", phrase::count(events, "event"))

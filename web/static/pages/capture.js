@@ -42,8 +42,8 @@ function progressOf(session) {
     table(session.hosts, [
       { title: "Host", kind: "short", cell: (host) => named(host.name) },
       { title: "Status", cell: (host) => host.status },
-      { title: "Events", kind: "number", cell: (host) => count(host.events ?? 0) },
-      { title: "", kind: "name", cell: (host) => named(host.reason ?? "") },
+      { title: "Events", kind: "number", cell: (host) => count(host.events) },
+      { title: "", kind: "name", cell: (host) => named(host.reason) },
     ]),
   ];
 }

@@ -7,11 +7,13 @@ import { numbers, sortedTable } from "../table.js";
 import { go } from "../view.js";
 import { bar, card, caveats, empty, legend, named, note, select, toolbar, verdict } from "../widgets.js";
 
-/** @param {string} title @param {string} noun @param {Change[]} rows */
+/** @typedef {Change & Partial<Pick<OpChange, "host">>} Row */
+
+/** @param {string} title @param {string} noun @param {Row[]} rows */
 function changes(title, noun, rows) {
   const scale = most(rows.flatMap((row) => [row.before_ns, row.after_ns]));
   const tone = (/** @type {Change} */ row) => (!row.significant ? "muted" : row.change_ns > 0 ? "bad" : "good");
-  /** @type {import("../table.js").Column<Change>[]} */
+  /** @type {import("../table.js").Column<Row>[]} */
   const columns = [
     { title: noun, kind: "name", key: "name", by: (row) => row.name, cell: (row) => named(row.name) },
     { title: "", kind: "wide", cell: (row) => h("div", { class: "pair" }, bar(row.before_ns, scale, "idle"), bar(row.after_ns, scale)) },
@@ -29,7 +31,7 @@ function changes(title, noun, rows) {
 
 /** @param {Context} context */
 export async function diffPage(context) {
-  /** @type {Sessions} */
+  /** @type {SessionList} */
   const { sessions } = await get("sessions", context.signal);
   const others = sessions.filter(isStored).map((it) => it.session_id).filter((id) => id !== context.view.get("session"));
   const before = context.view.get("before");
@@ -40,14 +42,14 @@ export async function diffPage(context) {
     return [head, h("div", { class: "card" }, others.length > 0 ? empty("Choose the session to compare with", "This one counts as after.") :
       empty("There is no other session", "Capture again after a change, or give ", h("code", {}, "fleetprof ui"), " two profiles."))];
   }
-  /** @type {Diff} */
+  /** @type {DiffAnswer} */
   const diff = await ask(context, "query/diff", { before });
   return [
     head,
     verdict(diff.verdict, diff.summary, note("Times are means for one worker and step. A change in bold is beyond the noise.")),
     caveats(diff.caveats, true),
     h("div", { class: "columns even" },
-      changes("The step", "Part", [...(diff.step ? [diff.step] : []), ...diff.parts]), changes("Own work by host", "Host", diff.hosts)),
+      changes("The step", "Part", [diff.step, ...diff.parts]), changes("Own work by host", "Host", diff.hosts)),
     changes("Ops", "Op", diff.ops),
   ];
 }

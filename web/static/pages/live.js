@@ -10,7 +10,7 @@ import { badge, card, caveats, empty, named, note } from "../widgets.js";
 /** @param {Alert[]} open */
 export function alerts(open) {
   return open.map((alert) => {
-    const stack = alert.workers.find((worker) => worker.blamed && worker.stack?.length)?.stack;
+    const stack = alert.workers.find((worker) => worker.blamed && worker.stack.length > 0)?.stack;
     return h("section", { class: "card verdict bad alert" },
       h("p", {}, badge(alert.kind), " ", alert.summary, " ",
         alert.session_id && h("a", { href: sessionLink(alert.session_id) }, "Open its capture")),
@@ -18,7 +18,7 @@ export function alerts(open) {
   });
 }
 
-/** @param {Status} status */
+/** @param {FleetStatus} status */
 export function liveHosts(status) {
   if (status.hosts.length === 0) {
     return card("Live hosts", null,
@@ -38,5 +38,5 @@ export function liveHosts(status) {
       numbers("Step time", (it) => it.worker?.step_ns ?? null, time),
       numbers("Wait", (it) => it.worker?.wait_ns ?? null, time),
       { title: "Recent steps", cell: (it) => recent(it.worker) },
-    ], isBlamed)), caveats(status.caveats ?? [], true)];
+    ], isBlamed)), caveats(status.caveats, true)];
 }

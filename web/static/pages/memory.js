@@ -10,19 +10,18 @@ import { bar, card, caveats, empty, named, toolbar } from "../widgets.js";
 
 /** @param {Context} context */
 export async function memoryPage(context) {
-  /** @type {Memory} */
+  /** @type {MemoryAnswer} */
   const answer = await ask(context, "memory");
   const { ops, counters } = answer;
   const workers = answer.workers.filter((worker) => worker.requested_bytes || worker.allocator_peak_bytes);
-  const labels = new Map(context.overview.workers.map((worker) => [worker.id, worker.label]));
   const scale = most(ops.map((op) => op.requested_bytes));
-  const peak = (/** @type {Counter} */ counter) => most(counter.points.map(([, value]) => value));
-  const low = (/** @type {Counter} */ counter) => counter.points.reduce((least, [, value]) => Math.min(least, value), peak(counter));
+  const peak = (/** @type {DrawnCounter} */ counter) => most(counter.points.map(([, value]) => value));
+  const low = (/** @type {DrawnCounter} */ counter) => counter.points.reduce((least, [, value]) => Math.min(least, value), peak(counter));
   return [
     toolbar("Memory"),
     caveats(answer.caveats),
     workers.length > 0 && card("Workers", null, sortedTable("workers", workers, [
-      { title: "Worker", kind: "name", cell: (it) => named(labels.get(it.id) ?? `${it.id}`) },
+      { title: "Worker", kind: "name", cell: (it) => named(it.label) },
       numbers("Requested a step", (it) => it.requested_bytes, bytes),
       numbers("Allocator peak", (it) => it.allocator_peak_bytes, bytes),
     ])),

@@ -7,23 +7,22 @@ import { numbers, sortedTable } from "../table.js";
 import { pageLink } from "../view.js";
 import { bar, card, caveats, named, note, toolbar } from "../widgets.js";
 
-/** @param {string} title @param {Neighbour[]} nodes */
+/** @param {string} title @param {NodeSummary[]} nodes */
 function neighbours(title, nodes) {
   return card(title, null, nodes.length === 0 ? note("None are recorded. Only a trace with a graph has them.") :
     sortedTable(title.toLowerCase(), nodes, [
       { title: "Node", kind: "name widest", key: "name", by: (it) => it.name, cell: (it) => named(it.name, pageLink("node", { name: it.name })) },
-      { title: "Op", kind: "short", cell: (it) => named(it.op ?? "") },
+      { title: "Op", kind: "short", cell: (it) => named(it.op) },
       numbers("Self", (it) => it.self_ns, time),
     ]));
 }
 
 /** @param {Context} context */
 export async function nodePage(context) {
-  /** @type {GraphNode} */
+  /** @type {NodeAnswer} */
   const node = await ask(context, "node", { name: context.view.get("name") ?? "" });
   const scale = most(node.hosts.map((host) => host.self_ns));
-  const shapes = node.shapes.map((shape) => (typeof shape === "string" ? shape : JSON.stringify(shape)));
-  const facts = [["Op", node.op], ["Calls", count(node.count)], ["Self time", time(node.self_ns)], ["Devices", node.devices.join(", ")], ["Shapes", shapes.join(", ")]];
+  const facts = [["Op", node.op], ["Calls", count(node.count)], ["Self time", time(node.self_ns)], ["Devices", node.devices.join(", ")], ["Shapes", node.shapes.join(", ")]];
   return [
     toolbar(node.name, h("a", { class: "button", href: pageLink("timeline", { find: node.name }) }, "Find in the timeline")),
     caveats(node.caveats),

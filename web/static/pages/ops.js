@@ -9,12 +9,12 @@ import { bar, caveats, empty, failure, named, note, toolbar } from "../widgets.j
 
 const PAGE = 100;
 
-/** @param {HostTime | null} end */
+/** @param {TimeOnHost | null} end */
 function hostTime(end) {
   return end ? h("span", { title: end.host }, time(end.self_ns), h("span", { class: "muted" }, ` ${end.host}`)) : "–";
 }
 
-/** @param {Ops} answer @returns {import("../table.js").Column<Op>[]} */
+/** @param {OpsAnswer} answer @returns {import("../table.js").Column<OpRow>[]} */
 function columnsOf({ ops, self_ns: whole }) {
   const scale = most(ops.map((op) => op.self_ns));
   return [
@@ -46,7 +46,7 @@ export async function opsPage(context) {
   async function load() {
     const [view, turn] = [currentView(), ++latest];
     const [key, order, limit] = [view.get("sort") ?? "self_ns", view.get("order") ?? "desc", numberIn(view, "limit") ?? PAGE];
-    /** @type {Ops} */
+    /** @type {OpsAnswer} */
     const answer = await ask(context, "ops", { sort: key, order, limit, search: view.get("search") });
     if (turn !== latest) return;
     const sorting = { id: "ops", key, order, choose: (/** @type {string} */ sort, /** @type {string} */ order) => update({ sort, order }) };

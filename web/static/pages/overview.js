@@ -1,7 +1,7 @@
 // A session's first page: the verdict, why, and where.
 
 import { h } from "../dom.js";
-import { most, percent, time } from "../format.js";
+import { most, percent, sum, time } from "../format.js";
 import { table } from "../table.js";
 import { pageLink } from "../view.js";
 import { badge, bar, card, caveats, legend, named, note, verdict } from "../widgets.js";
@@ -10,15 +10,17 @@ import { workerBars } from "./steps.js";
 
 const SHOWN_WORKERS = 6;
 
-/** @param {Finding} finding @param {Overview} overview */
+/** @param {FindingAnswer} finding @param {Overview} overview */
 function findingOf(finding, { workers, diagnosis, culprit, focus }) {
+  // A verdict that names a fault already tells of its first finding, at the top of the page.
+  const isInVerdict = finding === diagnosis.findings[0] && diagnosis.verdict !== "healthy" && diagnosis.verdict !== "unknown";
   const worker = workers.find((it) =>
     it.blamed && finding.hosts.includes(it.host) && (finding.ranks.length === 0 || finding.ranks.includes(it.rank ?? -1)));
   const saving = finding.saving_ns_per_step;
   return h("div", { class: "finding" },
     h("p", {}, badge(finding.cause), " ",
-      saving ? h("strong", {}, `A fix saves ${time(saving)} a step (${percent(saving, diagnosis.step_ns ?? 0)})`) : null),
-    !diagnosis.summary.includes(finding.summary) && h("p", {}, finding.summary),
+      saving ? h("strong", {}, `A fix saves ${time(saving)} a step (${percent(saving, diagnosis.step_ns)})`) : null),
+    !isInVerdict && h("p", {}, finding.summary),
     h("ul", {}, finding.evidence.map((text) => h("li", {}, text))),
     finding.advice && h("p", {}, h("strong", {}, "What to do. "), finding.advice),
     worker && h("div", { class: "row" },
@@ -29,13 +31,13 @@ function findingOf(finding, { workers, diagnosis, culprit, focus }) {
 /** @param {Overview} overview */
 function workersCard({ workers, peer }) {
   const rank = (/** @type {JobWorker} */ worker) => (worker.id === peer ? 0 : worker.blamed ? 1 : 2);
-  const stepping = workers.filter((worker) => worker.parts);
+  const stepping = workers.filter((worker) => sum(worker.parts) > 0);
   const chosen = stepping.length <= SHOWN_WORKERS ? stepping : stepping.toSorted((a, b) => rank(a) - rank(b)).slice(0, SHOWN_WORKERS);
   return stepping.length > 0 && card("A mean step", legend(), workerBars(chosen),
     stepping.length > chosen.length && note(h("a", { href: pageLink("steps") }, `All ${stepping.length} workers`)));
 }
 
-/** @param {Diagnosis["heaviest_ops"]} ops */
+/** @param {DiagnosisAnswer["heaviest_ops"]} ops */
 function heaviestCard(ops) {
   const scale = most(ops.map((op) => op.ns_per_step));
   return ops.length > 0 && card("Heaviest ops", note(h("a", { href: pageLink("ops") }, "All ops")), table(ops, [
@@ -60,6 +62,6 @@ export function overviewPage(context) {
         diagnosis.advice && card("What to do", null, h("p", {}, diagnosis.advice)),
         troubled.length > 0 && card("Incomplete hosts", null,
           troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: ${host.reason}`))),
-        heaviestCard(diagnosis.heaviest_ops ?? []))),
+        heaviestCard(diagnosis.heaviest_ops))),
   ];
 }

@@ -9,7 +9,7 @@ import { badge, card, caveats, empty, named } from "../widgets.js";
 import { captureCard } from "./capture.js";
 import { alerts, liveHosts } from "./live.js";
 
-/** @param {Sessions} answer @param {boolean} live */
+/** @param {SessionList} answer @param {boolean} live */
 function sessionList(answer, live) {
   const link = (/** @type {Session} */ session) =>
     isStored(session) ? sessionLink(session.session_id) : live ? `#page=sessions&capture=${encodeURIComponent(session.session_id)}` : null;
@@ -20,7 +20,7 @@ function sessionList(answer, live) {
       { title: "State", cell: (it) => badge(it.state) },
       numbers("Created", (it) => it.created_ns, date),
       numbers("Hosts", (it) => it.hosts.length, count),
-      numbers("Events", (it) => sum(it.hosts.map((host) => host.events ?? 0)), count),
+      numbers("Events", (it) => sum(it.hosts.map((host) => host.events)), count),
     ])), caveats(answer.caveats)];
 }
 
@@ -38,15 +38,15 @@ function section(build) {
 
 /** @param {URLSearchParams} view @param {AbortSignal} signal */
 export async function sessionsPage(view, signal) {
-  /** @type {Info} */
+  /** @type {ServerInfo} */
   const { live } = await get("info", signal);
   if (!live) return sessionList(await get("sessions", signal), live);
 
-  const list = section((/** @type {Sessions} */ answer) => sessionList(answer, live));
+  const list = section((/** @type {SessionList} */ answer) => sessionList(answer, live));
   const [alarms, hosts] = [section(alerts), section(liveHosts)];
   const trouble = h("p", { class: "card bad", role: "alert", hidden: true });
   async function refresh() {
-    /** @type {[Sessions, Status]} */
+    /** @type {[SessionList, FleetStatus]} */
     const [sessions, status] = await Promise.all([get("sessions", signal), get("status", signal)]);
     list.update(sessions);
     alarms.update(status.alerts);

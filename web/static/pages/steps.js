@@ -13,7 +13,7 @@ function columnsOf(workers) {
     { title: "Worker", kind: "short", key: "worker", by: (it) => it.label, cell: (it) => named(it.label, pageLink("worker", { id: it.id })) },
     { title: "", cell: (it) => it.blamed && badge("blamed") },
     { title: "", kind: "widest", cell: (it) => partsBar(it.label, it.parts, scale) },
-    numbers("Step", (it) => it.parts && sum(it.parts), time),
+    numbers("Step", (it) => sum(it.parts), time),
   ];
 }
 
@@ -29,7 +29,7 @@ export function stepsPage({ overview }) {
     return [toolbar("Steps"), h("div", { class: "card" }, empty("No steps were traced", "The timeline and the op tables do not need them.")), caveats(overview.caveats, true)];
   }
   const parts = PARTS.map((name, part) =>
-    numbers(capital(name), (/** @type {JobWorker} */ it) => it.parts?.[part] ?? null, time));
+    numbers(capital(name), (/** @type {JobWorker} */ it) => it.parts[part], time));
   return [
     toolbar("Steps"),
     caveats(overview.caveats),

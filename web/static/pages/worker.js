@@ -11,17 +11,17 @@ import { badge, bar, card, caveats, empty, legend, named, note, partLines, parts
 /** An op is marked if its excess is this share of the step. */
 const NOTABLE = 0.05;
 
-/** @param {number} id @param {Step[]} steps @param {Step} chosen */
+/** @param {number} id @param {WorkerStep[]} steps @param {WorkerStep} chosen */
 function stepChart(id, steps, chosen) {
   const scale = most(steps.map((step) => sum(step.parts))) || 1;
-  const column = (/** @type {Step} */ step) => h("a", {
+  const column = (/** @type {WorkerStep} */ step) => h("a", {
     href: pageLink("worker", { id, step: step.step }), tabindex: -1, "aria-label": `Step ${step.step}`, "aria-current": step === chosen && "step",
     ...tip([`Step ${step.step}: ${time(step.duration_ns)}`, ...partLines(step.parts)]),
   }, step.parts.map((ns, part) => styled(h("i", { class: PARTS[part] }), { height: `${(100 * ns) / scale}%` })));
   return styled(h("div", { class: "steps" }, steps.map(column)), { gap: steps.length > 100 ? "0" : "2px" });
 }
 
-/** @param {StepOp[]} ops @param {Step} step */
+/** @param {StepOp[]} ops @param {WorkerStep} step */
 function opsCard(ops, step) {
   const scale = most(ops.flatMap((op) => [op.ns, op.peers_ns]));
   const excess = (/** @type {StepOp} */ op) => (op.peers_ns === null ? null : op.ns - op.peers_ns);
@@ -36,13 +36,13 @@ function opsCard(ops, step) {
     ], (op) => (excess(op) ?? 0) > NOTABLE * step.duration_ns));
 }
 
-/** The view's step, or the one with most own time from there to `last`. @param {Context} context @param {number} id @returns {Promise<WorkerStep>} */
+/** The view's step, or the one with most own time from there to `last`. @param {Context} context @param {number} id @returns {Promise<WorkerAnswer>} */
 async function chosenStep(context, id) {
   const [first, last] = [numberIn(context.view, "step"), numberIn(context.view, "last")];
-  /** @type {WorkerStep} */
+  /** @type {WorkerAnswer} */
   const answer = await ask(context, "worker", { id, step: first });
   if (first === null || last === null) return answer;
-  const own = (/** @type {Step} */ { parts: [compute, input, , , idle] }) => compute + input + idle;
+  const own = (/** @type {WorkerStep} */ { parts: [compute, input, , , idle] }) => compute + input + idle;
   const [worst] = answer.steps.filter(({ step }) => first <= step && step <= last).sort((a, b) => own(b) - own(a));
   remember({ step: worst?.step, last: null });
   return ask(context, "worker", { id, step: worst?.step });

@@ -9,15 +9,15 @@ const FEW_COUNTERS = 3;
 /** Unless all rows are asked for, a worker gets this height, so that two fit on a laptop. */
 const FITTING_HEIGHT = 225;
 /** Python calls would crowd out the ops. One that fills the window, as a sleeping thread does, counts for nothing. */
-const [PYTHON_CALL, PYTHON_WEIGHT] = [8, 0.05];
+const PYTHON_WEIGHT = 0.05;
 
-/** @typedef {{track: Track, names: string[]}} Loaded */
-/** `top` counts from the block's own. @typedef {{top: number, height: number, label: string, spans?: number[][], counter?: Counter}} Line */
+/** @typedef {{track: DrawnWorker, names: string[]}} Loaded */
+/** `top` counts from the block's own. @typedef {{top: number, height: number, label: string, spans?: number[][], counter?: DrawnCounter}} Line */
 /** @typedef {{worker: JobWorker, top: number, height: number, lines: Line[], loaded?: Loaded}} Block */
 
-/** The loads that are highest. @param {Counter[]} counters */
+/** The loads that are highest. @param {DrawnCounter[]} counters */
 function fewOf(counters) {
-  const load = (/** @type {Counter} */ { unit, points }) => (unit === "percent" ? most(points.map(([, value]) => value)) : 0);
+  const load = (/** @type {DrawnCounter} */ { unit, points }) => (unit === "percent" ? most(points.map(([, value]) => value)) : 0);
   const kept = counters.toSorted((a, b) => load(b) - load(a)).slice(0, FEW_COUNTERS);
   return counters.filter((counter) => kept.includes(counter));
 }
@@ -31,6 +31,8 @@ export class Model {
   blocks = [];
   /** The collective under the pointer. @type {number | null} */
   collective = null;
+  /** The kinds of span, by the numbers that spans have. @type {string[]} */
+  kinds = [];
   from = 0;
   to = 1;
 
@@ -70,16 +72,17 @@ export class Model {
     this.show(this.from + shift, this.to + shift);
   }
 
-  /** @param {Timeline} answer */
-  accept({ workers, names }) {
+  /** @param {TimelineAnswer} answer */
+  accept({ workers, names, kinds }) {
+    this.kinds = kinds;
     this.loaded = new Map(workers.map((track) => [track.id, { track, names }]));
   }
 
-  /** The `limit` rows that fill most of the window, in their own order. @param {SpanRow[]} rows @param {number} limit */
+  /** The `limit` rows that fill most of the window, in their own order. @param {DrawnRow[]} rows @param {number} limit */
   busiest(rows, limit) {
     const filled = (/** @type {number[]} */ [start, duration, , kind]) => {
       const ns = Math.max(0, Math.min(this.to, start + duration) - Math.max(this.from, start));
-      if (kind !== PYTHON_CALL) return ns;
+      if (this.kinds[kind] !== "frame") return ns;
       return ns === this.to - this.from ? 0 : ns * PYTHON_WEIGHT;
     };
     const ranked = rows.map((row) => ({ row, ns: sum(row.spans.map(filled)) })).sort((a, b) => b.ns - a.ns);
@@ -87,7 +90,7 @@ export class Model {
     return rows.filter((row) => kept.has(row));
   }
 
-  /** @param {Track} track @returns {Line[]} */
+  /** @param {DrawnWorker} track @returns {Line[]} */
   linesOf({ rows = [], counters = [] }) {
     const room = FITTING_HEIGHT - Math.min(counters.length, FEW_COUNTERS) * COUNTER;
     const shown = this.allRows ? rows : this.busiest(rows, Math.floor(room / ROW));

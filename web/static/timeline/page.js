@@ -67,7 +67,7 @@ export function timelinePage(context) {
         const open = ids.filter((id) => model.open.has(id)).join(",") || null;
         const params = { from: model.from, to: model.to, width: Math.max(100, canvas.clientWidth), workers: ids.join(","), open };
         if (JSON.stringify(params) === asked) break;
-        /** @type {Timeline} */
+        /** @type {TimelineAnswer} */
         const answer = await ask(context, "timeline", params);
         if (!asked) fill(notes, caveats(answer.caveats));
         asked = JSON.stringify(params);
@@ -101,7 +101,7 @@ export function timelinePage(context) {
     moved();
   }
 
-  /** @param {Match} match */
+  /** @param {SpanMatch} match */
   function reveal({ worker, start_ns, duration_ns }) {
     model.open.add(worker);
     model.show(start_ns - duration_ns, start_ns + 2 * duration_ns);

@@ -9,8 +9,12 @@ import { HEAD } from "./model.js";
 /** @typedef {import("./model.js").Block} Block */
 /** @typedef {{pen: Pen, model: Model, width: number, x: (ns: number) => number}} Scene */
 
-/** The colour of each kind of span, by its stored number. */
-const KINDS = ["sky", "transfer", "transfer", "sky", "idle", "transfer", "input", "idle", "idle"];
+/** The colours of the kinds of span that stand out. @type {Record<string, string>} */
+const COLOURS = {
+  op: "sky", kernel: "sky", compile: "sky", checkpoint: "sky", callback: "sky",
+  transfer: "transfer", copy: "transfer", collective: "transfer",
+  input: "input", sync: "wait", dequeue: "wait",
+};
 export const [BAND_TOP, BAND, CALL] = [4, 16, 5];
 
 /** @param {HTMLCanvasElement} canvas @param {Model} model @returns {Scene} */
@@ -35,7 +39,7 @@ function paintSpans(scene, spans, names, top, height) {
   for (const span of spans) {
     const [, , name, kind, count] = span;
     const found = find && names[name].toLowerCase().includes(find);
-    pen.fillStyle = colour(found ? "hot" : KINDS[kind] ?? "idle");
+    pen.fillStyle = colour(found ? "hot" : COLOURS[scene.model.kinds[kind]] ?? "idle");
     pen.globalAlpha = found ? 0.8 : find ? 0.25 : 0.55;
     const [left, wide] = box(scene, span, top, height - 1);
     pen.globalAlpha = 1;
@@ -44,7 +48,7 @@ function paintSpans(scene, spans, names, top, height) {
   }
 }
 
-/** @param {Scene} scene @param {Counter} counter @param {number} top @param {number} height */
+/** @param {Scene} scene @param {DrawnCounter} counter @param {number} top @param {number} height */
 function paintCounter({ pen, x, width }, { points, unit }, top, height) {
   const peak = most(points.map(([, value]) => value));
   const scale = unit === "percent" ? Math.max(100, peak) : peak || 1;

@@ -4,11 +4,11 @@ import { ask, sentence } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count } from "../format.js";
 
-/** @param {Context} context @param {import("./model.js").Model} model @param {{moved: () => void, reveal: (match: Match) => void}} page */
+/** @param {Context} context @param {import("./model.js").Model} model @param {{moved: () => void, reveal: (match: SpanMatch) => void}} page */
 export function searchBox(context, model, { moved, reveal }) {
   const input = h("input", { id: "search", type: "search", placeholder: "Find a span", "aria-label": "Find a span", value: model.find });
   const status = h("span", { id: "matches", class: "muted small", role: "status" });
-  /** The matches still to be shown, and the start of the last one that was. @type {Match[]} */
+  /** The matches still to be shown, and the start of the last one that was. @type {SpanMatch[]} */
   let queue = [];
   /** @type {number | null} */
   let last = null;
@@ -17,7 +17,7 @@ export function searchBox(context, model, { moved, reveal }) {
     const text = model.find;
     if (!text) return;
     if (queue.length === 0) {
-      /** @type {Matches} */
+      /** @type {SearchAnswer} */
       let answer = await ask(context, "search", { text, after: last ?? model.from });
       if (answer.count > 0 && answer.matches.length === 0) answer = await ask(context, "search", { text });
       if (text !== model.find) return;

@@ -1,8 +1,11 @@
 //! Tab completion of commands, options and their values.
 
-use fleetprof_analysis::{VIEW_OPTIONS, option_choices};
-use fleetprof_common::{Profile, phrase::printable};
+use fleetprof_common::phrase::printable;
+use fleetprof_store::Profile;
+use fleetprof_tfprof::{OPTIONS, option_choices};
 use rustyline::{Context, Helper, completion::Completer, highlight::Highlighter, hint::Hinter, validate::Validator};
+
+use super::syntax::{COMMON_OPTIONS, commands};
 
 pub(super) struct Completion {
     hosts: Vec<String>,
@@ -15,7 +18,7 @@ impl Completion {
         let hosts = profile.summary.hosts.iter().filter(|host| printable(&host.name) == host.name);
         Self {
             hosts: hosts.map(|host| host.name.clone()).collect(),
-            steps: profile.step_numbers(0..profile.workers.len()).iter().map(i64::to_string).collect(),
+            steps: profile.step_numbers(profile.worker_ids()).iter().map(i64::to_string).collect(),
         }
     }
 }
@@ -28,15 +31,13 @@ impl Completer for Completion {
         let start = line[word_start..end].rfind(',').map_or(word_start, |comma| word_start + comma + 1);
         let before: Vec<&str> = line[..word_start].split_whitespace().collect();
         let candidates: Vec<String> = match (before.first(), before.last().and_then(|word| word.strip_prefix('-'))) {
-            (None, _) => super::commands().map(|command| command.0.into()).collect(),
+            (None, _) => commands().map(|command| command.name.into()).collect(),
             (Some(&"host"), _) | (_, Some("host" | "on")) => self.hosts.clone(),
             (_, Some("step")) => self.steps.clone(),
             (_, Some(option)) if !line[start..end].starts_with('-') => {
                 option_choices(option).into_iter().map(String::from).collect()
             }
-            _ => {
-                VIEW_OPTIONS.iter().map(|spec| spec.name).chain(super::FILTERS).map(|name| format!("-{name}")).collect()
-            }
+            _ => OPTIONS.iter().map(|spec| spec.name).chain(COMMON_OPTIONS).map(|name| format!("-{name}")).collect(),
         };
         Ok((start, candidates.into_iter().filter(|candidate| candidate.starts_with(&line[start..end])).collect()))
     }

@@ -1,0 +1,162 @@
+//! A session as it stays in memory between requests.
+//!
+//! The pages call a timeline a worker, and its [`TimelineId`] is that worker's `id`. So a process with several devices
+//! is several of them. Instants in the answers are nanoseconds since the start of the capture.
+
+use std::sync::Arc;
+
+use fleetprof_common::{CommonTime, DeviceId, HostTime, Lane, TimelineId};
+use fleetprof_store::{Profile, Selection};
+use foldhash::HashSet;
+use serde::Serialize;
+use ts_rs::TS;
+
+use super::{counters, parameters::Parameters};
+use crate::{
+    error::{Absent, QueryError},
+    model::{Band, Job, Part, Parts, TimedStep, Timeline},
+    rules::Diagnosis,
+};
+
+pub(super) struct LoadedSession {
+    pub(super) profile: Profile,
+    /// By timeline.
+    pub(super) members: Vec<Member>,
+    /// By op.
+    pub(super) op_names: Vec<String>,
+    pub(super) diagnosis: Diagnosis,
+    /// The start of the capture.
+    pub(super) origin: CommonTime,
+    pub(super) duration_ns: i64,
+    pub(super) counters: Vec<counters::Series>,
+}
+
+/// A timeline, and what the pages need to draw it.
+pub(super) struct Member {
+    pub(super) timeline: Timeline,
+    pub(super) label: String,
+    pub(super) bands: Vec<Band>,
+    /// The sound timelines of its role.
+    pub(super) peers: Arc<[TimelineId]>,
+    /// The devices of its worker that have timelines of their own.
+    sibling_devices: Vec<DeviceId>,
+}
+
+/// A device, or a worker that has none.
+#[derive(Serialize, TS)]
+pub(crate) struct JobWorker {
+    pub(crate) id: usize,
+    pub(crate) label: String,
+    pub(crate) host: String,
+    pub(crate) rank: Option<i64>,
+    pub(crate) blamed: bool,
+    /// Its mean step: compute, input, transfer, wait and idle.
+    pub(crate) parts: [i64; 5],
+}
+
+/// In the order of [`Part::ALL`].
+pub(super) fn as_array(parts: Parts) -> [i64; 5] {
+    Part::ALL.map(|part| parts[part])
+}
+
+impl Member {
+    pub(super) fn step_numbered(&self, number: i64) -> Option<&TimedStep> {
+        let steps = &self.timeline.steps;
+        // Steps are in the order of time, and their numbers nearly always rise too.
+        let found = steps.binary_search_by_key(&number, |step| step.number).ok();
+        found.map(|place| &steps[place]).or_else(|| steps.iter().find(|step| step.number == number))
+    }
+
+    pub(super) fn mean_parts(&self) -> Parts {
+        Parts::mean(self.timeline.steps.iter().map(|step| step.parts)).rounded()
+    }
+
+    /// The CPU's threads are shown beside each device of their process, and a device's lanes only with that device.
+    pub(super) fn shows_lane(&self, lane: &Lane) -> bool {
+        lane.device.is_none_or(|device| !self.sibling_devices.contains(&device))
+    }
+}
+
+impl LoadedSession {
+    pub(super) fn read(profile: Profile) -> Result<Self, QueryError> {
+        let job = Job::read_for_drawing(&profile)?;
+        let diagnosis = Diagnosis::of(&job)?;
+        let op_names = job.op_names.iter().map(|&name| name.into()).collect();
+        let timelines = job.timelines;
+
+        let starts = timelines.iter().filter_map(|timeline| Some(timeline.aligned(timeline.range?.start)));
+        let ends = timelines.iter().filter_map(|timeline| Some(timeline.aligned(timeline.range?.end)));
+        let origin = starts.min().unwrap_or_default();
+        let duration_ns = (ends.max().unwrap_or_default() - origin).max(1);
+
+        let mut peers = vec![Arc::<[TimelineId]>::default(); timelines.len()];
+        for role in &diagnosis.roles {
+            let sound: Arc<[TimelineId]> = role.peers.as_slice().into();
+            role.members.iter().for_each(|&member| peers[member] = sound.clone());
+        }
+        let mut devices_by_worker = vec![Vec::new(); profile.workers.len()];
+        for timeline in &timelines {
+            devices_by_worker[timeline.worker].extend(timeline.device);
+        }
+        let members = timelines.into_iter().zip(peers).map(|(mut timeline, peers)| {
+            let mut sibling_devices = devices_by_worker[timeline.worker].clone();
+            sibling_devices.retain(|&device| Some(device) != timeline.device);
+            let bands = timeline.take_bands(origin);
+            Member { label: timeline.label(&profile), bands, peers, sibling_devices, timeline }
+        });
+        let members = members.collect();
+        let counters = counters::read(&profile, origin)?;
+        Ok(Self { profile, members, op_names, diagnosis, origin, duration_ns, counters })
+    }
+
+    /// A time of the member's own clock, as the answers give it.
+    pub(super) fn instant_ns(&self, member: &Member, time: HostTime) -> i64 {
+        member.timeline.aligned(time) - self.origin
+    }
+
+    /// The same for a time that the host's stored offset has aligned. The job model may know that clock more exactly.
+    pub(super) fn realigned_ns(&self, member: &Member, time: CommonTime) -> i64 {
+        self.instant_ns(member, time.on_host(self.profile.host_of(member.timeline.worker).clock_offset_ns))
+    }
+
+    pub(super) fn is_blamed(&self, id: TimelineId) -> bool {
+        self.diagnosis.findings.iter().any(|finding| finding.timelines.contains(&id))
+    }
+
+    pub(super) fn describe(&self, id: TimelineId) -> JobWorker {
+        let member = &self.members[id];
+        JobWorker {
+            id: id.index(),
+            label: member.label.clone(),
+            host: self.profile.host_of(member.timeline.worker).name.clone(),
+            rank: self.profile.info(member.timeline.worker).rank,
+            blamed: self.is_blamed(id),
+            parts: as_array(member.mean_parts()),
+        }
+    }
+
+    /// Rising.
+    pub(super) fn selected(&self, selection: &Selection) -> Vec<TimelineId> {
+        let is_selected = |&id: &TimelineId| selection.includes_worker(self.members[id].timeline.worker);
+        TimelineId::all(self.members.len()).filter(is_selected).collect()
+    }
+
+    /// The selected ones that the `workers` parameter lists, in its order, or all if it is absent.
+    pub(super) fn asked_for(
+        &self,
+        selection: &Selection,
+        parameters: &Parameters,
+    ) -> Result<Vec<TimelineId>, QueryError> {
+        let selected = self.selected(selection);
+        let Some(listed) = parameters.numbers("workers")? else { return Ok(selected) };
+        let mut ids = listed.into_iter().map(|id| self.check_id(id)).collect::<Result<Vec<_>, _>>()?;
+        let mut seen = HashSet::default();
+        ids.retain(|id| selected.binary_search(id).is_ok() && seen.insert(*id));
+        Ok(ids)
+    }
+
+    pub(super) fn check_id(&self, id: usize) -> Result<TimelineId, Absent> {
+        let count = self.members.len();
+        if id < count { Ok(TimelineId::at(id)) } else { Err(Absent::Worker { id, count }) }
+    }
+}

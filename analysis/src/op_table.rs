@@ -1,0 +1,164 @@
+//! Every op's time, summed for each host. `top` and the page of ops both read it.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use fleetprof_common::{Counts, Field, HostId, WorkerId};
+use fleetprof_store::{Profile, Selection};
+use fleetprof_tfprof::node;
+use foldhash::HashMap;
+use rayon::prelude::*;
+use serde::Serialize;
+use ts_rs::TS;
+
+use crate::error::QueryError;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum Processor {
+    Cpu,
+    Device,
+}
+
+impl Processor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Device => "device",
+        }
+    }
+}
+
+/// The sums over some runs of an op.
+#[derive(Debug, Clone, Copy, Default, Serialize, TS)]
+pub struct Runs {
+    pub count: u64,
+    pub total_ns: i64,
+    pub self_ns: i64,
+}
+
+impl Runs {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.self_ns = self.self_ns.saturating_add(other.self_ns);
+    }
+}
+
+/// Every op's sums on every host that recorded anything.
+pub(crate) struct OpTable<'a> {
+    /// Most self time first.
+    pub(crate) ops: Vec<OpSums<'a>>,
+    pub(crate) hosts: Vec<RecordingHost<'a>>,
+}
+
+pub(crate) struct OpSums<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) on: Processor,
+    pub(crate) runs: Runs,
+    /// In the order of the table's hosts.
+    pub(crate) by_host: Vec<Runs>,
+}
+
+pub(crate) struct RecordingHost<'a> {
+    id: HostId,
+    pub(crate) name: &'a str,
+    workers: i64,
+    pub(crate) is_lossy: bool,
+}
+
+/// An op's self time on the mean worker of one host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, TS)]
+pub(crate) struct TimeOnHost<'a> {
+    pub(crate) self_ns: i64,
+    pub(crate) host: &'a str,
+}
+
+#[derive(Clone, Copy, Default)]
+struct NodeRuns {
+    on_cpu: Runs,
+    on_device: Runs,
+}
+
+/// By node.
+fn read_runs(profile: &Profile, worker: WorkerId) -> Result<Vec<NodeRuns>, QueryError> {
+    let mut nodes = vec![NodeRuns::default(); profile.workers[worker].nodes.len()];
+    profile.scan(worker, Some(&[Field::Node, Field::Counts, Field::Duration, Field::SelfTime]), None, |spans| {
+        for span in &spans.rows {
+            let run = Runs { count: 1, total_ns: span.duration_ns, self_ns: span.self_ns };
+            match span.counts {
+                Counts::Cpu => nodes[span.node].on_cpu.add(run),
+                Counts::Accelerator => nodes[span.node].on_device.add(run),
+                Counts::Presence | Counts::Nothing => {}
+            }
+        }
+    })?;
+    Ok(nodes)
+}
+
+/// In the order of their ids.
+fn hosts_of<'a>(profile: &'a Profile, workers: &[WorkerId]) -> Vec<RecordingHost<'a>> {
+    let mut hosts = BTreeMap::new();
+    for &worker in workers {
+        let id = profile.workers[worker].host;
+        let name = &profile.summary.hosts[id].name;
+        let host = hosts.entry(id).or_insert(RecordingHost { id, name, workers: 0, is_lossy: false });
+        host.workers += 1;
+        host.is_lossy |= profile.info(worker).is_lossy();
+    }
+    hosts.into_values().collect()
+}
+
+impl<'a> OpTable<'a> {
+    pub(crate) fn read(selection: &Selection<'a>) -> Result<Self, QueryError> {
+        let profile = selection.profile;
+        if !profile.is_folder() {
+            return Err(QueryError::needs_folder("top"));
+        }
+        let mut workers = selection.workers.clone();
+        workers.retain(|&worker| profile.info(worker).events > 0);
+        let hosts = hosts_of(profile, &workers);
+        let runs: Vec<_> = workers.par_iter().map(|&worker| read_runs(profile, worker)).collect::<Result<_, _>>()?;
+
+        let mut ops = HashMap::<(&str, Processor), OpSums>::default();
+        for (&worker, runs_by_node) in workers.iter().zip(runs) {
+            let host = hosts.partition_point(|host| host.id < profile.workers[worker].host);
+            for (node, runs) in profile.workers[worker].nodes.iter().zip(runs_by_node) {
+                if node::is_hidden(&node.definition) || !selection.includes(worker, node) {
+                    continue;
+                }
+                let name = node.definition.name.as_str();
+                for (on, runs) in [(Processor::Cpu, runs.on_cpu), (Processor::Device, runs.on_device)] {
+                    if runs.count > 0 {
+                        let op = ops.entry((name, on)).or_insert_with(|| OpSums {
+                            name,
+                            on,
+                            runs: Runs::default(),
+                            by_host: vec![Runs::default(); hosts.len()],
+                        });
+                        op.runs.add(runs);
+                        op.by_host[host].add(runs);
+                    }
+                }
+            }
+        }
+        let mut ops: Vec<OpSums> = ops.into_values().collect();
+        ops.sort_unstable_by_key(|op| (Reverse(op.runs.self_ns), op.name, op.on));
+        Ok(Self { ops, hosts })
+    }
+
+    pub(crate) fn self_ns(&self) -> i64 {
+        self.ops.iter().fold(0, |sum, op| sum.saturating_add(op.runs.self_ns))
+    }
+
+    /// A host that lost events is left out, because it would look faster than it is.
+    pub(crate) fn times_on_hosts(&self, op: &OpSums) -> impl Iterator<Item = TimeOnHost<'a>> {
+        let whole = self.hosts.iter().zip(&op.by_host).filter(|(host, _)| !host.is_lossy);
+        whole.map(|(host, runs)| TimeOnHost { self_ns: runs.self_ns / host.workers, host: host.name })
+    }
+
+    pub(crate) fn spread_ns(&self, op: &OpSums) -> Option<i64> {
+        let least = self.times_on_hosts(op).min()?;
+        let most = self.times_on_hosts(op).max()?;
+        (least.host != most.host).then_some(most.self_ns - least.self_ns)
+    }
+}
