@@ -49,7 +49,8 @@ def test_the_manuals_query_on_collectives_agrees_with_the_traces(tmp_path, monke
     assert found == expected and len(found) > 8
 
     unlaunched = """
-        WITH linked AS (SELECT e.worker, link, kind FROM 'events/*/*.parquet' e JOIN 'kernels/*/*.parquet' USING (event))
+        WITH linked AS (SELECT e.worker, link, kind
+                        FROM 'events/*/*.parquet' e JOIN 'kernels/*/*.parquet' USING (event))
         SELECT count(*) FILTER (launch.kind IS NULL), count(*)
         FROM linked work LEFT JOIN (FROM linked WHERE kind = 'launch') launch USING (worker, link)
         WHERE work.kind IN ('kernel', 'collective')"""

@@ -20,12 +20,6 @@ use parquet::{
 };
 use zstd::bulk::Decompressor;
 
-/// We write at most half as many.
-const MAX_GROUP_ROWS: i64 = 1 << 18;
-/// Rows that are all alike come to about 300 for each byte.
-const MAX_ROWS_PER_BYTE: i64 = 1 << 10;
-/// Lists have more values than rows, so any file may have this many in a column.
-const FREE_VALUES: i64 = 1 << 24;
 pub(super) const MAX_PAGE_BYTES: u64 = 512 << 20;
 /// The other encodings hold counts of their own, which nothing checks.
 const ENCODINGS: [Encoding; 4] =
@@ -53,28 +47,6 @@ pub(super) fn decoding<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     let decoded = panic::catch_unwind(AssertUnwindSafe(decode));
     IS_DECODING.set(false);
     decoded.unwrap_or_else(|_| Err(refusal("its values are garbled")))
-}
-
-/// Checks the counts in a file's footer against its size.
-pub(super) fn check_footer(metadata: &ParquetMetaData, file_bytes: usize) -> Result<()> {
-    let max_rows = MAX_ROWS_PER_BYTE.saturating_mul(file_bytes as i64);
-    let mut rows = 0;
-    let mut values = 0i64;
-    for group in metadata.row_groups() {
-        if !(0..=MAX_GROUP_ROWS).contains(&group.num_rows()) {
-            let rows = group.num_rows();
-            return Err(refusal(format!("a row group declares {rows} rows, and the limit is {MAX_GROUP_ROWS}")));
-        }
-        rows += group.num_rows();
-        values = values.saturating_add(group.columns().iter().map(|column| column.num_values()).fold(0, i64::max));
-    }
-    if rows > max_rows || values > max_rows.max(FREE_VALUES) {
-        let count = rows.max(values);
-        return Err(refusal(format!(
-            "it declares {count} values, and the limit is {MAX_ROWS_PER_BYTE} for each of its bytes"
-        )));
-    }
-    Ok(())
 }
 
 /// One row group, as a source of checked pages for the Arrow reader.

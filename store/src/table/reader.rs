@@ -15,13 +15,13 @@ use parquet::{
         ProjectionMask, arrow_reader::ParquetRecordBatchReader, parquet_to_arrow_field_levels, parquet_to_arrow_schema,
     },
     errors::ParquetError,
-    file::{
-        metadata::{ParquetMetaData, ParquetMetaDataReader},
-        statistics::Statistics,
-    },
+    file::{metadata::ParquetMetaData, statistics::Statistics},
 };
 
-use super::guard::{self, GuardedGroup, MAX_PAGE_BYTES};
+use super::{
+    footer,
+    guard::{self, GuardedGroup, MAX_PAGE_BYTES},
+};
 use crate::file::StoredFile;
 
 /// As spans, this many rows fit the processor's cache.
@@ -69,8 +69,7 @@ impl TableReader {
         let path = folder.join(&file.path);
         let bytes = Bytes::from(file.read(folder)?);
         decoding(&path, || {
-            let metadata = ParquetMetaDataReader::new().parse_and_finish(&bytes)?;
-            guard::check_footer(&metadata, bytes.len())?;
+            let metadata = footer::read(&bytes)?;
             let fields = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?.fields;
             Ok(Self { path: path.clone(), bytes: Arc::new(bytes), metadata, fields })
         })

@@ -59,7 +59,7 @@ fn tables_that_do_not_fit_are_refused() {
     assert_refused("nodes.parquet", &node, foreign);
     assert_refused("steps.parquet", &parquet(vec![("worker", Arc::new(StringArray::from(vec!["7"])))]), "worker");
     assert_refused(KERNELS, &parquet(vec![("event", ints([BASE + 2, BASE + 1]))]), "not in the order");
-    assert_refused(KERNELS, b"no table", "damaged");
+    assert_refused(KERNELS, b"no table", "no Parquet footer");
 }
 
 #[test]
@@ -75,6 +75,15 @@ fn a_small_file_cannot_ask_for_much_memory() {
     let page = steps.windows(4).position(|bytes| bytes == [0x28, 0xb5, 0x2f, 0xfd]).unwrap();
     steps[page + 4..][..5].copy_from_slice(&[0xa0, 0xff, 0xff, 0xff, 0x7f]);
     assert_refused("steps.parquet", &steps, "limit is 512 MiB");
+}
+
+#[test]
+fn a_deep_schema_is_refused_before_it_can_overflow_the_stack() {
+    // In Thrift: version 1, and a list of 2^17 required groups named "a", each with one child.
+    let group = [0x35, 0, 0x18, 1, b'a', 0x15, 2, 0];
+    let footer = [&[0x15, 2, 0x19, 0xfc, 0x80, 0x80, 8][..], &group.repeat(1 << 17), &[0]].concat();
+    let file = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+    assert_refused("steps.parquet", &file, "131072 columns");
 }
 
 #[test]
