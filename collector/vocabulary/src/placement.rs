@@ -1,6 +1,41 @@
 //! What a placement says. That is a lower-case TensorFlow device name, such as `/job:ps/task:0/device:cpu:0`.
 
-use fleetprof_common::Counts;
+use fleetprof_common::{Counts, DeviceKind, LaneKind};
+
+/// The placement of the threads of a trace that names no devices for them.
+pub const CPU: &str = "/device:cpu:0";
+
+/// The placement of a lane of a device, which is named as `/device:gpu:0`.
+pub fn on_device(device: &str, lane: LaneKind) -> String {
+    format!("{device}/{}", if lane == LaneKind::Stream { "stream:all" } else { "notes" })
+}
+
+/// TensorFlow records each kernel twice, under its own stream and under `stream:all`. Records under the GPU's bare
+/// name are the CPU's work of launching them.
+pub fn lane_kind(placement: &str) -> LaneKind {
+    if placement.contains("stream:all") {
+        LaneKind::Stream
+    } else if ["/stream:", "/memcpy", "/notes"].iter().any(|part| placement.contains(part)) {
+        LaneKind::Notes
+    } else {
+        LaneKind::Thread
+    }
+}
+
+/// The kind and index of the accelerator that a placement names.
+pub fn device(placement: &str) -> Option<(DeviceKind, i64)> {
+    placement.split('/').find_map(|part| {
+        let (name, index) = part.trim_start_matches("device:").split_once(':')?;
+        let kind = match name {
+            "gpu" => DeviceKind::Gpu,
+            "tpu" => DeviceKind::Tpu,
+            "cpu" | "xla_cpu" => return None,
+            _ if part.starts_with("device:") => DeviceKind::Other,
+            _ => return None,
+        };
+        Some((kind, index.parse().ok()?))
+    })
+}
 
 /// Whether the name ends as a CPU or GPU itself, and not as one of its streams.
 pub fn is_canonical(device: &str) -> bool {
@@ -31,6 +66,11 @@ pub fn task(device: &str) -> Option<String> {
     let part = |prefix| device.split('/').find_map(|part| part.strip_prefix(prefix));
     let job = part("job:").filter(|&job| job != "localhost")?;
     Some(format!("{job}-{}", part("task:").unwrap_or("0")))
+}
+
+/// The tasks that a transfer's label names.
+pub fn tasks_in(label: &str) -> impl Iterator<Item = String> {
+    label.split(' ').filter(|word| word.starts_with("/job:")).filter_map(task)
 }
 
 /// Whether a task, as [`task`] names it, is a parameter server.
