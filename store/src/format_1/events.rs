@@ -44,7 +44,7 @@ const COLUMNS: [(&str, Field); 22] = [
     ("allocator_bytes_in_use", Field::AllocatorBytesInUse),
 ];
 /// What a [`Variant`] is made of: these fields, and the columns of its [`Place`].
-const VARIANT_FIELDS: [Field; 5] = [Field::Node, Field::Kind, Field::Counts, Field::Id, Field::Label];
+const VARIANT_FIELDS: [Field; 6] = [Field::Node, Field::Kind, Field::Counts, Field::Id, Field::Label, Field::Shapes];
 const PLACE_COLUMNS: [&str; 3] = ["device", "thread", "group"];
 
 /// One worker's files, and what their events become.

@@ -18,6 +18,8 @@ pub(super) struct Variant {
     label: StringId,
     on_device: bool,
     nests: bool,
+    /// Those of a collective, whose size may have to come from them. Empty for any other event.
+    collective_shapes: StringId,
     place: Place,
 }
 
@@ -37,12 +39,13 @@ impl Variant {
             label: stored.label,
             on_device: stored.counts == Counts::Accelerator,
             nests: stored.id != SpanId::NONE,
+            collective_shapes: if stored.kind == Kind::Collective { stored.shapes } else { StringId::EMPTY },
             place,
         }
     }
 
     fn is_defined_in(&self, worker: &Worker) -> bool {
-        let strings = [self.label, self.place.placement, self.place.group_name];
+        let strings = [self.label, self.collective_shapes, self.place.placement, self.place.group_name];
         self.node.index() < worker.nodes.len() && strings.iter().all(|id| id.index() < worker.strings.len())
     }
 }
@@ -55,6 +58,8 @@ pub(super) struct Upgrade {
     label: StringId,
     /// None for what is no collective call.
     call: Option<(CollectiveKind, GroupId)>,
+    /// For an event that has no size of its own.
+    payload_bytes: i64,
 }
 
 impl Upgrade {
@@ -62,6 +67,9 @@ impl Upgrade {
         span.kind = self.kind;
         span.lane = self.lane;
         span.label = self.label;
+        if span.payload_bytes == 0 {
+            span.payload_bytes = self.payload_bytes;
+        }
         span.call = match self.call {
             Some((kind, group)) => CollectiveCall { kind, group, ..span.call },
             None => CollectiveCall::default(),
@@ -121,7 +129,8 @@ impl Upgrader<'_> {
         let lane = self.lane(LaneKey { placement, thread, is_input_thread: meaning.on_input_thread });
         let is_call = matches!(meaning.kind, Kind::Collective | Kind::Enqueue);
         let call = is_call.then(|| (meaning.collective, self.group(group_name)));
-        Upgrade { kind: meaning.kind, lane, label, call }
+        let payload_bytes = format_1::collective_bytes(self.worker.string(variant.collective_shapes)).unwrap_or(0);
+        Upgrade { kind: meaning.kind, lane, label, call, payload_bytes }
     }
 
     fn node_label(&mut self, node: NodeId) -> StringId {
