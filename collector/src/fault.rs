@@ -2,13 +2,13 @@
 
 use fleetprof_proto::wire::WireError;
 
-use crate::recorder::{MAX_NAME_BYTES, long_name};
+use crate::recorder::{MAX_NAME_BYTES, NAME_LIMIT};
 
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub(crate) enum Fault {
     #[error(transparent)]
     Wire(#[from] WireError),
-    #[error("it {}", long_name())]
+    #[error("it {NAME_LIMIT}")]
     LongName,
 }
 

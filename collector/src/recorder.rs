@@ -17,11 +17,6 @@ const RECORD_BYTES: usize = 1 << 20;
 pub(crate) const MAX_NAME_BYTES: usize = 1 << 20;
 pub(crate) const NAME_LIMIT: TraceLimit = TraceLimit::Name { mebibytes: (MAX_NAME_BYTES >> 20) as u32 };
 
-/// The fault of input with a name past the limit, as the rest of a sentence.
-pub(crate) fn long_name() -> String {
-    NAME_LIMIT.to_string()
-}
-
 /// One for each worker in each session, so that a new session gets the whole graph again.
 #[derive(Default)]
 pub struct Recorder {
@@ -98,7 +93,9 @@ impl Recorder {
             }
             self.devices[id] = completed;
         }
-        self.head.devices.push(self.devices[id].clone().into_definition(id));
+        let definition = self.devices[id].clone().into_definition(id);
+        self.head_bytes += definition.encoded_len();
+        self.head.devices.push(definition);
         id
     }
 
@@ -119,6 +116,11 @@ impl Recorder {
 
     fn grow(&mut self, bytes: usize, sink: Sink) {
         self.head_bytes += bytes;
+        self.flush_if_full(sink);
+    }
+
+    /// For a reader that defines many groups or devices in a row.
+    pub(crate) fn flush_if_full(&mut self, sink: Sink) {
         if self.head_bytes >= RECORD_BYTES {
             self.emit(Spans::default(), sink);
         }

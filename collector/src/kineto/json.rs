@@ -4,23 +4,17 @@
 
 use std::borrow::Cow;
 
+use fleetprof_common::caveat::TraceLimit;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Stop {
     /// The buffer ends here.
     Incomplete,
     Invalid,
-    Past(Limit),
+    Past(TraceLimit),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Limit {
-    Depth,
-    Name,
-    Size,
-    Rereading,
-}
-
-pub(super) const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: u32 = 128;
 
 pub(super) struct Cursor<'a> {
     pub(super) bytes: &'a [u8],
@@ -28,6 +22,10 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0 }
+    }
+
     /// The next byte that is not space.
     #[inline(always)]
     pub(super) fn peek(&mut self) -> Result<u8, Stop> {
@@ -81,7 +79,8 @@ impl<'a> Cursor<'a> {
     /// Any value's text. A string loses its quotes.
     #[inline(always)]
     pub(super) fn value(&mut self) -> Result<&'a [u8], Stop> {
-        let (first, start) = (self.peek()?, self.at);
+        let first = self.peek()?;
+        let start = self.at;
         match first {
             b'"' => return self.string(),
             b'{' | b'[' => self.skip_nested()?,
@@ -96,11 +95,14 @@ impl<'a> Cursor<'a> {
     }
 
     fn skip_nested(&mut self) -> Result<(), Stop> {
-        let mut depth = 0usize;
+        let mut depth = 0;
         loop {
             match self.peek()? {
-                b'"' => self.at -= self.string().map(|_| 1)?,
-                b'{' | b'[' if depth == MAX_DEPTH => return Err(Stop::Past(Limit::Depth)),
+                b'"' => {
+                    self.string()?;
+                    continue;
+                }
+                b'{' | b'[' if depth == MAX_DEPTH => return Err(Stop::Past(TraceLimit::Depth { levels: MAX_DEPTH })),
                 b'{' | b'[' => depth += 1,
                 b'}' | b']' => depth -= 1,
                 _ => {}
@@ -132,6 +134,21 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// Calls `field` with each key and value of an object. What comes before a fault in it still counts.
+pub(super) fn for_each_field<'a>(object: &'a [u8], mut field: impl FnMut(&'a [u8], &'a [u8])) {
+    let _ = Cursor::new(object).object(|key, cursor| cursor.value().map(|value| field(key, value)));
+}
+
+/// The values of a list, up to the first fault in it.
+pub(super) fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut cursor = Cursor::new(list);
+    let mut separator = b'[';
+    std::iter::from_fn(move || {
+        cursor.expect(std::mem::replace(&mut separator, b',')).ok()?;
+        cursor.value().ok()
+    })
+}
+
 pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(raw);
     if !text.contains('\\') {
@@ -145,6 +162,20 @@ pub(super) fn integer(text: &[u8]) -> Option<i64> {
     let digit =
         |sum: i64, &byte: &u8| sum.checked_mul(10)?.checked_add(byte.is_ascii_digit().then(|| i64::from(byte - b'0'))?);
     digits.iter().try_fold(0, digit).filter(|_| !digits.is_empty()).map(|value| sign * value)
+}
+
+/// An integer, also where it is written as `3.0`, `3e0` or `"3"`. Scripts that rewrite traces often change types.
+pub(super) fn whole_number(value: &[u8]) -> Option<i64> {
+    let value = value.trim_ascii();
+    // A float would lose the last digits of a time since 1970, so zeros after the point are cut off as text.
+    let digits = match value.iter().position(|&byte| byte == b'.') {
+        Some(point) if value[point + 1..].iter().all(|&byte| byte == b'0') => &value[..point],
+        _ => value,
+    };
+    integer(digits).or_else(|| {
+        let number: f64 = str::from_utf8(value).ok()?.parse().ok()?;
+        (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
+    })
 }
 
 /// Microseconds as nanoseconds. A float would lose the last digits of a time since 1970.

@@ -1,15 +1,18 @@
 //! TensorFlow's graph mode: GraphDef, OpLogProto and RunMetadata, from files or from the hook.
 
+mod memory;
+mod names;
 mod run_metadata;
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use fleetprof_common::{Sink, Spans, node, phrase};
+use fleetprof_common::{Sink, Spans, caveat::TraceCaveat};
 use fleetprof_proto::{
     tensorflow::tfprof::OpLogProto,
     v1::{GraphNode, StepNumber},
     wire::{Value, WireError, fields},
 };
+use fleetprof_vocabulary::node;
 use foldhash::HashMap;
 use prost::Message;
 
@@ -22,7 +25,7 @@ const MAX_ATTR_BYTES: usize = 4 << 10;
 #[derive(Default)]
 pub(crate) struct Reader {
     pub(crate) recorder: Recorder,
-    names: run_metadata::Names,
+    names: names::Names,
     /// The steps under which each RunMetadata has been seen, by its fingerprint.
     seen: HashMap<u64, Vec<StepNumber>>,
     unnumbered: i64,
@@ -52,6 +55,7 @@ impl Reader {
             node.attrs.retain(|attr| attr.value.len() <= MAX_ATTR_BYTES || attr.name == node::OUTPUT_SHAPES_ATTR);
             // Map order differs between processes, and replicas' nodes should compare equal.
             node.attrs.sort_by(|a, b| a.name.cmp(&b.name));
+            self.names.add_node(&node.name, &node.op);
             self.recorder.add_node(node, sink);
         }
         Ok(())
@@ -86,12 +90,8 @@ impl Reader {
         });
         seen.push(step);
         if parsed.impossible > 0 {
-            let records = phrase::count(parsed.impossible, "record");
-            let sentence = format!(
-                "{source}: left out {records} with a negative or impossible duration. \
-                 The host's clock may have been set during the step: trace it again."
-            );
-            self.recorder.lose(sentence, parsed.impossible);
+            let records = parsed.impossible;
+            self.recorder.lose(TraceCaveat::ImpossibleRecords { source: source.into(), records }, records);
         }
         self.recorder.add_spans(Some(step), parsed.spans, sink);
         Ok(Outcome::Added)
@@ -100,6 +100,6 @@ impl Reader {
 
 fn fingerprint(spans: &Spans) -> u64 {
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-    spans.rows.iter().for_each(|span| (span.node, span.device, span.start_ns, span.duration_ns).hash(&mut hasher));
+    spans.rows.iter().for_each(|span| (span.node, span.lane, span.start, span.duration_ns).hash(&mut hasher));
     hasher.finish()
 }

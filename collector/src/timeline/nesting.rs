@@ -1,76 +1,98 @@
 //! Parents, self times, Python stacks and allocations, from how one thread's spans lie inside each other.
 
-use fleetprof_common::{Counts, Kind};
+use fleetprof_common::{Counts, Kind, Memory};
 use fleetprof_proto::tensorflow::tfprof::code_def::Trace;
 use foldhash::HashMap;
 
-use super::{Details, Event, NONE, Timeline};
+use super::events::{Event, EventId, Timeline};
 
 /// Clocks round, so a child may end this much after its parent.
 const SLACK_NS: i64 = 1000;
+/// A parent is looked for among this many open spans. The others overlap the span without holding it.
+const NEARBY_SPANS: usize = 8;
 /// The innermost of these are kept. Python's own limit is 1,000.
 const MAX_FRAMES: usize = 1024;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Allocated {
-    pub(super) requested: i64,
-    pub(super) peak: i64,
-    pub(super) held: i64,
+/// The spans of one lane that have begun and not ended, outermost first.
+#[derive(Default)]
+struct Open(Vec<EventId>);
+
+impl Open {
+    /// Closes what ended before `event`, and finds the innermost span that holds it.
+    #[inline]
+    #[allow(clippy::ptr_arg, reason = "event ids index the vector")]
+    fn advance(&mut self, events: &Vec<Event>, event: &Event) -> Option<EventId> {
+        let has_ended =
+            |&mut outer: &mut EventId| events[outer].lane != event.lane || events[outer].end() <= event.start;
+        while self.0.pop_if(has_ended).is_some() {}
+        self.0.iter().rev().take(NEARBY_SPANS).copied().find(|&outer| events[outer].end() + SLACK_NS >= event.end())
+    }
 }
 
-/// Reads PyTorch's `file.py(12): name` and XLA's `$file.py:12 name`.
-fn frame(name: &str) -> Option<Trace> {
-    let (place, function) = name.split_once("): ").or_else(|| name.strip_prefix('$')?.split_once(' '))?;
-    let (file, line) = place.rsplit_once(['(', ':'])?;
-    Some(Trace { file: file.into(), function: function.into(), lineno: line.parse().ok()?, ..Trace::default() })
-        .filter(|_| !file.is_empty())
-}
-
-/// The events must be sorted by lane and start, longest first. Returns what each op allocated, by its index.
-pub(super) fn nest(timeline: &mut Timeline, details: &[Details]) -> HashMap<u32, Allocated> {
-    let Timeline { events, classes, stacks, .. } = timeline;
-    let end = |event: &Event| event.start.saturating_add(event.duration);
-    let (mut allocated, mut has_stack) = (HashMap::<u32, Allocated>::default(), vec![false; classes.len()]);
-    // The open spans: those that views count, Python frames, and the rest. Only the first take time from each other.
-    let mut open: [Vec<u32>; 3] = Default::default();
-    for index in 0..events.len() {
-        let (event, class) = (events[index], &classes[events[index].class as usize]);
-        for open in &mut open {
-            while open
-                .pop_if(|&mut outer| {
-                    events[outer as usize].lane != event.lane || end(&events[outer as usize]) <= event.start
-                })
-                .is_some()
-            {}
+/// The events must be sorted. Returns what each op allocated.
+pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
+    let mut allocated = HashMap::<EventId, Memory>::default();
+    let mut has_stack = vec![false; timeline.classes.len()];
+    // Only the spans that views count take time from each other.
+    let [mut counted, mut frames, mut ranges] = <[Open; 3]>::default();
+    for id in (0..timeline.events.len()).map(EventId::at) {
+        let event = timeline.events[id];
+        let class = &timeline.classes[event.class];
+        if class.never_nests {
+            continue;
         }
-        let holds = |&&outer: &&u32| end(&events[outer as usize]).saturating_add(SLACK_NS) >= end(&event);
-        let [op, call, other] = [0, 1, 2].map(|family| open[family].iter().rev().take(8).find(holds).copied());
+        let op = counted.advance(&timeline.events, &event);
+        let frame = frames.advance(&timeline.events, &event);
+        let range = ranges.advance(&timeline.events, &event);
         if class.is_allocation {
-            if let (Some(op), Some(details)) = (op, details.get(event.details as usize)) {
-                let (memory, bytes) = (allocated.entry(op).or_default(), details.payload_bytes);
-                memory.held = memory.held.saturating_add(bytes);
-                (memory.requested, memory.peak) =
-                    (memory.requested.saturating_add(bytes.max(0)), memory.peak.max(memory.held));
+            if let Some(op) = op {
+                add_allocation(allocated.entry(op).or_default(), timeline.details(&event).payload_bytes);
             }
             continue;
         }
-        // Work on a GPU's stream does not nest: what overlaps there runs side by side.
-        if event.start == 0 || (class.counts == Counts::Accelerator && class.kind != Kind::Op) {
+        if !event.start.is_known() {
             continue;
         }
-        let family = if class.counts != Counts::Nothing { 0 } else { 1 + usize::from(class.kind != Kind::Frame) };
-        events[index].parent = if family == 1 { call } else { op.max(other) }.unwrap_or(NONE);
-        if let (0, Some(outer)) = (family, op) {
-            let outer = &mut events[outer as usize];
-            outer.self_ns = (outer.self_ns - event.duration).max(0);
+        if class.kind == Kind::Frame {
+            timeline.events[id].parent = frame;
+            frames.0.push(id);
+            continue;
         }
-        if family == 0 && call.is_some() && !std::mem::replace(&mut has_stack[event.class as usize], true) {
-            let frames = open[1][open[1].len().saturating_sub(MAX_FRAMES)..]
-                .iter()
-                .filter_map(|&call| frame(&classes[events[call as usize].class as usize].name));
-            stacks.entry(class.name.clone()).or_insert_with(|| frames.collect());
+        timeline.events[id].parent = op.max(range);
+        if class.counts == Counts::Nothing {
+            ranges.0.push(id);
+            continue;
         }
-        open[family].push(index as u32);
+        counted.0.push(id);
+        if let Some(op) = op {
+            let outer = &mut timeline.events[op];
+            outer.self_ns = (outer.self_ns - event.duration_ns).max(0);
+        }
+        if frame.is_some() && !has_stack[event.class] {
+            has_stack[event.class] = true;
+            let innermost = &frames.0[frames.0.len().saturating_sub(MAX_FRAMES)..];
+            let names = innermost.iter().map(|&frame| &timeline.classes[timeline.events[frame].class].name);
+            timeline
+                .stacks
+                .entry(class.name.clone())
+                .or_insert_with(|| names.filter_map(|it| parse_frame(it)).collect());
+        }
     }
+    // An op may free more than it allocated.
+    allocated.values_mut().for_each(|memory| memory.residual_bytes = memory.residual_bytes.max(0));
     allocated
+}
+
+/// `bytes` is negative for a release.
+fn add_allocation(memory: &mut Memory, bytes: i64) {
+    memory.requested_bytes = memory.requested_bytes.saturating_add(bytes.max(0));
+    memory.residual_bytes = memory.residual_bytes.saturating_add(bytes);
+    memory.peak_bytes = memory.peak_bytes.max(memory.residual_bytes);
+}
+
+/// Reads PyTorch's `file.py(12): name` and XLA's `$file.py:12 name`.
+fn parse_frame(name: &str) -> Option<Trace> {
+    let (place, function) = name.split_once("): ").or_else(|| name.strip_prefix('$')?.split_once(' '))?;
+    let (file, line) = place.rsplit_once(['(', ':']).filter(|(file, _)| !file.is_empty())?;
+    Some(Trace { file: file.into(), function: function.into(), lineno: line.parse().ok()?, ..Trace::default() })
 }

@@ -1,112 +1,121 @@
-//! Finds the steps, and gives each event its own.
+//! Finds the steps, and gives each event its own. Device work belongs to the step that launched it.
 
-use fleetprof_common::{Counts, Kind, NO_MARKERS};
+use fleetprof_common::{HostTime, LaneId, LaneKind, StepId, caveat::TraceCaveat};
 use foldhash::HashMap;
-use serde::Deserialize;
 
-use super::{Event, NONE, Timeline};
+use super::{
+    device_runs::{self, Anchors},
+    events::Timeline,
+    inference,
+    launches::Launches,
+    marker::{self, Marker, StepHints},
+};
 use crate::recorder::Recorder;
 
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub(crate) struct Marker {
-    pub(crate) number: i64,
-    pub(crate) from_job: bool,
-    pub(crate) start_ns: i64,
-    pub(crate) end_ns: i64,
-}
-
-/// Each class's runs that are not inside another of the same class, in time order.
-fn outermost_runs(timeline: &Timeline) -> Vec<Vec<(i64, i64)>> {
-    let mut runs = vec![Vec::<(i64, i64)>::new(); timeline.classes.len()];
-    for event in timeline.events.iter().filter(|event| event.start > 0) {
-        runs[event.class as usize].push((event.start, event.start.saturating_add(event.duration)));
-    }
-    for runs in &mut runs {
-        runs.sort_unstable_by_key(|&(start, end)| (start, std::cmp::Reverse(end)));
-        runs.dedup_by(|later, kept| later.0 < kept.1);
-    }
-    runs
-}
-
-/// The instants at which steps begin and the last one ends, and the words for how they were found.
-fn infer(timeline: &Timeline) -> Option<(Vec<i64>, String)> {
-    let runs = outermost_runs(timeline);
-    let repeated = || {
-        timeline
-            .classes
-            .iter()
-            .zip(&runs)
-            .filter(|(class, runs)| runs.len() > 1 && !class.is_allocation && class.kind != Kind::Frame)
-    };
-    let is_optimizer = |name: &str| name.starts_with("Optimizer.step");
-    if let Some((class, runs)) = repeated()
-        .filter(|(class, _)| is_optimizer(&class.name) && class.counts == Counts::Cpu)
-        .max_by_key(|(_, runs)| runs[0].1)
-    {
-        return Some((runs.iter().map(|run| run.1).collect(), format!("each end of {}", class.name)));
-    }
-    // Most of the time is in ops that run once a step, so their count is the number of steps.
-    let mut weights = std::collections::BTreeMap::<usize, i128>::new();
-    for (_, runs) in repeated().filter(|(class, _)| class.counts != Counts::Nothing || class.is_call) {
-        *weights.entry(runs.len()).or_default() += runs.iter().map(|run| i128::from(run.1 - run.0)).sum::<i128>();
-    }
-    let count = weights.into_iter().max_by_key(|&(_, weight)| weight)?.0;
-    let fitting = repeated().filter(|(class, runs)| {
-        (class.is_call && runs.len() <= count + 1) || (class.counts != Counts::Nothing && runs.len() == count)
-    });
-    let (class, runs) =
-        fitting.min_by_key(|(class, runs)| (!class.is_call, runs.len().abs_diff(count) > 1, runs[0].0))?;
-    let (first, last) = (runs[0], runs[runs.len() - 1]);
-    let end = last.0.saturating_add((last.0 - first.0) / (runs.len() as i64 - 1)).max(last.1);
-    Some((runs.iter().map(|run| run.0).chain([end]).collect(), format!("each start of {}", class.name)))
-}
-
-fn find(timeline: &mut Timeline, recorder: &mut Recorder) -> Vec<Marker> {
-    let mut markers = std::mem::take(&mut timeline.markers);
-    if !markers.is_empty() || timeline.events.is_empty() {
-        markers.sort_by_key(|marker| (marker.start_ns, marker.number));
-        let mut seen = foldhash::HashSet::default();
-        markers.retain(|marker| seen.insert(marker.number));
-        return markers;
-    }
-    let fix = "To be sure of them, mark steps with fleetprof.step() or the framework's own markers.";
-    let (bounds, caveat) = match infer(timeline) {
-        Some((bounds, how)) => (bounds, format!("{NO_MARKERS}, so steps were inferred from {how}. {fix}")),
+/// The events must be sorted.
+pub(super) fn assign(
+    timeline: &mut Timeline,
+    launches: &Launches,
+    hints: &StepHints,
+    recorder: &mut Recorder,
+) -> Vec<Marker> {
+    let (mut steps, anchors) = match marked(timeline, launches, hints) {
+        Some(found) => found,
+        None if timeline.events.is_empty() => return Vec::new(),
         None => {
-            (vec![0, i64::MAX], format!("{NO_MARKERS} and nothing repeats, so it was inferred to be one step. {fix}"))
+            let (steps, anchors, caveat) = inferred(timeline, launches);
+            recorder.caveat(caveat);
+            (steps, anchors)
         }
     };
-    recorder.caveat(caveat);
-    bounds
-        .windows(2)
-        .zip(0..)
-        .map(|(bounds, number)| Marker { number, from_job: false, start_ns: bounds[0], end_ns: bounds[1] })
-        .collect()
+    let kept = hints.most.map_or(steps.len(), |most| steps.len().min(most as usize));
+    let next_start = steps.get(kept).map_or(HostTime::MAX, |next| next.start);
+    steps.truncate(kept);
+    let step_at = |instant: HostTime| marker::place_at(&steps, instant).filter(|_| instant < next_start);
+
+    for event in &mut timeline.events {
+        let instant = match timeline.lanes[event.lane].device {
+            None => Some(event.start),
+            Some(device) => match device_runs::run_at(&anchors, device, event.start) {
+                Some(run) => run.of,
+                None => launches.instant(event),
+            },
+        };
+        event.step = instant.and_then(step_at).map_or(StepId::NONE, StepId::of_step);
+    }
+    move_notes_to_their_work(timeline);
+    steps
 }
 
-/// A step lasts until the next begins, because ops can outlive their marker. Device work belongs to its launch's step.
-pub(super) fn assign(timeline: &mut Timeline, most: Option<u64>, recorder: &mut Recorder) -> Vec<Marker> {
-    let mut steps = find(timeline, recorder);
-    steps.truncate(most.map_or(usize::MAX, |most| most as usize));
-    let end = steps.last().map_or(0, |last| last.end_ns);
-    let step_at = |start: i64| {
-        if start < end { (steps.partition_point(|step| step.start_ns <= start) as u32).wrapping_sub(1) } else { NONE }
-    };
-    let Timeline { events, classes, .. } = timeline;
-    let on_device = |event: &Event| classes[event.class as usize].counts == Counts::Accelerator;
-    let mut launched: HashMap<u32, u32> = events
-        .iter()
-        .filter(|event| event.link != 0 && on_device(event))
-        .map(|event| (event.link, step_at(event.start)))
-        .collect();
-    for event in events.iter_mut().filter(|event| !on_device(event)) {
-        event.step = step_at(event.start);
-        if let Some(step) = (event.link != 0).then(|| launched.get_mut(&event.link)).flatten() {
-            *step = event.step;
+/// The steps by the host's markers or by the devices' own, but never by both: they count differently.
+fn marked(timeline: &Timeline, launches: &Launches, hints: &StepHints) -> Option<(Vec<Marker>, Anchors)> {
+    let is_hinted = !hints.markers.is_empty();
+    let host = marker::in_order(if is_hinted { &hints.markers } else { &timeline.markers }.clone());
+    let device_steps = &timeline.device_steps;
+    if !host.is_empty() {
+        let anchors = device_runs::by_launch(&timeline.program_runs, launches).or_else(|| {
+            if device_steps.is_empty() {
+                return Some(device_runs::by_time(&timeline.program_runs, &host));
+            }
+            let fits = |anchors: &Anchors| device_runs::is_one_to_one(anchors, &host);
+            let by_number = Some(device_runs::by_number(device_steps, &host)).filter(fits);
+            by_number.or_else(|| Some(device_runs::by_time(device_steps, &host)).filter(|it| is_hinted || fits(it)))
+        });
+        if let Some(anchors) = anchors {
+            return Some((host, anchors));
         }
     }
-    for event in events.iter_mut().filter(|event| on_device(event)) {
-        event.step = launched.get(&event.link).copied().unwrap_or_else(|| step_at(event.start));
+    let steps = device_runs::markers(device_steps, true);
+    let anchors = device_runs::by_number(device_steps, &steps);
+    (!steps.is_empty()).then_some((steps, anchors))
+}
+
+fn inferred(timeline: &Timeline, launches: &Launches) -> (Vec<Marker>, Anchors, TraceCaveat) {
+    let by_launch = || device_runs::by_launch(&timeline.program_runs, launches).unwrap_or_default();
+    let main = device_runs::main_program(&timeline.program_runs);
+    if !main.is_empty() {
+        let caveat = TraceCaveat::StepsInferred { from: "each run of the device's main program".into() };
+        let starts: Option<Vec<HostTime>> = main.iter().map(|run| Some(launches.of(run.link)?.start)).collect();
+        let mut bounds = starts.unwrap_or_default();
+        bounds.sort_unstable();
+        bounds.dedup();
+        let most_runs = main.chunk_by(|a, b| a.device == b.device).map(<[_]>::len).max();
+        // The launches divide the steps only if each starts one run on all devices.
+        if Some(bounds.len()) == most_runs {
+            bounds.push(marker::next_start(&bounds));
+            return (marker::between(&bounds), by_launch(), caveat);
+        }
+        let device_steps = device_runs::as_steps(&main);
+        let steps = device_runs::markers(&device_steps, false);
+        let anchors = device_runs::by_number(&device_steps, &steps);
+        return (steps, anchors, caveat);
     }
-    steps
+    match inference::infer(timeline, launches) {
+        Some(found) => (marker::between(&found.bounds), by_launch(), TraceCaveat::StepsInferred { from: found.from }),
+        None => (marker::between(&[HostTime::UNKNOWN, HostTime::MAX]), by_launch(), TraceCaveat::TakenAsOneStep),
+    }
+}
+
+/// An annotation's copy on a stream has no link, and would go to the step that the CPU has reached by then.
+fn move_notes_to_their_work(timeline: &mut Timeline) {
+    let lanes = || LaneId::all(timeline.lanes.len()).zip(&timeline.lanes);
+    let streams: HashMap<_, _> = lanes()
+        .filter(|(_, lane)| lane.kind == LaneKind::Stream)
+        .map(|(id, lane)| ((lane.device, lane.number), id))
+        .collect();
+    let pairs: Vec<(LaneId, LaneId)> = lanes()
+        .filter(|(_, lane)| lane.kind == LaneKind::Notes)
+        .filter_map(|(id, lane)| Some((id, *streams.get(&(lane.device, lane.number))?)))
+        .collect();
+    for (notes, stream) in pairs {
+        let works = timeline.places_on(stream);
+        for place in timeline.places_on(notes) {
+            let note = timeline.events[place];
+            let works = &timeline.events[works.clone()];
+            let first = works.get(works.partition_point(|work| work.start < note.start));
+            if let Some(work) = first.filter(|work| note.link.is_none() && work.start < note.end()) {
+                timeline.events[place].step = work.step;
+            }
+        }
+    }
 }

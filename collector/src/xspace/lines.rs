@@ -1,184 +1,260 @@
-//! What each event of a plane means.
+//! Adds each event of a plane to the timeline.
 
-use fleetprof_common::{Counts, INPUT_PIPELINE, Kind, collectives::is_collective};
+use std::num::NonZeroU32;
+
+use fleetprof_common::{
+    CollectiveCall, DeviceId, Group, GroupId, HostTime, Kind, Lane, LaneId, LaneKind, StringId, caveat::TraceCaveat,
+    limits::MAX_DURATION_NS,
+};
 use fleetprof_proto::wire::{
     Value::{Bytes, Varint},
     fields,
 };
+use fleetprof_vocabulary::{
+    Meaning, placement, tensorflow,
+    xla::{self, Line},
+};
 use foldhash::HashMap;
 
-use super::plane::{Metadata, Plane, integer};
+use super::{
+    classes::{classify, collective_op},
+    flows::Flows,
+    hlo,
+    plane::{Metadata, Plane, device_name},
+    stats::{EventStats, integer},
+};
 use crate::{
     fault::Fault,
     recorder::Recorder,
-    timeline::{CPU, Class, Details, Marker, Timeline},
+    timeline::{ClassId, Details, DeviceRun, Marker, Timeline},
 };
 
-const MAX_DURATION_PS: i64 = 1_000_000_000_000_000_000;
+const PS_PER_NS: i64 = 1000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Role {
-    Thread,
-    GpuStream,
-    TpuOps,
-    TpuSteps,
-    /// Lines that repeat or sum up others.
-    Notes,
+/// What the events of one metadata id share.
+#[derive(Clone, Copy)]
+struct Template<'p, 'a> {
+    metadata: &'p Metadata<'a>,
+    stats: EventStats<'a>,
+    /// 1 for an allocation, -1 for a release, and 0 for any other event.
+    allocation_sign: i64,
 }
 
-/// The stats that we use, of an event and of its metadata.
-#[derive(Default, Clone, Copy)]
-struct Stats<'a> {
+/// All that an event's class depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct ClassKey<'a> {
+    metadata_id: i64,
+    line: Line,
+    /// The op that an event on a thread runs, and the collective that one on a stream does.
     hlo_op: Option<&'a [u8]>,
-    hlo_category: Option<&'a [u8]>,
-    step: Option<i64>,
-    link: i64,
-    shapes: &'a [u8],
-    group: Option<i64>,
-    sequence: Option<i64>,
-    float_ops: i64,
-    allocated: i64,
-    is_copy: bool,
+    collective: Option<Meaning>,
+    is_linked: bool,
 }
 
-impl<'a> Stats<'a> {
-    #[inline]
-    fn add(&mut self, plane: &Plane<'a>, stat: &'a [u8]) {
-        match plane.stat(stat) {
-            Some(("hlo_op", Bytes(name))) => self.hlo_op = Some(name),
-            Some(("hlo_category", Bytes(name))) => self.hlo_category = Some(name),
-            Some(("shape" | "shape_with_layout", Bytes(shapes))) => self.shapes = shapes,
-            Some(("step_num", value)) => self.step = integer(value),
-            Some(("correlation_id", value)) => self.link = integer(value).unwrap_or(0),
-            Some(("group_key", value)) => self.group = integer(value),
-            Some(("instance_key" | "run_id" | "all_reduce_unique_id", value)) => self.sequence = integer(value),
-            Some(("flops", value)) => self.float_ops = integer(value).unwrap_or(0),
-            Some(("allocation_bytes", value)) => self.allocated = integer(value).unwrap_or(0),
-            Some(("memcpy_details" | "memset_details", _)) => self.is_copy = true,
-            _ => {}
+/// The line that is being read.
+struct Place {
+    line: Line,
+    lane: LaneId,
+    origin: HostTime,
+}
+
+pub(super) struct LineReader<'p, 'a> {
+    plane: &'p Plane<'a>,
+    device: Option<DeviceId>,
+    has_devices: bool,
+    timeline: &'p mut Timeline,
+    flows: Option<&'p mut Flows>,
+    recorder: &'p mut Recorder,
+    /// Events that are only noise have none.
+    templates: HashMap<i64, Template<'p, 'a>>,
+    classes: HashMap<ClassKey<'a>, ClassId>,
+    /// By the label of a kernel.
+    collectives: HashMap<StringId, Option<Meaning>>,
+    groups: HashMap<(i64, Option<u32>), GroupId>,
+    impossible: u64,
+}
+
+impl<'p, 'a> LineReader<'p, 'a> {
+    pub(super) fn new(
+        plane: &'p Plane<'a>,
+        device: Option<DeviceId>,
+        has_devices: bool,
+        timeline: &'p mut Timeline,
+        flows: Option<&'p mut Flows>,
+        recorder: &'p mut Recorder,
+    ) -> Self {
+        let mut templates = HashMap::default();
+        for (&id, metadata) in &plane.metadata {
+            let name = String::from_utf8_lossy(metadata.name);
+            if !xla::is_noise(&name) {
+                let mut stats = EventStats::default();
+                metadata
+                    .stats
+                    .iter()
+                    .filter_map(|stat| plane.stat(stat))
+                    .for_each(|(key, value)| stats.set(key, value));
+                templates.insert(
+                    id,
+                    Template { metadata, stats, allocation_sign: xla::allocation_sign(&name).unwrap_or(0) },
+                );
+            }
+        }
+        Self {
+            plane,
+            device,
+            has_devices,
+            timeline,
+            flows,
+            recorder,
+            templates,
+            classes: HashMap::default(),
+            collectives: HashMap::default(),
+            groups: HashMap::default(),
+            impossible: 0,
         }
     }
-}
 
-fn classify(role: Role, metadata: &Metadata, stats: &Stats) -> Class {
-    let [name, shown] = [metadata.name, metadata.display_name].map(String::from_utf8_lossy);
-    let op = |name: &str, op: &str, counts| {
-        let kind = match op {
-            _ if is_collective(op) => Kind::Collective,
-            _ if op.starts_with("IteratorGetNext") => Kind::Input,
-            _ => Kind::Op,
-        };
-        Class { op: op.into(), ..Class::new(name, kind, counts) }
-    };
-    // Until a program says better, `fusion.12` is a `fusion`.
-    let xla = |name: &str, counts| {
-        let category = stats.hlo_category.map(String::from_utf8_lossy);
-        op(name, category.as_deref().unwrap_or(name.split('.').next().unwrap_or(name)), counts)
-    };
-    let mut class = match (role, stats.hlo_op, name.rsplit_once(':')) {
-        (Role::GpuStream, ..) if stats.is_copy => Class::new(&name, Kind::Copy, Counts::Accelerator),
-        (Role::GpuStream, ..) => {
-            Class::new(&name, if is_collective(&name) { Kind::Collective } else { Kind::Kernel }, Counts::Accelerator)
+    pub(super) fn read(mut self) -> Result<(), Fault> {
+        for line in &self.plane.lines {
+            let place = self.place(line)?;
+            for field in fields(line) {
+                if let (4, Bytes(event)) = field? {
+                    self.read_event(event, &place)?;
+                }
+            }
         }
-        (Role::TpuOps, ..) => xla(if shown.is_empty() { &name } else { &shown }, Counts::Accelerator),
-        (Role::TpuSteps | Role::Notes, ..) => Class::new(&name, Kind::Annotation, Counts::Nothing),
-        _ if stats.link != 0 => Class::new(&name, Kind::Launch, Counts::Nothing),
-        (_, Some(hlo_op), _) => xla(&String::from_utf8_lossy(hlo_op), Counts::Cpu),
-        (_, _, Some((node, kind))) if !node.is_empty() && kind == shown => op(node, kind, Counts::Cpu),
-        _ if name.starts_with('$') => Class::new(&name, Kind::Frame, Counts::Nothing),
-        _ if name.starts_with("IteratorGetNext") => Class::new(&name, Kind::Input, Counts::Nothing),
-        // The runtime's own ranges wait for ops on other threads, so views would count that time twice.
-        _ => Class::new(&name, Kind::Annotation, Counts::Nothing),
-    };
-    class.is_call = name.starts_with("PjitFunction(") || name == "FunctionRun" || name == "SessionRun";
-    class.is_allocation = name == "MemoryAllocation" || name == "MemoryDeallocation";
-    for text in [&mut class.name, &mut class.op].into_iter().filter(|text| text.is_empty()) {
-        *text = "(unnamed)".into();
+        if self.impossible > 0 {
+            self.recorder.lose(TraceCaveat::ImpossibleEvents { plane: self.plane.name.into() }, self.impossible);
+        }
+        Ok(())
     }
-    class
-}
 
-pub(super) fn read<'a>(plane: &Plane<'a>, timeline: &mut Timeline, recorder: &mut Recorder) -> Result<(), Fault> {
-    let device = plane.name.split(' ').next().unwrap_or_default().to_ascii_lowercase();
-    let is_noise = |name: &[u8]| name.starts_with(b"ThreadpoolListener::") || name.starts_with(b"end: ");
-    let kinds = plane.metadata.iter().filter(|(_, metadata)| !is_noise(metadata.name)).map(|(&id, metadata)| {
-        let mut shared = Stats::default();
-        metadata.stats.iter().for_each(|stat| shared.add(plane, stat));
-        (id, (metadata, shared))
-    });
-    let (kinds, mut classes, mut impossible) = (kinds.collect::<HashMap<_, _>>(), HashMap::default(), 0);
-    for line in &plane.lines {
-        let (mut thread, mut name, mut origin_ns) = (0, &[][..], 0);
+    fn place(&mut self, line: &[u8]) -> Result<Place, Fault> {
+        let mut lane = Lane { device: self.device, ..Lane::default() };
+        let mut origin = HostTime::default();
         for field in fields(line) {
             match field? {
-                (1, Varint(id)) => thread = id as i64,
-                (2, Bytes(text)) => name = text,
-                (3, Varint(time)) => origin_ns = time as i64,
+                (1, Varint(id)) => lane.number = id as i64,
+                (2, Bytes(name)) => lane.name = String::from_utf8_lossy(Fault::check_name(name)?).into(),
+                (3, Varint(time)) => origin = HostTime::from_unix_ns(time as i64),
                 _ => {}
             }
         }
-        let (role, lane) = match name {
-            _ if !device.starts_with("/device:") => (Role::Thread, CPU.into()),
-            _ if name.starts_with(b"Stream #") => (Role::GpuStream, format!("{device}/stream:all")),
-            b"XLA Ops" if device.contains("tpu") => (Role::TpuOps, format!("{device}/stream:all")),
-            b"Steps" if device.contains("tpu") => (Role::TpuSteps, format!("{device}/notes")),
-            _ => (Role::Notes, format!("{device}/notes")),
+        let device = device_name(self.plane.name);
+        let line = match device.starts_with("/device:") {
+            true => xla::device_line(self.device.map(|id| self.timeline.devices[id].kind), &lane.name),
+            false => Line::Thread,
         };
-        let lane = timeline.lane(recorder.intern(lane.as_bytes()), thread);
-        let label = if name.starts_with(b"tf_data") { recorder.intern(INPUT_PIPELINE.as_bytes()) } else { 0 };
-        for field in fields(line) {
-            let (4, Bytes(event)) = field? else { continue };
-            // The id comes first, so noise is known without reading on.
-            let id = if let Some(Ok((1, Varint(id)))) = fields(event).next() { id as i64 } else { 0 };
-            let Some(&(metadata, mut stats)) = kinds.get(&id) else { continue };
-            let (mut offset_ps, mut duration_ps) = (0, 0);
-            for field in fields(event) {
-                match field? {
-                    (2, Varint(time)) => offset_ps = time as i64,
-                    (3, Varint(time)) => duration_ps = time as i64,
-                    (4, Bytes(stat)) => stats.add(plane, stat),
-                    _ => {}
+        lane.kind = match line {
+            Line::Thread if tensorflow::is_input_thread(&lane.name) => LaneKind::InputThread,
+            Line::Thread => LaneKind::Thread,
+            Line::GpuStream | Line::TpuOps => LaneKind::Stream,
+            Line::TpuSteps | Line::TpuPrograms | Line::Notes => LaneKind::Notes,
+        };
+        let placement =
+            if line == Line::Thread { placement::CPU.into() } else { placement::on_device(&device, lane.kind) };
+        lane.placement = self.recorder.intern(placement.as_bytes());
+        Ok(Place { line, lane: self.timeline.lane(lane), origin })
+    }
+
+    #[inline]
+    fn read_event(&mut self, event: &'a [u8], place: &Place) -> Result<(), Fault> {
+        // The id comes first, so noise is known without reading on.
+        let metadata_id = if let Some(Ok((1, Varint(id)))) = fields(event).next() { id as i64 } else { 0 };
+        let Some(&Template { metadata, mut stats, allocation_sign }) = self.templates.get(&metadata_id) else {
+            return Ok(());
+        };
+        let mut offset_ps = 0;
+        let mut duration_ps = 0;
+        for field in fields(event) {
+            match field? {
+                (2, Varint(time)) => offset_ps = time as i64,
+                (3, Varint(time)) => duration_ps = time as i64,
+                (4, Bytes(stat)) => {
+                    if let Some((key, value)) = self.plane.stat(stat) {
+                        stats.set(key, value);
+                    }
+                }
+                _ => {}
+            }
+        }
+        if !(0..MAX_DURATION_NS * PS_PER_NS).contains(&duration_ps) {
+            self.impossible += 1;
+            return Ok(());
+        }
+        Fault::check_name(stats.shapes)?;
+        Fault::check_name(stats.hlo_op.unwrap_or_default())?;
+        let start = place.origin + offset_ps / PS_PER_NS;
+        let duration_ns = (duration_ps + PS_PER_NS / 2) / PS_PER_NS;
+        let end = start + duration_ns;
+
+        let details = self.details(&stats, place.line, allocation_sign);
+        let class = self.class(metadata_id, metadata, &stats, place.line, details.label);
+        let link = NonZeroU32::new(stats.correlation as u32);
+        let id = self.timeline.add(class, place.lane, start, duration_ns, link, details);
+        match (place.line, self.device) {
+            (Line::Thread, _) => {
+                self.timeline.markers.extend(stats.step.map(|number| Marker { number, from_job: true, start, end }));
+                if let Some(flows) = &mut self.flows {
+                    flows.add_host_event(id, place.lane, start, end, &stats);
                 }
             }
-            if !(0..MAX_DURATION_PS).contains(&duration_ps) {
-                impossible += 1;
-                continue;
+            (Line::TpuSteps, Some(device)) => {
+                let number = stats.step.or_else(|| integer(Bytes(metadata.name)));
+                self.timeline.device_steps.extend(number.map(|of| DeviceRun { device, start, end, link: None, of }));
             }
-            let (start_ns, duration) = (origin_ns.saturating_add(offset_ps / 1000), (duration_ps + 500) / 1000);
-            let numbered = || stats.step.or_else(|| integer(Bytes(metadata.name)));
-            if let Some(number) =
-                if role == Role::TpuSteps { numbered() } else { stats.step.filter(|_| role == Role::Thread) }
-            {
-                timeline.markers.push(Marker {
-                    number,
-                    from_job: true,
-                    start_ns,
-                    end_ns: start_ns.saturating_add(duration),
-                });
+            (Line::TpuPrograms, Some(device)) => {
+                let of = self.recorder.intern(metadata.name);
+                self.timeline.program_runs.push(DeviceRun { device, start, end, link: None, of });
+                if let Some(flows) = &mut self.flows {
+                    flows.add_program_run(&stats);
+                }
             }
-            Fault::check_name(stats.shapes).and(Fault::check_name(stats.hlo_op.unwrap_or_default()))?;
-            let key = (id, role, stats.hlo_op.filter(|_| role == Role::Thread), stats.link != 0);
-            let class = *classes.entry(key).or_insert_with(|| timeline.class(classify(role, metadata, &stats)));
-            let details = Details {
-                shapes: recorder.intern(stats.shapes),
-                group: stats.group.map_or(0, |group| recorder.intern(group.to_string().as_bytes())),
-                label: stats.hlo_op.filter(|_| role == Role::GpuStream).map_or(label, |op| recorder.intern(op)),
-                sequence: stats.sequence.map_or(0, |sequence| sequence.wrapping_add(1)),
-                float_ops: stats.float_ops,
-                payload_bytes: if metadata.name == b"MemoryDeallocation" {
-                    stats.allocated.saturating_neg()
-                } else {
-                    stats.allocated
-                },
-            };
-            timeline.add(class, lane, start_ns, duration, stats.link, details);
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn details(&mut self, stats: &EventStats, line: Line, allocation_sign: i64) -> Details {
+        let group = stats.group_key.map_or(GroupId::UNKNOWN, |key| {
+            let group = || Group { name: key.to_string(), size: stats.group_size, ..Group::default() };
+            *self.groups.entry((key, stats.group_size)).or_insert_with(|| self.timeline.add_group(group()))
+        });
+        let kernels_op = stats.hlo_op.filter(|_| line == Line::GpuStream);
+        Details {
+            shapes: self.recorder.intern(stats.shapes),
+            label: self.recorder.intern(kernels_op.unwrap_or_default()),
+            float_ops: stats.float_ops,
+            payload_bytes: stats.copied_bytes().unwrap_or(stats.allocated_bytes.saturating_mul(allocation_sign)),
+            call: CollectiveCall { group, sequence: stats.sequence.or(stats.run_id), ..CollectiveCall::default() },
+            ..Details::default()
         }
     }
-    if impossible > 0 {
-        recorder.lose(
-            format!("Plane {} has events of a negative or impossible duration, which were left out.", plane.name),
-            impossible,
-        );
+
+    #[inline]
+    fn class(
+        &mut self,
+        metadata_id: i64,
+        metadata: &Metadata,
+        stats: &EventStats<'a>,
+        line: Line,
+        label: StringId,
+    ) -> ClassId {
+        let kernels_op = stats.hlo_op.filter(|_| line == Line::GpuStream);
+        let key = ClassKey {
+            metadata_id,
+            line,
+            hlo_op: stats.hlo_op.filter(|_| line == Line::Thread),
+            collective: kernels_op.and_then(|op| *self.collectives.entry(label).or_insert_with(|| collective_op(op))),
+            is_linked: stats.correlation != 0,
+        };
+        *self.classes.entry(key).or_insert_with(|| {
+            let class = classify(line, metadata, stats, self.has_devices, self.recorder);
+            if class.kind == Kind::Collective && line == Line::TpuOps {
+                hlo::add_size_from_text(&class, stats.shapes, self.timeline, self.recorder);
+            }
+            self.timeline.add_class(class)
+        })
     }
-    Ok(())
 }

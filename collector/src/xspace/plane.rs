@@ -1,11 +1,14 @@
 //! An XPlane with its tables read and its events left in place.
 
+use fleetprof_common::DeviceKind;
 use fleetprof_proto::wire::{
     Value::{self, Bytes, Varint},
     fields, int_entry,
 };
+use fleetprof_vocabulary::placement;
 use foldhash::HashMap;
 
+use super::stats::Key;
 use crate::fault::Fault;
 
 #[derive(Default)]
@@ -13,8 +16,11 @@ pub(super) struct Plane<'a> {
     pub(super) name: &'a str,
     pub(super) lines: Vec<&'a [u8]>,
     pub(super) metadata: HashMap<i64, Metadata<'a>>,
-    pub(super) stat_names: HashMap<i64, &'a str>,
     pub(super) stats: Vec<&'a [u8]>,
+    /// A stat's value may refer to any of these names.
+    stat_names: HashMap<i64, &'a [u8]>,
+    /// Only the stats that we use.
+    stat_keys: HashMap<i64, Key>,
 }
 
 /// What all events of one id share.
@@ -25,8 +31,21 @@ pub(super) struct Metadata<'a> {
     pub(super) stats: Vec<&'a [u8]>,
 }
 
-fn text(bytes: &[u8]) -> &str {
-    str::from_utf8(bytes).unwrap_or_default()
+impl<'a> Metadata<'a> {
+    /// Reads an entry of the table of events' metadata, or of that of stats', which has only names.
+    fn read(entry: &'a [u8]) -> Result<(i64, Self), Fault> {
+        let (id, message) = int_entry(entry)?;
+        let mut metadata = Self::default();
+        for field in fields(message) {
+            match field? {
+                (2, Bytes(name)) => metadata.name = Fault::check_name(name)?,
+                (4, Bytes(name)) => metadata.display_name = Fault::check_name(name)?,
+                (5, Bytes(stat)) => metadata.stats.push(stat),
+                _ => {}
+            }
+        }
+        Ok((id, metadata))
+    }
 }
 
 impl<'a> Plane<'a> {
@@ -34,23 +53,13 @@ impl<'a> Plane<'a> {
         let mut plane = Self::default();
         for field in fields(bytes) {
             match field? {
-                (2, Bytes(name)) => plane.name = text(Fault::check_name(name)?),
+                (2, Bytes(name)) => plane.name = str::from_utf8(Fault::check_name(name)?).unwrap_or_default(),
                 (3, Bytes(line)) => plane.lines.push(line),
-                (table @ (4 | 5), Bytes(entry)) => {
-                    let ((id, entry), mut metadata) = (int_entry(entry)?, Metadata::default());
-                    for field in fields(entry) {
-                        match field? {
-                            (2, Bytes(name)) => metadata.name = Fault::check_name(name)?,
-                            (4, Bytes(name)) => metadata.display_name = Fault::check_name(name)?,
-                            (5, Bytes(stat)) => metadata.stats.push(stat),
-                            _ => {}
-                        }
-                    }
-                    if table == 4 {
-                        plane.metadata.insert(id, metadata);
-                    } else {
-                        plane.stat_names.insert(id, text(metadata.name));
-                    }
+                (4, Bytes(entry)) => plane.metadata.extend([Metadata::read(entry)?]),
+                (5, Bytes(entry)) => {
+                    let (id, Metadata { name, .. }) = Metadata::read(entry)?;
+                    plane.stat_names.insert(id, name);
+                    plane.stat_keys.extend(Key::named(name).map(|key| (id, key)));
                 }
                 (6, Bytes(stat)) => plane.stats.push(stat),
                 _ => {}
@@ -59,27 +68,34 @@ impl<'a> Plane<'a> {
         Ok(plane)
     }
 
-    /// An XStat's name and value. A reference becomes the text that it names.
+    /// An XStat's key and value, if it is one that we use. A reference becomes the text that it names.
     #[inline]
-    pub(super) fn stat(&self, stat: &'a [u8]) -> Option<(&'a str, Value<'a>)> {
-        let (mut id, mut value) = (0, Varint(0));
+    pub(super) fn stat(&self, stat: &'a [u8]) -> Option<(Key, Value<'a>)> {
+        let mut id = 0;
+        let mut value = Varint(0);
+        let mut reference = None;
         for field in fields(stat) {
             match field.ok()? {
                 (1, Varint(number)) => id = number as i64,
-                (7, Varint(name)) => value = Bytes(self.stat_names.get(&(name as i64))?.as_bytes()),
+                (7, Varint(name)) => reference = Some(name as i64),
                 (_, other) => value = other,
             }
         }
-        Some((self.stat_names.get(&id)?, value))
+        let key = *self.stat_keys.get(&id)?;
+        match reference {
+            Some(name) => Some((key, Bytes(self.stat_names.get(&name)?))),
+            None => Some((key, value)),
+        }
     }
 }
 
-/// Tracers write some numbers as text.
-pub(super) fn integer(value: Value) -> Option<i64> {
-    match value {
-        Varint(number) => Some(number as i64),
-        Bytes(digits) => text(digits).parse().ok(),
-        Value::Fixed64(bits) => Some(f64::from_bits(bits) as i64),
-        Value::Fixed32(_) => None,
-    }
+/// `/device:tpu:0` for the plane `/device:TPU:0 SparseCore 1`.
+pub(super) fn device_name(plane_name: &str) -> String {
+    plane_name.split(' ').next().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// The device whose plane this is, without reading the rest of it.
+pub(super) fn device_of(plane: &[u8]) -> Option<(DeviceKind, i64)> {
+    let name = fields(plane).find_map(|field| if let Ok((2, Bytes(name))) = field { Some(name) } else { None })?;
+    placement::device(&device_name(str::from_utf8(name).ok()?))
 }

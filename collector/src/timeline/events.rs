@@ -1,0 +1,254 @@
+//! A trace's events, and the tables that they refer to.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    num::NonZeroU32,
+    ops::{Index, IndexMut},
+};
+
+use fleetprof_common::{
+    CollectiveCall, Device, DeviceId, DeviceKind, Group, GroupId, HostTime, Lane, LaneId, LaneKind, SpanId, StepId,
+    StringId,
+};
+use fleetprof_proto::{tensorflow::tfprof::code_def, v1::GraphNode};
+use foldhash::HashMap;
+
+use super::{
+    class::{Class, ClassId},
+    marker::Marker,
+};
+
+/// What ties a launch to its device work. A tracer's correlation ids have 32 bits.
+pub(crate) type Link = Option<NonZeroU32>;
+
+/// Kept small, as a whole trace of these is in memory until its steps are known.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Event {
+    pub(super) start: HostTime,
+    pub(super) duration_ns: i64,
+    pub(super) self_ns: i64,
+    pub(super) class: ClassId,
+    pub(super) lane: LaneId,
+    pub(super) link: Link,
+    details: u32,
+    pub(super) parent: Option<EventId>,
+    pub(super) step: StepId,
+}
+
+impl Event {
+    #[inline]
+    pub(super) fn end(&self) -> HostTime {
+        self.start + self.duration_ns
+    }
+}
+
+/// One more than a place in the events. The ids that a reader gets hold only until the events are sorted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct EventId(NonZeroU32);
+
+impl EventId {
+    #[inline]
+    pub(super) fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    #[inline]
+    pub(super) fn span_id(self) -> SpanId {
+        SpanId(self.0.get().into())
+    }
+}
+
+impl Index<EventId> for Vec<Event> {
+    type Output = Event;
+
+    #[inline]
+    fn index(&self, id: EventId) -> &Event {
+        &self[id.0.get() as usize - 1]
+    }
+}
+
+impl IndexMut<EventId> for Vec<Event> {
+    #[inline]
+    fn index_mut(&mut self, id: EventId) -> &mut Event {
+        &mut self[id.0.get() as usize - 1]
+    }
+}
+
+/// What only some events have. The strings are the recorder's, and the call's group is the timeline's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Details {
+    pub(crate) shapes: StringId,
+    pub(crate) input_types: StringId,
+    pub(crate) label: StringId,
+    pub(crate) float_ops: i64,
+    pub(crate) payload_bytes: i64,
+    /// The size of a collective's input, for one whose payload the trace does not state.
+    pub(crate) input_bytes: i64,
+    pub(crate) call: CollectiveCall,
+}
+
+/// A stretch in which one device runs one program or one step.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DeviceRun<T> {
+    pub(crate) device: DeviceId,
+    pub(crate) start: HostTime,
+    pub(crate) end: HostTime,
+    pub(crate) link: Link,
+    /// The program's name, or the step's number.
+    pub(crate) of: T,
+}
+
+/// Its lanes, devices and groups have ids of its own, since a trace may describe them only after its events.
+pub(crate) struct Timeline {
+    pub(crate) classes: Vec<Class>,
+    pub(crate) lanes: Vec<Lane>,
+    pub(crate) devices: Vec<Device>,
+    /// The first stands for an unknown one.
+    pub(crate) groups: Vec<Group>,
+    /// The job's group, if it has no other.
+    pub(crate) only_group: GroupId,
+    /// The host's.
+    pub(crate) markers: Vec<Marker>,
+    pub(crate) device_steps: Vec<DeviceRun<i64>>,
+    pub(crate) program_runs: Vec<DeviceRun<StringId>>,
+    /// Nodes that the source defines better than their classes do.
+    pub(crate) graph: Vec<GraphNode>,
+    /// By node name, outermost frame first.
+    pub(crate) stacks: BTreeMap<String, Vec<code_def::Trace>>,
+    /// The element type and the bytes of the collectives that have this label.
+    pub(crate) sizes: HashMap<StringId, (StringId, i64)>,
+    pub(super) events: Vec<Event>,
+    /// The first is empty.
+    details: Vec<Details>,
+    detail_ids: HashMap<Details, u32>,
+    lane_ids: HashMap<Lane, LaneId>,
+    device_ids: HashMap<(DeviceKind, i64), DeviceId>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self {
+            classes: Vec::new(),
+            lanes: Vec::new(),
+            devices: Vec::new(),
+            groups: vec![Group::default()],
+            only_group: GroupId::UNKNOWN,
+            markers: Vec::new(),
+            device_steps: Vec::new(),
+            program_runs: Vec::new(),
+            graph: Vec::new(),
+            stacks: BTreeMap::new(),
+            sizes: HashMap::default(),
+            events: Vec::new(),
+            details: vec![Details::default()],
+            detail_ids: HashMap::default(),
+            lane_ids: HashMap::default(),
+            device_ids: HashMap::default(),
+        }
+    }
+}
+
+impl Timeline {
+    /// Room that is never used is never touched, and a vector that doubles needs three times its size.
+    pub(crate) fn reserve(&mut self, events: usize) {
+        let _ = self.events.try_reserve(events);
+    }
+
+    pub(crate) fn add_class(&mut self, class: Class) -> ClassId {
+        self.classes.push(class);
+        ClassId(self.classes.len() as u32 - 1)
+    }
+
+    pub(crate) fn add_group(&mut self, group: Group) -> GroupId {
+        self.groups.push(group);
+        GroupId::at(self.groups.len() - 1)
+    }
+
+    /// Equal lanes get one id.
+    pub(crate) fn lane(&mut self, lane: Lane) -> LaneId {
+        *self.lane_ids.entry(lane).or_insert_with_key(|lane| {
+            self.lanes.push(lane.clone());
+            LaneId::at(self.lanes.len() - 1)
+        })
+    }
+
+    pub(crate) fn device(&mut self, kind: DeviceKind, index: i64) -> DeviceId {
+        *self.device_ids.entry((kind, index)).or_insert_with(|| {
+            self.devices.push(Device { kind, index, ..Device::default() });
+            DeviceId::at(self.devices.len() - 1)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn add(
+        &mut self,
+        class: ClassId,
+        lane: LaneId,
+        start: HostTime,
+        duration_ns: i64,
+        link: Link,
+        details: Details,
+    ) -> EventId {
+        let details = self.details_id(details);
+        let self_ns = duration_ns;
+        self.events.push(Event {
+            start,
+            duration_ns,
+            self_ns,
+            class,
+            lane,
+            link,
+            details,
+            parent: None,
+            step: StepId::NONE,
+        });
+        EventId::at(self.events.len() - 1)
+    }
+
+    pub(crate) fn set_link(&mut self, event: EventId, link: Link) {
+        self.events[event].link = link;
+    }
+
+    #[inline]
+    fn details_id(&mut self, details: Details) -> u32 {
+        if details == Details::default() {
+            return 0;
+        }
+        *self.detail_ids.entry(details).or_insert_with(|| {
+            self.details.push(details);
+            self.details.len() as u32 - 1
+        })
+    }
+
+    #[inline]
+    pub(super) fn details(&self, event: &Event) -> &Details {
+        &self.details[event.details as usize]
+    }
+
+    pub(super) fn set_details(&mut self, event: EventId, details: Details) {
+        self.events[event].details = self.details_id(details);
+    }
+
+    /// Each lane's events then lie together, each before those that it holds.
+    pub(super) fn sort(&mut self) {
+        self.events.sort_unstable_by_key(|event| (event.lane, event.start, Reverse(event.duration_ns), event.class));
+        self.device_steps.sort_by_key(|run| (run.device, run.start));
+        self.program_runs.sort_by_key(|run| (run.device, run.start));
+    }
+
+    pub(super) fn events(&self) -> impl Iterator<Item = (EventId, &Event)> {
+        self.events.iter().enumerate().map(|(index, event)| (EventId::at(index), event))
+    }
+
+    /// The sorted events on lanes of these kinds, without a look at the others.
+    pub(super) fn events_on(&self, kinds: &[LaneKind]) -> impl Iterator<Item = (EventId, &Event)> {
+        let lanes = LaneId::all(self.lanes.len()).filter(|&lane| kinds.contains(&self.lanes[lane].kind));
+        lanes.flat_map(|lane| self.places_on(lane)).map(|index| (EventId::at(index), &self.events[index]))
+    }
+
+    /// Where one lane's events lie, once they are sorted.
+    pub(super) fn places_on(&self, lane: LaneId) -> std::ops::Range<usize> {
+        self.events.partition_point(|event| event.lane < lane)..self.events.partition_point(|event| event.lane <= lane)
+    }
+}
