@@ -21,7 +21,6 @@ pub mod format_1;
 pub mod kernels;
 mod meaning;
 pub mod node;
-pub mod node;
 mod pattern;
 pub mod placement;
 pub mod pytorch;
