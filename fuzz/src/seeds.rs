@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io::Read, path::Path};
 
-use fleetprof_common::content::{self, Format};
+use fleetprof_files::content::{self, Format};
 use fleetprof_proto::wire::{Value, fields, put_bytes, put_int};
 
 use crate::targets::{SEPARATOR, Target};

@@ -8,11 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fleetprof_common::{Profile, node};
 use fleetprof_proto::{
     tensorflow::tfprof::{AdviceProto, GraphNodeProto, MultiGraphNodeProto, ProfileProto},
     wire::{Value, fields, put_bytes, put_int, put_nested},
 };
+use fleetprof_store::Profile;
+use fleetprof_tfprof::node;
 use prost::Message;
 use serde::Deserialize;
 

@@ -1,5 +1,8 @@
 //! The advisor across hosts.
 
+use fleetprof_common::WorkerId;
+use fleetprof_store::{Profile, Selection};
+
 use crate::{support::assert_holds, traces::*};
 
 fn reports(scratch: &Scratch, checker: &str) -> String {
@@ -69,4 +72,37 @@ fn replicas_with_one_device_name_each_have_their_own_utilization() {
     scratch.merge().exits(0);
     let expected = r#"["device: /host:a/gpu:0 low utilization: 0.10","device: /host:b/gpu:0 utilization: 0.90"]"#;
     assert_eq!(reports(&scratch, "AcceleratorUtilizationChecker"), expected);
+}
+
+#[test]
+fn a_worker_that_lost_events_is_left_out_of_the_balance() {
+    let scratch = Scratch::new();
+    for (host, micros) in [("a", 100), ("b", 100), ("c", 10)] {
+        save_host(&scratch.path(&format!("in/{host}")), [1], micros);
+    }
+    let whole = std::fs::read(scratch.path("in/a/run_1.pb")).unwrap();
+    write(&scratch.path("in/c/run_2.pb"), &whole[..whole.len() - 5]);
+    scratch.merge().exits(3);
+    let advice = scratch.ask("advise", &[]);
+    assert_holds(&advice["checkers"]["JobChecker"].to_string(), &["balanced load among 2 workers"]);
+    assert_holds(&advice["caveats"].to_string(), &["load leaves out c:"]);
+}
+
+#[test]
+fn load_is_compared_only_among_workers_that_do_the_same_work() {
+    let scratch = Scratch::new();
+    for (host, micros) in [("a", 100), ("b", 101), ("c", 300), ("d", 600)] {
+        save_host(&scratch.path(&format!("in/{host}")), [1], micros);
+    }
+    scratch.merge().exits(0);
+    let profile = Profile::open(&scratch.path("out")).unwrap();
+    let stages = [[0, 1], [2, 3]].map(|stage| Vec::from(stage.map(WorkerId)));
+    let advice = fleetprof_tfprof::advise(&Selection::all(&profile), Some(&stages)).unwrap();
+    assert_holds(
+        &advice.to_string(),
+        &[
+            "balanced load among 2 workers like a, in op time per step: from 111us to 112us",
+            "uneven load among workers like c, in op time per step: d has 611us, and the others typically 311us",
+        ],
+    );
 }

@@ -32,7 +32,7 @@ macro_rules! properties {
     )*};
 }
 
-properties!(kineto xspace tensorflow profile records options session framing);
+properties!(kineto xspace tensorflow profile records options session format_1 framing);
 
 /// Each file is named after its target, and holds an input that once made it fail.
 #[test]

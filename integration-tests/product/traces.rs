@@ -2,12 +2,12 @@
 
 use std::{fs, path::Path};
 
-use fleetprof_common::node::shape_proto;
 use fleetprof_proto::tensorflow::{
     AllocatorMemoryUsed, AttrValue, DeviceStepStats, GraphDef, NodeDef, NodeExecStats, RunMetadata, StepStats,
     attr_value::{ListValue, Value},
     tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
 };
+use fleetprof_tfprof::node::shape_proto;
 use prost::Message;
 
 pub(crate) const CPU: &str = "/job:localhost/replica:0/task:0/device:CPU:0";

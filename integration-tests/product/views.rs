@@ -5,6 +5,8 @@ use std::{fs, io::Read};
 use fleetprof_proto::{
     pprof,
     tensorflow::{GraphDef, tfprof::OpLogProto},
+    v1::ProfileShares,
+    wire::put_bytes,
 };
 use prost::Message;
 use serde_json::{Value, json};
@@ -159,4 +161,14 @@ fn without_stacks_pprof_gets_the_scopes() {
     save(&scratch.path("run_1.pb"), &step(1, 100));
     scratch.run(&["export", "--run_meta_path", "run_1.pb", "--to", "pprof", "--out", "p.gz"]).exits(0);
     assert_eq!(pprof_total(&scratch.path("p.gz")), 111);
+}
+
+#[test]
+fn a_profile_pb_of_a_later_format_asks_for_an_upgrade() {
+    let scratch = Scratch::with_two_hosts();
+    scratch.merge().exits(0);
+    let mut bytes = fs::read(scratch.path("out/profile.pb")).unwrap();
+    put_bytes(&mut bytes, 1000, &ProfileShares { format_version: 3, ..ProfileShares::default() }.encode_to_vec());
+    write(&scratch.path("later.pb"), bytes);
+    scratch.run(&["op", "later.pb"]).exits(1).says(&["later.pb has format version 3", "Upgrade fleetprof"]);
 }

@@ -1,21 +1,19 @@
 //! Small good inputs, in which one worker is slow.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
-use fleetprof_collector::files::{self, Input};
-use fleetprof_common::{
-    Record,
-    store::{MANIFEST, PROFILE_PB},
-};
+use fleetprof_collector::files::{self, Input, Options};
+use fleetprof_common::Record;
 use fleetprof_proto::{
     text,
     v1::{Delivery, WorkerRecord, delivery::Content},
     wire::{Value, fields, put_bytes, put_int, put_nested},
 };
+use fleetprof_store::PROFILE_PB;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{SEPARATOR, parts, profiles};
+use super::{SEPARATOR, parts, profiles, sessions};
 
 const BEGAN_US: i64 = 1_700_000_000_000_000;
 const GRAPH: &str = "node { name: 'a/w' op: 'VariableV2' attr { key: 'shape' value { shape { dim { size: 4 } } } } }
@@ -35,7 +33,8 @@ pub(super) fn kineto() -> Vec<Vec<u8>> {
             let event = |cat: &str, name: &str, tid, ts: i64, end: i64, args| {
                 json!({"ph": "X", "cat": cat, "name": name, "pid": 0, "tid": tid, "ts": ts, "dur": end - ts, "args": args})
             };
-            let call = json!({"Collective name": "allreduce", "Process Group Name": "0", "Seq": step, "In msg nelems": 8});
+            let call = json!({"Collective name": "allreduce", "Process Group Name": "0", "Process Group Ranks": "[0, 1, 2]",
+                "Seq": step, "In msg nelems": 8, "dtype": "BFloat16"});
             let mut events = vec![
                 event("user_annotation", &format!("ProfilerStep#{step}"), 1, start, start + 999, json!({})),
                 event("user_annotation", "enumerate(DataLoader)", 1, start, start + 50, json!({})),
@@ -49,7 +48,8 @@ pub(super) fn kineto() -> Vec<Vec<u8>> {
             events.into_iter().chain([event(cat, name, 8, worked, start + 980, call)]).collect::<Vec<_>>()
         });
         let events: Vec<_> = events.collect();
-        json!({"distributedInfo": {"rank": rank}, "baseTimeNanoseconds": BEGAN_US * 1000, "traceEvents": events})
+        let devices = json!([{"id": 0, "name": "GPU", "totalGlobalMem": 1 << 30, "numSms": 8}]);
+        json!({"distributedInfo": {"rank": rank}, "deviceProperties": devices, "baseTimeNanoseconds": BEGAN_US * 1000, "traceEvents": events})
             .to_string()
     };
     let job =
@@ -139,7 +139,12 @@ fn jobs() -> [TempDir; 3] {
     [merged(&tensorflow()[0]), merged(&kineto()[0]), merged(&kineto()[1])]
 }
 
-/// Ours, and the same without the field that tells it from tfprof's.
+/// A committed session of stored format 1. The fuzzer's manifest and the tests' are both one folder below the root.
+fn fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "../integration-tests/fixtures", name].iter().collect()
+}
+
+/// Ours, the same without the field that tells it from tfprof's, and one of format 1.
 pub(super) fn profile() -> Vec<Vec<u8>> {
     let ours = jobs().map(|job| fs::read(job.path().join("out").join(PROFILE_PB)).unwrap());
     let mut foreign = Vec::new();
@@ -148,14 +153,18 @@ pub(super) fn profile() -> Vec<Vec<u8>> {
             put_bytes(&mut foreign, number, bytes);
         }
     }
-    ours.into_iter().chain([foreign]).collect()
+    let of_format_1 = fs::read(fixture("straggler").join(PROFILE_PB)).unwrap();
+    ours.into_iter().chain([foreign, of_format_1]).collect()
 }
 
 pub(super) fn records() -> Vec<Vec<u8>> {
     let records_of = |job: TempDir| {
-        let feeds = files::collect(&[Input { host: None, path: job.path().join("in") }], None).unwrap().feeds;
+        let scratch = &job.path().join("unpacked");
+        let options = Options { ranks_per_host: None, scratch, is_own_profile: &|_| false };
+        let found = files::collect(&[Input::at(job.path().join("in"))], &options).unwrap();
+        let feeds = found.traces.into_iter().map(|trace| trace.feed).chain(found.graph_mode);
         let mut workers = [Vec::new(), Vec::new()];
-        for (feed, records) in feeds.into_iter().zip(&mut workers) {
+        for (feed, records) in feeds.zip(&mut workers) {
             (feed.read)(&mut |record| records.push(zstd::decode_all(&record.encode()[..]).unwrap()));
         }
         workers[0].iter().zip(&workers[1]).flat_map(|(a, b)| [&a[..], b]).collect::<Vec<_>>().join(SEPARATOR)
@@ -163,17 +172,14 @@ pub(super) fn records() -> Vec<Vec<u8>> {
     jobs().map(records_of).into()
 }
 
+/// Together they have rows in the events and in each side table.
 pub(super) fn session() -> Vec<Vec<u8>> {
-    let session_of = |job: TempDir| {
-        let read = |name: &str| fs::read(job.path().join("out").join(name)).unwrap();
-        let mut manifest: serde_json::Value = serde_json::from_slice(&read(MANIFEST)).unwrap();
-        let files = manifest["files"].as_array_mut().unwrap();
-        let place = |path: &str| profiles::SESSION_FILES.iter().position(|name| path.starts_with(name));
-        files.sort_by_key(|file| place(file["path"].as_str().unwrap()).unwrap_or(usize::MAX));
-        let tables: Vec<_> = files.iter().map(|file| read(file["path"].as_str().unwrap())).collect();
-        [vec![manifest.to_string().into_bytes()], tables].concat().join(SEPARATOR)
-    };
-    jobs().map(session_of).into()
+    jobs().map(|job| sessions::pack(&job.path().join("out"))).into()
+}
+
+/// Sessions from GPUs, from CPUs and from TensorFlow's graph mode.
+pub(super) fn format_1() -> Vec<Vec<u8>> {
+    ["format-1-gpu", "straggler", "format-1"].map(|name| sessions::pack(&fixture(name))).into()
 }
 
 /// Protobuf as text and as bytes, the frames of a hook, and those of a journal.

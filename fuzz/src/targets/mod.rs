@@ -8,15 +8,18 @@ mod frame;
 mod mutation;
 pub(crate) mod options;
 mod profiles;
+mod sessions;
 
 use std::io::Write;
 
-use fleetprof_common::content::Format;
+use fleetprof_files::content::Format;
 use fleetprof_proto::{text, wire};
 pub(crate) use mutation::{Random, mutate};
 
 /// Splits one input into several files or records.
 pub(crate) const SEPARATOR: &[u8] = b"\n--8<--\n";
+/// Enough for all tables of a session with a few workers.
+const MAX_PARTS: usize = 32;
 
 pub(crate) struct Target {
     pub(crate) name: &'static str,
@@ -28,7 +31,7 @@ pub(crate) struct Target {
     pub(crate) formats: &'static [Format],
 }
 
-pub(crate) const TARGETS: [Target; 8] = [
+pub(crate) const TARGETS: [Target; 9] = [
     Target { name: "kineto", run: profiles::traces, examples: examples::kineto, formats: &[Format::Kineto] },
     Target { name: "xspace", run: profiles::traces, examples: examples::xspace, formats: &[Format::XSpace] },
     Target {
@@ -40,14 +43,15 @@ pub(crate) const TARGETS: [Target; 8] = [
     Target { name: "profile", run: profiles::saved, examples: examples::profile, formats: &[Format::Profile] },
     Target { name: "records", run: profiles::records, examples: examples::records, formats: &[] },
     Target { name: "options", run: options::run, examples: options::examples, formats: &[] },
-    Target { name: "session", run: profiles::session, examples: examples::session, formats: &[] },
+    Target { name: "session", run: sessions::run, examples: examples::session, formats: &[] },
+    Target { name: "format_1", run: sessions::run, examples: examples::format_1, formats: &[] },
     Target { name: "framing", run: framing, examples: examples::framing, formats: &[] },
 ];
 
 fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     let mut parts = Vec::new();
     let finder = memchr::memmem::Finder::new(SEPARATOR);
-    while let Some(at) = finder.find(input).filter(|_| parts.len() < 16) {
+    while let Some(at) = finder.find(input).filter(|_| parts.len() < MAX_PARTS) {
         parts.push(&input[..at]);
         input = &input[at + SEPARATOR.len()..];
     }
@@ -58,12 +62,15 @@ fn parts(mut input: &[u8]) -> Vec<&[u8]> {
 /// Reads the input as a journal, after one frame with a right checksum that has the input as its body.
 /// A file of an agent's spool holds the same `Delivery` as such a frame.
 fn journal(input: &[u8]) -> bool {
-    let (mut file, mut offset, mut entries) = (tempfile::tempfile().unwrap(), 0, 0);
+    let mut file = tempfile::tempfile().unwrap();
     let header = [input.len() as u32, crc32fast::hash(input)].map(u32::to_le_bytes);
     file.write_all(&[header.as_flattened(), input, input].concat()).unwrap();
+    let mut offset = 0;
+    let mut entries = 0;
     while let Ok((entry, next)) = frame::read(&file, offset) {
         assert!(next > offset);
-        (offset, entries) = (next, entries + usize::from(entry.is_some()));
+        offset = next;
+        entries += usize::from(entry.is_some());
     }
     entries > 0
 }

@@ -26,14 +26,15 @@ impl Random {
 /// Drops, repeats or changes one field, at any depth. None if the bytes are no message.
 fn change_field(message: &[u8], random: &mut Random) -> Option<Vec<u8>> {
     let mut all = fields(message).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty())?;
-    let (at, inner) = (random.below(all.len()), &mut Vec::new());
+    let at = random.below(all.len());
+    let changed;
     match (random.below(12), all[at].1) {
         (0, _) => drop(all.remove(at)),
         (1, _) => all.push(all[at]),
         (_, Value::Varint(old)) => all[at].1 = Value::Varint(random.number(old as i64) as u64),
         (_, Value::Bytes(bytes)) => {
-            *inner = change(bytes, random);
-            all[at].1 = Value::Bytes(inner);
+            changed = change(bytes, random);
+            all[at].1 = Value::Bytes(&changed);
         }
         _ => all[at].1 = Value::Fixed64(random.number(0) as u64),
     }
@@ -43,8 +44,14 @@ fn change_field(message: &[u8], random: &mut Random) -> Option<Vec<u8>> {
         match value {
             Value::Bytes(bytes) => put_bytes(&mut out, number, bytes),
             Value::Varint(value) => [key, value].into_iter().for_each(|part| put_varint(&mut out, part)),
-            Value::Fixed64(value) => (put_varint(&mut out, key | 1), out.extend(value.to_le_bytes())).0,
-            Value::Fixed32(value) => (put_varint(&mut out, key | 5), out.extend(value.to_le_bytes())).0,
+            Value::Fixed64(value) => {
+                put_varint(&mut out, key | 1);
+                out.extend(value.to_le_bytes());
+            }
+            Value::Fixed32(value) => {
+                put_varint(&mut out, key | 5);
+                out.extend(value.to_le_bytes());
+            }
         }
     }
     Some(out)
@@ -61,7 +68,8 @@ fn change_digits(text: &[u8], random: &mut Random) -> Option<Vec<u8>> {
 }
 
 fn change_bytes(bytes: &[u8], random: &mut Random) -> Vec<u8> {
-    let (mut out, at) = (bytes.to_vec(), random.below(bytes.len()));
+    let mut out = bytes.to_vec();
+    let at = random.below(bytes.len());
     match random.below(4) {
         _ if bytes.is_empty() => out.push(random.below(256) as u8),
         0 => out.truncate(at),

@@ -3,17 +3,18 @@
 use std::{fs, sync::LazyLock};
 
 use fleetprof_analysis::Query;
-use fleetprof_common::{Profile, node::shape_proto};
 use fleetprof_proto::{
     tensorflow::{BundleEntryProto, BundleHeaderProto, DataType, TensorSliceProto, tensor_slice_proto::Extent},
     wire::{Value, fields, put_bytes, put_varint},
 };
+use fleetprof_store::Profile;
+use fleetprof_tfprof::node::shape_proto;
 use prost::Message;
 
 use super::{SEPARATOR, examples, parts};
 
 static PROFILE: LazyLock<Profile> = LazyLock::new(|| {
-    Profile::open(&examples::merged(&examples::tensorflow()[0]).path().join("out/profile.pb")).unwrap()
+    fleetprof_tfprof::open(&examples::merged(&examples::tensorflow()[0]).path().join("out/profile.pb")).unwrap()
 });
 
 fn masked_crc(bytes: &[u8]) -> u32 {
@@ -49,8 +50,10 @@ pub(crate) fn checkpoint_index(data: &[u8]) -> Vec<u8> {
 /// The parts are the options (a tool, then `name=value` lines), and perhaps an index and its data.
 /// The index is a message of keys and values in turn, or else the bytes of a block, or of the whole file.
 pub(super) fn run(input: &[u8]) -> bool {
-    let (scratch, parts) = (tempfile::tempdir().unwrap(), parts(input));
-    let (text, prefix) = (String::from_utf8_lossy(parts[0]), scratch.path().join("model"));
+    let scratch = tempfile::tempdir().unwrap();
+    let prefix = scratch.path().join("model");
+    let parts = parts(input);
+    let text = String::from_utf8_lossy(parts[0]);
     let mut lines = text.lines();
     let tool = lines.next().unwrap_or_default();
     let mut options: Vec<_> = lines.map(|line| line.split_once('=').unwrap_or((line, ""))).collect();

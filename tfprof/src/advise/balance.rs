@@ -16,15 +16,15 @@ pub(super) struct Load {
 }
 
 /// What is compared, in the words of the report.
-pub(super) struct Comparison {
-    pub(super) among: &'static str,
-    pub(super) measure: &'static str,
+pub(super) struct Comparison<'a> {
+    pub(super) among: &'a str,
+    pub(super) measure: &'a str,
     /// How an amount is printed.
     pub(super) metric: Metric,
-    pub(super) fix: &'static str,
+    pub(super) fix: &'a str,
 }
 
-impl Comparison {
+impl Comparison<'_> {
     /// None for fewer than two loads.
     pub(super) fn report(&self, mut loads: Vec<Load>) -> Option<Report> {
         let Self { among, measure, metric, fix } = self;

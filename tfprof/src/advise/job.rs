@@ -106,8 +106,14 @@ fn compare_workers(
     let everyone = [own_micros.keys().copied().collect()];
     let load_of =
         |&worker: &WorkerId| Some(Load { amount: *own_micros.get(&worker)?, name: worker_label(profile, worker) });
-    let sets = peers.unwrap_or(&everyone).iter();
-    sets.filter_map(|set| WORKER_TIME.report(set.iter().filter_map(load_of).collect())).collect()
+    let sets = peers.unwrap_or(&everyone).iter().map(|set| set.iter().filter_map(load_of).collect::<Vec<_>>());
+    let sets: Vec<Vec<Load>> = sets.filter(|set| !set.is_empty()).collect();
+    let is_one_set = sets.len() == 1;
+    let report = |set: Vec<Load>| {
+        let among = if is_one_set { WORKER_TIME.among.into() } else { format!("workers like {}", set[0].name) };
+        Comparison { among: &among, ..WORKER_TIME }.report(set)
+    };
+    sets.into_iter().filter_map(report).collect()
 }
 
 fn worker_label(profile: &Profile, worker: WorkerId) -> String {
