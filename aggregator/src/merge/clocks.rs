@@ -43,7 +43,7 @@ pub(super) fn set(hosts: &mut [Host], homes: &[HostId], folded: &mut [Folded]) -
     let caller = |folded: &mut Folded| {
         let mut calls = std::mem::take(&mut folded.calls);
         calls.sort_by_key(|call| call.start);
-        Caller::new(calls, &folded.worker, &folded.info.job)
+        Caller::new(calls, &folded.worker, &folded.info.job).with_rank(folded.info.rank)
     };
     let callers: Vec<Caller> = folded.iter_mut().map(caller).collect();
     let pinged: Vec<Option<Clock>> = homes.iter().map(|&host| hosts[host].pinged_clock()).collect();
