@@ -80,8 +80,8 @@ fn a_worker_that_lost_events_is_left_out_of_the_balance() {
     for (host, micros) in [("a", 100), ("b", 100), ("c", 10)] {
         save_host(&scratch.path(&format!("in/{host}")), [1], micros);
     }
-    let whole = std::fs::read(scratch.path("in/a/run_1.pb")).unwrap();
-    write(&scratch.path("in/c/run_2.pb"), &whole[..whole.len() - 5]);
+    let whole = std::fs::read(scratch.path("in/a/run_meta_1.pb")).unwrap();
+    write(&scratch.path("in/c/run_meta_2.pb"), &whole[..whole.len() - 5]);
     scratch.merge().exits(3);
     let advice = scratch.ask("advise", &[]);
     assert_holds(&advice["checkers"]["JobChecker"].to_string(), &["balanced load among 2 workers"]);
