@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use fleetprof_common::Profile;
+use fleetprof_store::Profile;
 
 use crate::{
     support::{Cluster, assert_holds, named, text},

@@ -2,6 +2,7 @@
 
 mod access;
 mod advisor;
+mod answers;
 mod archives;
 mod captures;
 mod counters;
