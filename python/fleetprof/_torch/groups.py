@@ -45,6 +45,8 @@ class Groups(NamedTuple):
     by_key: dict[int, Group]
     rank: int | None = None
     world_size: int | None = None
+    # How many the whole job has made, with those that this rank is not in.
+    made: int | None = None
 
     def kineto_header(self) -> dict[str, Any]:
         if not self.by_key:
@@ -59,7 +61,7 @@ class Groups(NamedTuple):
             }
             for group in self.by_key.values()
         ]
-        info = {"rank": self.rank, "world_size": self.world_size, "pg_count": len(configs), "pg_config": configs}
+        info = {"rank": self.rank, "world_size": self.world_size, "pg_count": self.made, "pg_config": configs}
         return {"distributedInfo": info}
 
 
@@ -116,7 +118,7 @@ class GroupWatch:
         world = None if c10d is None else c10d.GroupMember.WORLD
         if c10d is None or world is None:
             return
-        self._groups = self._groups._replace(rank=world.rank(), world_size=world.size())
+        self._groups = self._groups._replace(rank=world.rank(), world_size=world.size(), made=c10d.get_pg_count())
         # Copied at once, since the job may make or destroy a group meanwhile.
         for group in list(c10d._world.pg_map):
             self._key(group)
