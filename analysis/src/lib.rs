@@ -10,6 +10,7 @@ mod explorer;
 mod export;
 mod model;
 mod op_table;
+mod peers;
 mod query;
 pub mod render;
 mod rules;

@@ -14,7 +14,7 @@ use crate::{
     answers::{diagnosis::DiagnosisAnswer, diff::DiffAnswer, hosts::HostsAnswer, steps::StepsAnswer, top::TopAnswer},
     error::{QueryError, UsageFault, UsageFaults},
     model::Job,
-    render,
+    peers, render,
     rules::Diagnosis,
     tool::{Format, Tool},
 };
@@ -195,7 +195,7 @@ impl Query {
     }
 
     fn advise(&self, selection: &Selection) -> Result<Answer, QueryError> {
-        let mut advice = fleetprof_tfprof::advise(selection, None)?;
+        let mut advice = fleetprof_tfprof::advise(selection, peers::sets(selection.profile)?.as_deref())?;
         if !self.ignored_options.is_empty() {
             advice.caveats.push(ViewCaveat::AdvisorIgnoresOptions { options: self.ignored_options.clone() }.into());
         }

@@ -13,15 +13,14 @@ pub type Shape = Vec<i64>;
 
 pub const SHAPE_ATTR: &str = "shape";
 pub const OUTPUT_SHAPES_ATTR: &str = "_output_shapes";
-/// Where a compiler keeps the name scope that an op of its own came from.
-pub const SCOPE_ATTR: &str = "op_name";
 
 pub fn attr(node: &NodeDefinition, name: &str) -> Option<Value> {
     AttrValue::decode(&node.attrs.iter().find(|attr| attr.name == name)?.value[..]).ok()?.value
 }
 
+/// The name scope that a compiler's op came from.
 pub fn scope(node: &NodeDefinition) -> Option<String> {
-    let Value::S(scope) = attr(node, SCOPE_ATTR)? else { return None };
+    let Value::S(scope) = attr(node, crate::SCOPE_ATTRIBUTE)? else { return None };
     Some(String::from_utf8_lossy(&scope).into())
 }
 
