@@ -1,6 +1,7 @@
 //! Runs sessions over a fleet of agents, merges what they send, and serves the results.
 
 mod access;
+mod auto_capture;
 mod clock;
 mod error;
 mod fleet;
@@ -148,7 +149,7 @@ impl Aggregator {
             tokio::select! {
                 () = shutdown => {}
                 () = repository::upkeep(self.shared.clone()) => {}
-                () = watch::review_jobs(self.shared.clone(), self.auto_capture_interval) => {}
+                () = auto_capture::review_jobs(self.shared.clone(), self.auto_capture_interval) => {}
             }
             self.shared.sessions.stop_all().await;
             repository::upload_the_rest(&self.shared).await;

@@ -17,7 +17,7 @@ const MAX_UNREAD: usize = 256;
 pub(super) const NAMED_WORKERS: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct AlertId(pub(super) u64);
+pub(crate) struct AlertId(pub(crate) u64);
 
 /// What a rule says now.
 #[derive(Debug, Clone)]

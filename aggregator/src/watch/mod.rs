@@ -3,7 +3,7 @@
 
 mod activity;
 mod alerts;
-mod auto_capture;
+mod capture;
 mod hang;
 mod job;
 mod slowdown;
@@ -13,26 +13,16 @@ mod tests;
 mod window;
 mod worker;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use alerts::Alerts;
-use auto_capture::AutoCapture;
+pub(crate) use capture::{Conclusion, Uncaptured};
 use fleetprof_common::{Hang, lock};
 use fleetprof_proto::v1::{Alert, Heartbeat, StepsRequest, WorkerPace, alert::Kind};
 use job::Job;
-use tokio::{
-    sync::broadcast,
-    time::{Instant, MissedTickBehavior},
-};
+use tokio::{sync::broadcast, time::Instant};
 use worker::Worker;
 
-use crate::Shared;
-
-const REVIEW_PERIOD: Duration = Duration::from_millis(500);
 /// A host that has sent no heartbeat for this long is forgotten.
 const HOST_MEMORY: Duration = Duration::from_secs(3600);
 /// How long a worker's state can take to show in an alert: its heartbeat, its agent's, and a review.
@@ -63,22 +53,6 @@ pub(crate) enum Progress {
     Hung(Hang),
 }
 
-/// Keeps the alerts up to date, and never returns. `capture_interval` is the least time between two automatic
-/// captures of one job, and None starts none.
-pub(crate) async fn review_jobs(shared: Arc<Shared>, capture_interval: Option<Duration>) {
-    let mut auto_capture = capture_interval.map(AutoCapture::new);
-    let mut ticks = tokio::time::interval(REVIEW_PERIOD);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        let now = Instant::now();
-        shared.watch.review(now);
-        if let Some(auto_capture) = &mut auto_capture {
-            auto_capture.start_due(&shared, now);
-        }
-    }
-}
-
 impl State {
     /// The job of this name, or every job.
     fn jobs_named<'a>(&'a self, wanted: Option<&'a str>) -> impl Iterator<Item = &'a Job> {
@@ -102,7 +76,7 @@ impl Watch {
     }
 
     /// Raises, updates and clears alerts.
-    fn review(&self, now: Instant) {
+    pub(crate) fn review(&self, now: Instant) {
         let State { jobs, last_heartbeats, alerts } = &mut *lock(&self.state);
         for job in jobs.values_mut() {
             job.update_workers(last_heartbeats, now);

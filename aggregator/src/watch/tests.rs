@@ -3,10 +3,7 @@
 use fleetprof_analysis::answers::diagnosis::{Cause, Verdict};
 use fleetprof_proto::v1::{StepSummary, WorkerBeat};
 
-use super::{
-    auto_capture::{Conclusion, Stragglers},
-    *,
-};
+use super::{capture::Stragglers, *};
 
 const MS: f64 = 1e6;
 const SECOND: i64 = 1_000_000_000;
