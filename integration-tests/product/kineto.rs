@@ -153,12 +153,26 @@ fn without_markers_steps_are_inferred_and_said_to_be() {
         (1..=5).flat_map(|repeat| step(100.0 * f64::from(repeat))).collect()
     };
     for (last, steps, how) in
-        [("update", 5, "each start of load"), ("Optimizer.step#SGD.step", 4, "each end of Optimizer.step")]
+        [("update", 5, "each start of update"), ("Optimizer.step#SGD.step", 4, "each end of Optimizer.step")]
     {
         let scratch = merged(trace(&pattern(last)), 0, &["inferred", how]);
         assert_eq!(scratch.ask("hosts", &[])["hosts"][0]["workers"][0]["steps"].as_array().unwrap().len(), steps);
-        assert_eq!((op(&scratch, "mm")[0], scratch.micros(&[])), (10, 24));
+        assert_eq!((op(&scratch, "mm")[0], scratch.micros(&["-step", "1"])), (10, 24));
     }
+}
+
+#[test]
+fn lost_kernels_make_the_host_partial_and_are_counted() {
+    let mut events = Vec::new();
+    for step in 1..=4 {
+        let at = 1e5 * f64::from(step);
+        let linked = |event| with(event, json!({"correlation": step}));
+        events.push(span("user_annotation", &format!("ProfilerStep#{step}"), at, 1e5));
+        events.push(linked(span("cuda_runtime", "cudaLaunchKernel", at + 10.0, 5.0)));
+        events.extend((step <= 2).then(|| linked(span("kernel", "k", at + 20.0, 900.0))));
+    }
+    let scratch = merged(trace(&events), 3, &["2 launches are missing", "steps 3", "trace fewer steps"]);
+    assert_eq!(scratch.ask("hosts", &[])["hosts"][0]["workers"][0]["dropped"], 2);
 }
 
 #[test]

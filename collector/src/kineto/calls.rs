@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     header::{count, ranks, text},
-    json::{unescape, whole_number},
+    json::{items, unescape, whole_number},
     raw::RawCall,
 };
 use crate::{
@@ -49,7 +49,7 @@ impl Calls {
         };
         details.call = CollectiveCall {
             kind,
-            group: self.group(raw, timeline),
+            group: self.group(raw, kind, timeline),
             sequence: whole_number(raw.sequence).filter(|&sequence| sequence >= 0),
             element_type: element_type.map_or(details.call.element_type, |(_, name)| name),
             peer: whole_number(peer).and_then(|rank| rank.try_into().ok()),
@@ -62,8 +62,10 @@ impl Calls {
         details.input_bytes = input_bytes.unwrap_or(details.input_bytes);
     }
 
-    fn group(&mut self, raw: &RawCall, timeline: &mut Timeline) -> GroupId {
-        if raw.group_name.is_empty() && raw.group_ranks.is_empty() {
+    fn group(&mut self, raw: &RawCall, kind: CollectiveKind, timeline: &mut Timeline) -> GroupId {
+        // The record of a wait has a made-up size and no ranks, and is no call.
+        let is_call = kind != CollectiveKind::Unknown || raw.collective.is_empty();
+        if items(raw.group_ranks).next().is_none() && (raw.group_name.is_empty() || !is_call) {
             return GroupId::UNKNOWN;
         }
         self.group_key.clear();

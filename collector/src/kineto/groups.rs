@@ -34,11 +34,11 @@ pub(super) fn add_configured(header: &Header, timeline: &mut Timeline) {
     for group in timeline.groups.iter_mut().skip(1) {
         // PyTorch leaves out the members of a group that has every rank.
         let everyone = group.size.map(i64::from).filter(|&size| Some(size) == header.world_size);
-        if let Some(size) = everyone.filter(|&size| size as usize <= spare_members.min(MAX_MEMBERS)) {
-            if group.members.len() < size as usize {
-                spare_members -= size as usize;
-                group.members = (0..size).collect();
-            }
+        if let Some(size) = everyone.filter(|&size| size as usize <= spare_members.min(MAX_MEMBERS))
+            && group.members.len() < size as usize
+        {
+            spare_members -= size as usize;
+            group.members = (0..size).collect();
         }
         if group.size.is_none() && !group.members.is_empty() {
             group.size = Some(group.members.len() as u32);

@@ -9,6 +9,8 @@ mod json;
 mod lanes;
 mod raw;
 mod tensors;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::io::Read;

@@ -103,3 +103,58 @@ fn fingerprint(spans: &Spans) -> u64 {
     spans.rows.iter().for_each(|span| (span.node, span.lane, span.start, span.duration_ns).hash(&mut hasher));
     hasher.finish()
 }
+
+#[cfg(test)]
+mod tests {
+    use fleetprof_common::{CollectiveKind, Kind, LaneKind};
+    use fleetprof_proto::tensorflow::{DeviceStepStats, GraphDef, NodeDef, NodeExecStats, RunMetadata, StepStats};
+
+    use super::*;
+    use crate::timeline::sent::Sent;
+
+    /// Each record is a device, a name and a label.
+    fn read(records: &[[&str; 3]]) -> Sent {
+        let stats = |(&[device, name, label], start): (&[&str; 3], i64)| DeviceStepStats {
+            device: device.into(),
+            node_stats: vec![NodeExecStats {
+                node_name: name.into(),
+                timeline_label: label.into(),
+                all_start_micros: start,
+                ..NodeExecStats::default()
+            }],
+        };
+        let run =
+            RunMetadata { step_stats: Some(StepStats { dev_stats: records.iter().zip(1..).map(stats).collect() }) };
+        let sum = NodeDef { name: "sum".into(), op: "CollectiveReduceV2".into(), ..NodeDef::default() };
+        Sent::by(|sink| {
+            let mut reader = Reader::default();
+            reader.add_graph(&GraphDef { node: vec![sum] }.encode_to_vec(), sink).unwrap();
+            reader.add_run(&run.encode_to_vec(), None, "", sink).unwrap();
+        })
+    }
+
+    #[test]
+    fn records_get_their_kinds_from_the_graph_or_their_labels() {
+        let sent = read(&[["/cpu:0", "sum", ""], ["/job:ps/task:1/cpu:0", "batch", "batch = QueueDequeueV2(queue)"]]);
+        let [(sum, _), (batch, _)] = sent.spans[..] else { panic!() };
+        assert_eq!(
+            (sum.kind, sum.call.kind, &*sent.strings[sum.label]),
+            (Kind::Collective, CollectiveKind::AllReduce, "sum")
+        );
+        assert_eq!((batch.kind, &*sent.lanes[batch.lane].task), (Kind::Dequeue, "ps-1"));
+    }
+
+    #[test]
+    fn a_gpus_work_is_on_its_lane_of_all_streams_and_its_op_only_launches_it() {
+        let sent =
+            read(&["/device:GPU:1", "/device:GPU:1/stream:all", "/device:GPU:1/stream:14"].map(|it| [it, "sum", ""]));
+        let found: Vec<_> = sent.spans.iter().map(|(span, _)| (span.kind, sent.lanes[span.lane].kind)).collect();
+        let expected = [
+            (Kind::Enqueue, LaneKind::Thread),
+            (Kind::Collective, LaneKind::Stream),
+            (Kind::Collective, LaneKind::Notes),
+        ];
+        assert_eq!(found, expected);
+        assert_eq!(sent.devices.iter().map(|device| device.name()).collect::<Vec<_>>(), ["gpu:1"]);
+    }
+}

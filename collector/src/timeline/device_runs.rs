@@ -83,6 +83,18 @@ pub(super) fn by_number(device_steps: &[DeviceRun<i64>], steps: &[Marker]) -> An
     device_steps.iter().map(|run| run.with(starts.get(&run.of).copied())).collect()
 }
 
+/// The devices' steps go to the host's in their order, if there are equally many, and else to none.
+pub(super) fn by_order(device_steps: &[DeviceRun<i64>], steps: &[Marker]) -> Anchors {
+    let mut counted = markers(device_steps, false);
+    if counted.len() != steps.len() {
+        counted.clear();
+    }
+    for (device_step, step) in counted.iter_mut().zip(steps) {
+        device_step.start = step.start;
+    }
+    by_number(device_steps, &counted)
+}
+
 /// Whether most of the devices' steps get a host's step of their own, which began before they were half done.
 pub(super) fn is_one_to_one(anchors: &Anchors, steps: &[Marker]) -> bool {
     let mut taken = HashSet::default();

@@ -13,10 +13,12 @@ mod lost_work;
 mod marker;
 mod nesting;
 mod records;
+#[cfg(test)]
+pub(crate) mod sent;
 mod steps;
 
 pub(crate) use class::{Class, ClassId};
-pub(crate) use events::{Details, DeviceRun, EventId, Link, Timeline};
+pub(crate) use events::{Details, DeviceRun, EventId, Timeline};
 use fleetprof_common::Sink;
 use launches::Launches;
 pub(crate) use marker::{Marker, StepHints};

@@ -52,22 +52,32 @@ fn marked(timeline: &Timeline, launches: &Launches, hints: &StepHints) -> Option
     let is_hinted = !hints.markers.is_empty();
     let host = marker::in_order(if is_hinted { &hints.markers } else { &timeline.markers }.clone());
     let device_steps = &timeline.device_steps;
-    if !host.is_empty() {
-        let anchors = device_runs::by_launch(&timeline.program_runs, launches).or_else(|| {
-            if device_steps.is_empty() {
-                return Some(device_runs::by_time(&timeline.program_runs, &host));
-            }
-            let fits = |anchors: &Anchors| device_runs::is_one_to_one(anchors, &host);
-            let by_number = Some(device_runs::by_number(device_steps, &host)).filter(fits);
-            by_number.or_else(|| Some(device_runs::by_time(device_steps, &host)).filter(|it| is_hinted || fits(it)))
-        });
-        if let Some(anchors) = anchors {
-            return Some((host, anchors));
-        }
+    if !host.is_empty()
+        && let Some(anchors) = anchors_in(&host, is_hinted, timeline, launches)
+    {
+        return Some((host, anchors));
     }
     let steps = device_runs::markers(device_steps, true);
     let anchors = device_runs::by_number(device_steps, &steps);
     (!steps.is_empty()).then_some((steps, anchors))
+}
+
+/// Puts the devices' runs in the host's steps. None if the devices' own steps fit those too badly to be given up.
+fn anchors_in(host: &[Marker], is_hinted: bool, timeline: &Timeline, launches: &Launches) -> Option<Anchors> {
+    let Timeline { program_runs, device_steps, .. } = timeline;
+    if let Some(anchors) = device_runs::by_launch(program_runs, launches) {
+        return Some(anchors);
+    }
+    let fits = |anchors: &Anchors| device_runs::is_one_to_one(anchors, host);
+    if device_steps.is_empty() {
+        let main = device_runs::as_steps(&device_runs::main_program(program_runs));
+        let host_runs_ahead = !fits(&device_runs::by_time(&main, host));
+        let in_order = Some(device_runs::by_order(&main, host)).filter(|anchors| host_runs_ahead && fits(anchors));
+        return Some(in_order.unwrap_or_else(|| device_runs::by_time(program_runs, host)));
+    }
+    let ways = [device_runs::by_number, device_runs::by_time, device_runs::by_order];
+    let fitting = ways.into_iter().map(|way| way(device_steps, host)).find(fits);
+    fitting.or_else(|| is_hinted.then(|| device_runs::by_time(device_steps, host)))
 }
 
 fn inferred(timeline: &Timeline, launches: &Launches) -> (Vec<Marker>, Anchors, TraceCaveat) {

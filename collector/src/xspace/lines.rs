@@ -70,7 +70,8 @@ pub(super) struct LineReader<'p, 'a> {
     classes: HashMap<ClassKey<'a>, ClassId>,
     /// By the label of a kernel.
     collectives: HashMap<StringId, Option<Meaning>>,
-    groups: HashMap<(i64, Option<u32>), GroupId>,
+    /// By their keys.
+    groups: HashMap<i64, GroupId>,
     impossible: u64,
 }
 
@@ -218,8 +219,12 @@ impl<'p, 'a> LineReader<'p, 'a> {
     #[inline]
     fn details(&mut self, stats: &EventStats, line: Line, allocation_sign: i64) -> Details {
         let group = stats.group_key.map_or(GroupId::UNKNOWN, |key| {
-            let group = || Group { name: key.to_string(), size: stats.group_size, ..Group::default() };
-            *self.groups.entry((key, stats.group_size)).or_insert_with(|| self.timeline.add_group(group()))
+            let group = || Group { name: key.to_string(), ..Group::default() };
+            let id = *self.groups.entry(key).or_insert_with(|| self.timeline.add_group(group()));
+            // Only some events of a group give its size.
+            let size = &mut self.timeline.groups[id].size;
+            *size = size.or(stats.group_size);
+            id
         });
         let kernels_op = stats.hlo_op.filter(|_| line == Line::GpuStream);
         Details {

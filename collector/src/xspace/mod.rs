@@ -6,6 +6,8 @@ mod hlo;
 mod lines;
 mod plane;
 mod stats;
+#[cfg(test)]
+mod tests;
 
 use fleetprof_common::{Device, DeviceKind, caveat::TraceCaveat};
 use fleetprof_proto::wire::{Value::Bytes, fields};

@@ -27,11 +27,11 @@ pub fn kind(word: &str) -> CollectiveKind {
     look_up(SPELLINGS, &letters).unwrap_or_default()
 }
 
-/// Whether a kernel whose name says `kernel` can be what runs a call. NCCL makes several kinds from sends and receives.
+/// Whether a kernel whose name says `kernel` can be what runs a call. Some builds of NCCL run every kind
+/// in their kernel for sends and receives.
 pub fn can_run(kernel: CollectiveKind, call: CollectiveKind) -> bool {
     match kernel {
-        Unknown => true,
-        SendReceive => matches!(call, Send | Receive | SendReceive | AllToAll | Gather | Scatter),
+        Unknown | SendReceive => true,
         AllReduce => matches!(call, AllReduce | Barrier),
         _ => kernel == call,
     }
