@@ -8,8 +8,9 @@ use rustix::process::{Pid, Signal};
 use tokio::process::Command;
 
 use super::{
+    forwarder::{BROADCAST_SPREAD, Forwarder},
     hooks::Environment,
-    signals::{Forwarder, Signals},
+    signals::Signals,
 };
 
 /// A shell's status for a process that a signal ended is this plus the signal's number.
@@ -51,7 +52,7 @@ impl EndedJob {
     pub(super) async fn status_after(mut self, work: impl Future) -> u8 {
         // The signal that ended the job may reach us a moment after its exit.
         let interruption = async {
-            let _ = tokio::time::timeout(super::signals::BROADCAST_SPREAD, (&mut self.signals).count()).await;
+            let _ = tokio::time::timeout(BROADCAST_SPREAD, (&mut self.signals).count()).await;
             while self.signals.next().await.is_some_and(|signal| ![Signal::INT, Signal::TERM].contains(&signal)) {}
         };
         tokio::select! {

@@ -3,6 +3,7 @@
 //! The job comes first. Past the checks of the command line, nothing that goes wrong here keeps it from running.
 
 mod alone;
+mod forwarder;
 mod hooks;
 mod job;
 mod signals;
