@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use super::{
     events::{Event, Timeline},
     launches::Launches,
+    lost_launches,
     marker::Marker,
 };
 use crate::recorder::Recorder;
@@ -39,21 +40,19 @@ pub(super) fn report(
         return;
     }
     let mut expected = expected_launches(timeline, launches);
-    if !expected.iter().any(|launch| launch.is_missing) {
-        return;
+    // Each entry is a step and a number of its launches.
+    let mut missing = lost_launches::find(timeline, launches, steps.len());
+    if expected.iter().any(|launch| launch.is_missing) {
+        expected.sort_by_key(|launch| launch.start);
+        let judged = without_edges(&expected, timeline, launches).iter();
+        missing.extend(judged.filter(|launch| launch.is_missing).map(|launch| (launch.step, 1)));
     }
-    expected.sort_by_key(|launch| launch.start);
-    let judged = without_edges(&expected, timeline, launches);
-    let missing: Vec<StepId> = judged
-        .iter()
-        .filter(|it| it.is_missing && !(only_steps && it.step == StepId::NONE))
-        .map(|it| it.step)
-        .collect();
+    missing.retain(|&(step, _)| step != StepId::NONE || !only_steps);
     if missing.is_empty() {
         return;
     }
-    let numbers: BTreeSet<i64> = missing.iter().filter_map(|step| Some(steps[step.step()?].number)).collect();
-    let count = missing.len() as u64;
+    let numbers: BTreeSet<i64> = missing.iter().filter_map(|(step, _)| Some(steps[step.step()?].number)).collect();
+    let count = missing.iter().fold(0, |count: u64, &(_, launches)| count.saturating_add(launches));
     let caveat = TraceCaveat::DeviceEventsLost { launches: count, steps: numbers.into_iter().collect() };
     if count as f64 > MOST_HARMLESS_SHARE * expected.len() as f64 {
         recorder.lose(caveat, count);

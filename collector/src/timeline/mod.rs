@@ -9,6 +9,7 @@ mod device_runs;
 mod events;
 mod inference;
 mod launches;
+mod lost_launches;
 mod lost_work;
 mod marker;
 mod nesting;

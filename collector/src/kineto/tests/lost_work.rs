@@ -35,6 +35,22 @@ fn launches_without_kernels_are_a_loss_with_its_steps() {
 }
 
 #[test]
+fn ops_that_go_on_after_the_last_launch_are_a_loss_and_a_stub_of_a_step_is_not() {
+    let job = |ops: i64, launches: i64| {
+        let run = |place: i64| {
+            let at = (1 + place / 4) * STEP + 1000 * (place % 4);
+            let launched =
+                (place < launches).then(|| [launch(at + 5, place + 1), kernel("gemm", at + 20, 50, place + 1)]);
+            launched.into_iter().flatten().chain([op("aten::mm", at, 10)])
+        };
+        (1..=4).map(|number| marker(number, number * STEP, STEP)).chain((0..ops).flat_map(run)).collect::<Vec<_>>()
+    };
+    assert_eq!(read(job(16, 8)).losses, lost(8, &[3, 4]));
+    assert_eq!(read(job(16, 6)).losses, lost(10, &[2, 3, 4]));
+    assert_nothing_is_lost(job(13, 12));
+}
+
+#[test]
 fn calls_that_need_start_no_work_lose_none() {
     assert_nothing_is_lost(job("cudaGraphLaunch", |_| false));
     assert_nothing_is_lost(job("cudaMemsetAsync", |step| step % 2 == 0));
