@@ -1,49 +1,89 @@
 //! Kernels and workers in the words of an answer.
 
-use fleetprof_common::{Profile, phrase};
+use std::{collections::BTreeSet, fmt};
+
+use fleetprof_common::{DeviceId, WorkerId, phrase};
+use fleetprof_store::Profile;
+
+const SHOWN_HOSTS: usize = 4;
+const SHOWN_DEVICES: usize = 4;
 
 /// A kernel's name can fill a screen.
 pub(crate) fn short(name: &str, bytes: usize) -> String {
     if name.len() > bytes { format!("{}...", &name[..name.floor_char_boundary(bytes - 3)]) } else { name.into() }
 }
 
-/// The hosts and the ranks of some workers, each in order and without repeats.
-pub(crate) fn hosts_and_ranks(profile: &Profile, workers: &[usize]) -> (Vec<String>, Vec<i64>) {
-    let mut hosts: Vec<String> = workers.iter().map(|&worker| profile.host_of(worker).name.clone()).collect();
-    let mut ranks: Vec<i64> = workers.iter().filter_map(|&worker| profile.info(worker).rank).collect();
-    hosts.sort();
-    hosts.dedup();
-    ranks.sort_unstable();
-    ranks.dedup();
-    (hosts, ranks)
+/// As `gpu:1`.
+pub(crate) fn device(profile: &Profile, worker: WorkerId, device: DeviceId) -> Option<String> {
+    profile.workers[worker].devices.get(device.index()).map(|device| device.name())
 }
 
-/// `rank 3 on node-b`, `ranks 4-7 on node-c`, or where there are no ranks `node-b`.
-pub(crate) fn place(hosts: &[String], ranks: &[i64]) -> String {
-    match (phrase::list(hosts, 4), ranks) {
-        (hosts, []) => hosts,
-        (hosts, [rank]) if hosts == format!("rank{rank}") => format!("rank {rank}"),
-        (hosts, [rank]) => format!("rank {rank} on {hosts}"),
-        (hosts, ranks) => format!("ranks {} on {hosts}", phrase::ranges(ranks)),
-    }
+pub(crate) fn workers(profile: &Profile, workers: &[WorkerId]) -> String {
+    Who::of_workers(profile, workers).to_string()
 }
 
-/// Takes the profile's indexes of workers.
-pub(crate) fn workers(profile: &Profile, workers: &[usize]) -> String {
-    match (workers, hosts_and_ranks(profile, workers)) {
-        (&[one], (hosts, ranks)) if ranks.is_empty() && profile.host_of(one).workers.len() > 1 => {
-            format!("worker {} on {}", profile.info(one).name, hosts[0])
+/// Some workers. It shows as `rank 3 on node-b`, `ranks 4-7 on node-c`, or where there are no ranks `node-b`.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Who {
+    /// These two are in order, and without repeats.
+    pub(crate) hosts: Vec<String>,
+    pub(crate) ranks: Vec<i64>,
+    /// The name of one worker that has no rank, on a host that has others.
+    name: Option<String>,
+    devices: Vec<String>,
+}
+
+impl Who {
+    /// Takes each worker's host and rank.
+    pub(crate) fn new<'a>(workers: impl IntoIterator<Item = (&'a str, Option<i64>)>) -> Self {
+        let (hosts, ranks): (BTreeSet<&str>, BTreeSet<Option<i64>>) = workers.into_iter().unzip();
+        Self {
+            hosts: hosts.into_iter().map(Into::into).collect(),
+            ranks: ranks.into_iter().flatten().collect(),
+            ..Self::default()
         }
-        (_, (hosts, ranks)) => place(&hosts, &ranks),
+    }
+
+    pub(crate) fn of_workers(profile: &Profile, workers: &[WorkerId]) -> Self {
+        let mut who = Self::new(workers.iter().map(|&id| (profile.host_of(id).name.as_str(), profile.info(id).rank)));
+        if let [only] = *workers
+            && who.ranks.is_empty()
+            && profile.host_of(only).workers.len() > 1
+        {
+            who.name = Some(profile.info(only).name.clone());
+        }
+        who
+    }
+
+    pub(crate) fn with_devices(self, devices: impl IntoIterator<Item = String>) -> Self {
+        Self { devices: devices.into_iter().collect(), ..self }
+    }
+
+    /// As the start of a sentence. A host's name keeps its case.
+    pub(crate) fn capitalized(&self) -> String {
+        self.text("Rank", "Worker")
+    }
+
+    fn text(&self, rank_word: &str, worker_word: &str) -> String {
+        let hosts = phrase::list(&self.hosts, SHOWN_HOSTS);
+        let workers = match (&self.name, &self.ranks[..]) {
+            (Some(name), _) => format!("{worker_word} {name} on {hosts}"),
+            (None, []) => hosts,
+            // A trace that names no host is filed under its rank.
+            (None, [rank]) if hosts == format!("rank{rank}") => format!("{rank_word} {rank}"),
+            (None, [rank]) => format!("{rank_word} {rank} on {hosts}"),
+            (None, ranks) => format!("{rank_word}s {} on {hosts}", phrase::ranges(ranks)),
+        };
+        if self.devices.is_empty() {
+            workers
+        } else {
+            format!("{workers} ({})", phrase::list(&self.devices, SHOWN_DEVICES))
+        }
     }
 }
 
-/// Starts a sentence. A host's name keeps its case.
-pub(crate) fn opening(workers: &str) -> String {
-    match workers.split_once(' ') {
-        Some(("rank", rest)) => format!("Rank {rest}"),
-        Some(("ranks", rest)) => format!("Ranks {rest}"),
-        Some(("worker", rest)) => format!("Worker {rest}"),
-        _ => workers.into(),
+impl fmt::Display for Who {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text("rank", "worker"))
     }
 }

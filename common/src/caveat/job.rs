@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::phrase;
 
 const SHOWN_KERNELS: usize = 3;
+const SHOWN_DEVICES: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +25,10 @@ pub enum JobCaveat {
         kernels: Vec<String>,
     },
     UntracedWaits,
+    /// A worker ran too little on these for them to be compared.
+    DevicesBarelyUsed {
+        devices: Vec<String>,
+    },
     BackgroundThread,
     ServerClockMoved,
     /// `who` names workers, as "rank 3 on node-b".
@@ -70,6 +75,11 @@ impl fmt::Display for JobCaveat {
             ),
             Self::UntracedWaits => out.write_str(
                 "Some gaps end at one instant on several workers. They count as waits in a collective that was not traced.",
+            ),
+            Self::DevicesBarelyUsed { devices } => write!(
+                out,
+                "A worker ran much less on {} than on its other devices, so only those have steps and are compared.",
+                phrase::list(devices, SHOWN_DEVICES)
             ),
             Self::BackgroundThread => out.write_str(
                 "A thread ran collectives beside the training loop, as for a background checkpoint. Its time is left out \

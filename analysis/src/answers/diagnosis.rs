@@ -1,0 +1,207 @@
+//! The `diagnose` answer: which worker is slow, why, and what a fix would save.
+
+use fleetprof_common::{
+    Caveat, HostId,
+    caveat::{self, JobCaveat},
+    phrase::{self, percent, time},
+    stats,
+};
+use fleetprof_store::Selection;
+use serde::Serialize;
+use ts_rs::TS;
+
+use crate::{
+    model::Part,
+    rules::{Diagnosis, Finding},
+    words,
+};
+pub use crate::{
+    model::Parts,
+    rules::{Cause, Verdict},
+};
+
+/// The summary names the parts and the op that take at least these shares of a step.
+const LEAST_SHOWN_PART: f64 = 0.005;
+const LEAST_SHOWN_OP: f64 = 0.05;
+const SHOWN_OP_BYTES: usize = 80;
+/// A healthy job gets advice on a part that takes more than this share of its step.
+const LEAST_ADVISED_PART: f64 = 0.25;
+const ADVICE_ON_PARTS: [(Part, &str); 3] = [
+    (Part::Input, "Every worker waits for input: give the loaders more workers, or prefetch."),
+    (Part::Transfer, "Much of the step is communication that nothing hides: overlap it with compute, or send less."),
+    (
+        Part::Idle,
+        "Much of the step is outside any op: look at the Python code with --python-tracer-level 1, or compile the step.",
+    ),
+];
+
+#[derive(Debug, Clone, Serialize, TS)]
+pub struct DiagnosisAnswer {
+    /// The whole job's, whatever the filter.
+    pub verdict: Verdict,
+    pub summary: String,
+    /// What would speed up a healthy job.
+    pub advice: Option<String>,
+    pub step_ns: i64,
+    pub ideal_step_ns: i64,
+    pub slowdown: f64,
+    /// A hang first, and then the largest saving.
+    pub findings: Vec<FindingAnswer>,
+    /// The steps that were compared.
+    pub steps: Vec<i64>,
+    /// A worker's mean step.
+    pub parts: Parts,
+    pub heaviest_ops: Vec<HeavyOp>,
+    #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
+    pub caveats: Vec<Caveat>,
+    /// For the text's table. The `steps` answer has them as JSON.
+    #[serde(skip)]
+    pub compared: Vec<Compared>,
+}
+
+#[derive(Debug, Clone, Serialize, TS)]
+pub struct FindingAnswer {
+    pub cause: Cause,
+    pub hosts: Vec<String>,
+    pub ranks: Vec<i64>,
+    pub workers: Vec<String>,
+    /// As `gpu:1`.
+    pub devices: Vec<String>,
+    pub op: Option<String>,
+    pub steps: Vec<i64>,
+    pub saving_ns_per_step: i64,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub advice: String,
+}
+
+#[derive(Debug, Clone, Serialize, TS)]
+pub struct HeavyOp {
+    pub name: String,
+    pub ns_per_step: i64,
+}
+
+/// A device, or a worker that has none.
+#[derive(Debug, Clone)]
+pub struct Compared {
+    pub label: String,
+    pub is_blamed: bool,
+    pub mean_step: Parts<f64>,
+}
+
+impl Compared {
+    pub(crate) fn mean_step(all: &[Self]) -> Parts<f64> {
+        Parts::from_fn(|part| stats::mean(all.iter().map(|compared| compared.mean_step[part])))
+    }
+}
+
+impl FindingAnswer {
+    fn new(finding: &Finding, selection: &Selection) -> Self {
+        Self {
+            cause: finding.cause,
+            hosts: finding.hosts.clone(),
+            ranks: finding.ranks.clone(),
+            workers: finding.workers.iter().map(|&worker| selection.profile.info(worker).name.clone()).collect(),
+            devices: finding.devices.clone(),
+            op: finding.op.clone(),
+            steps: finding.steps.clone(),
+            saving_ns_per_step: finding.saving_ns.round() as i64,
+            summary: finding.summary.clone(),
+            evidence: finding.evidence.clone(),
+            advice: finding.advice.into(),
+        }
+    }
+
+    /// Its summary, and what a fix would save.
+    pub(crate) fn with_saving(&self, step_ns: i64) -> String {
+        if self.cause == Cause::Hang {
+            return self.summary.clone();
+        }
+        let saving = time(self.saving_ns_per_step as f64);
+        let share = percent(self.saving_ns_per_step as f64, step_ns as f64);
+        format!("{} A fix would save about {saving} of each {} step ({share}).", self.summary, time(step_ns as f64))
+    }
+}
+
+/// Whether it is on a selected worker or host, or on the job as a whole.
+fn is_selected(finding: &Finding, selection: &Selection) -> bool {
+    if !finding.workers.is_empty() {
+        return finding.workers.iter().any(|&worker| selection.includes_worker(worker));
+    }
+    let is_other_host = |name: &String| {
+        let place = selection.profile.summary.hosts.iter().position(|host| host.name == *name);
+        place.is_some_and(|place| !selection.hosts.contains(&HostId::at(place)))
+    };
+    finding.hosts.is_empty() || !finding.hosts.iter().all(is_other_host)
+}
+
+impl DiagnosisAnswer {
+    pub(crate) fn new(diagnosis: &Diagnosis, selection: &Selection) -> Self {
+        let findings: Vec<&Finding> =
+            diagnosis.findings.iter().filter(|finding| is_selected(finding, selection)).collect();
+        let mut caveats = [&selection.caveats[..], &diagnosis.caveats].concat();
+        if findings.len() < diagnosis.findings.len() {
+            caveats.push(JobCaveat::FindingsHidden { findings: diagnosis.findings.len() - findings.len() }.into());
+        }
+        let members = diagnosis.members.iter().filter(|member| selection.includes_worker(member.worker));
+        let compared = members.map(|member| Compared {
+            label: member.label.clone(),
+            is_blamed: findings.iter().any(|finding| finding.timelines.contains(&member.timeline)),
+            mean_step: member.mean_step,
+        });
+        let compared: Vec<Compared> = compared.collect();
+        let ops = diagnosis.heaviest_ops.iter();
+        let mut answer = Self {
+            verdict: diagnosis.verdict,
+            summary: String::new(),
+            advice: None,
+            step_ns: diagnosis.step_ns.round() as i64,
+            ideal_step_ns: diagnosis.ideal_step_ns.round() as i64,
+            slowdown: if diagnosis.ideal_step_ns > 0.0 { diagnosis.step_ns / diagnosis.ideal_step_ns } else { 1.0 },
+            findings: findings.into_iter().map(|finding| FindingAnswer::new(finding, selection)).collect(),
+            steps: diagnosis.steps.clone(),
+            parts: Compared::mean_step(&compared).rounded(),
+            heaviest_ops: ops.map(|op| HeavyOp { name: op.name.clone(), ns_per_step: op.ns.round() as i64 }).collect(),
+            caveats,
+            compared,
+        };
+        answer.summary = answer.summarize(diagnosis);
+        answer.advice = answer.advice_on_parts().map(Into::into);
+        answer
+    }
+
+    fn summarize(&self, diagnosis: &Diagnosis) -> String {
+        let opening = match (self.verdict, self.findings.first()) {
+            (Verdict::Imbalance, Some(first)) => {
+                return format!("No host is at fault. {}", first.with_saving(self.step_ns));
+            }
+            (_, Some(first)) => return first.with_saving(self.step_ns),
+            (Verdict::Healthy, None) => "No worker holds the others up.",
+            (Verdict::Unknown, None) => "Cannot tell whether a worker is slow.",
+            (_, None) => "The fault is not on the workers that were asked about.",
+        };
+        let doubt = diagnosis.doubt.as_ref().filter(|_| self.verdict == Verdict::Unknown).map(ToString::to_string);
+        [Some(opening.into()), doubt, self.where_time_goes()].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn where_time_goes(&self) -> Option<String> {
+        let step_ns = Some(self.parts.total_ns() as f64).filter(|&ns| ns > 0.0)?;
+        let mut parts = Vec::from(Part::ALL);
+        parts.retain(|&part| self.parts[part] as f64 >= LEAST_SHOWN_PART * step_ns);
+        parts.sort_by_key(|&part| std::cmp::Reverse(self.parts[part]));
+        let shares = parts.iter().map(|&part| format!("{} {}", percent(self.parts[part] as f64, step_ns), part.name()));
+        let mut text = format!("A step takes {}: {}.", time(step_ns), phrase::list(shares, Part::ALL.len()));
+        if let Some(op) = self.heaviest_ops.first().filter(|op| op.ns_per_step as f64 >= LEAST_SHOWN_OP * step_ns) {
+            let name = words::short(&op.name, SHOWN_OP_BYTES);
+            text += &format!(" The heaviest op is {name}, with {}.", time(op.ns_per_step as f64));
+        }
+        Some(text)
+    }
+
+    fn advice_on_parts(&self) -> Option<&'static str> {
+        let (part, advice) = ADVICE_ON_PARTS.into_iter().max_by_key(|&(part, _)| self.parts[part])?;
+        let is_large = self.parts[part] as f64 > LEAST_ADVISED_PART * self.parts.total_ns() as f64;
+        (self.verdict == Verdict::Healthy && is_large).then_some(advice)
+    }
+}

@@ -1,0 +1,82 @@
+//! Lays a timeline's spans over each other, so that each instant has one owner.
+//!
+//! From the top: work on the device, or on the CPU where there is none; collectives; servers; input; and last the ops
+//! that may only be waiting.
+
+use fleetprof_common::{HostTime, StepId};
+
+use super::{
+    activity::Activity,
+    events::{CallEvent, DeviceEvents, Events, WorkerStep, cover},
+    fragments::{Fragment, flatten, overlay, union},
+};
+
+/// What all timelines of one worker share. Each is flat.
+pub(super) struct CpuLayers {
+    /// Empty if the worker has devices.
+    work: Vec<Fragment>,
+    servers: Vec<Fragment>,
+    inputs: Vec<Fragment>,
+    waiting_ops: Vec<Fragment>,
+}
+
+impl CpuLayers {
+    /// Takes the threads, the inputs and the servers' spans out of `events`, and notes there when each step's CPU work ends.
+    pub(super) fn take_from(events: &mut Events) -> Self {
+        let served = std::mem::take(&mut events.servers.spans);
+        for span in &served {
+            let step = &mut events.steps[span.step];
+            cover(&mut step.range, span.fragment.range());
+            step.last_cpu_work = step.last_cpu_work.max(Some(span.fragment.end));
+        }
+        let (server_ops, transfers) =
+            served.iter().map(|span| span.fragment).partition(|it| it.activity == Activity::Server);
+
+        let inputs = union(events.inputs.drain(..), Activity::Input);
+        let mut ops = std::mem::take(&mut events.threads).into_ops(&inputs);
+        note_last_ops(&ops, &mut events.steps);
+        let (work, waiting_ops) = if events.devices.is_empty() {
+            ops.into_iter().partition(|op| op.activity != Activity::Host)
+        } else {
+            ops.iter_mut().for_each(|op| op.activity = Activity::Host);
+            (Vec::new(), ops)
+        };
+        Self {
+            work: flatten(work),
+            servers: overlay(flatten(server_ops), &flatten(transfers)),
+            inputs,
+            waiting_ops: flatten(waiting_ops),
+        }
+    }
+
+    /// The flat timeline of one device, or of the CPU if the worker has none.
+    pub(super) fn lay(&mut self, device: Option<&DeviceEvents>, calls: &[CallEvent]) -> Vec<Fragment> {
+        let on_device = |activity: Activity| {
+            let all = device.into_iter().flat_map(|device| &device.work).map(|work| work.fragment);
+            flatten(all.filter(|fragment| fragment.activity == activity).collect())
+        };
+        let work = match device {
+            Some(_) => overlay(on_device(Activity::Compute), &on_device(Activity::Copy)),
+            None => std::mem::take(&mut self.work),
+        };
+        let collectives = union(calls.iter().map(|event| event.call.range()), Activity::Collective);
+        let device_inputs = on_device(Activity::Input);
+        let device_wrappers = on_device(Activity::Host);
+        let below = [&collectives, &self.servers, &device_inputs, &self.inputs, &device_wrappers, &self.waiting_ops];
+        below.into_iter().fold(work, |top, bottom| overlay(top, bottom))
+    }
+}
+
+/// An op's self time goes to the step that began last before it.
+fn note_last_ops(ops: &[Fragment], steps: &mut [WorkerStep]) {
+    let start_of = |id: StepId| Some((steps[id].range?.start, id));
+    let mut starts: Vec<(HostTime, StepId)> = StepId::all(steps.len()).skip(1).filter_map(start_of).collect();
+    starts.sort_unstable();
+    for op in ops {
+        let Some(&(_, id)) = starts[..starts.partition_point(|&(start, _)| start <= op.start)].last() else { continue };
+        let step = &mut steps[id];
+        if let Some(range) = step.range.filter(|range| op.start < range.end) {
+            step.last_cpu_work = step.last_cpu_work.max(Some(op.end.min(range.end)));
+        }
+    }
+}

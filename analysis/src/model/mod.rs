@@ -1,0 +1,45 @@
+//! The job as a whole: the steps of every device, on one clock and joined by their collectives.
+//!
+//! It reads only what the collector says a span is (its kind, lane, link and call), and never a name.
+//!
+//! | Stage | Files |
+//! |---|---|
+//! | Sort one worker's spans | `events`, `servers`, `background`, `threads` |
+//! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `queueing`, `stretches` and `step` |
+//! | Join the timelines | `job`, with `hidden_collectives`, `untraced_waits` and `timing` |
+//! | Choose what to compare, and run it again | `cohort`, `stages`, `replay` |
+
+mod activity;
+mod background;
+mod bands;
+mod build;
+mod caveats;
+mod cohort;
+mod device_time;
+mod events;
+mod fragments;
+mod hidden_collectives;
+mod job;
+mod layers;
+mod parts;
+mod queueing;
+mod replay;
+mod servers;
+mod stages;
+mod step;
+mod stretches;
+mod threads;
+mod timeline;
+mod timing;
+mod untraced_waits;
+mod windows;
+
+pub(crate) use activity::{Activity, ByActivity};
+pub(crate) use bands::{Band, coarsen};
+pub(crate) use cohort::{Cohort, LEAST_STEPS};
+pub(crate) use device_time::DeviceTime;
+pub(crate) use job::Job;
+pub use parts::{Part, Parts};
+pub(crate) use replay::{Scenario, replay};
+pub(crate) use step::{TimedStep, Work, WorkKey};
+pub(crate) use timeline::Timeline;

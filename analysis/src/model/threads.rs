@@ -1,0 +1,76 @@
+//! The spans of a worker's CPU threads, and the self time of its ops.
+
+use std::collections::BTreeMap;
+
+use fleetprof_common::{Kind, LaneId, NodeId, Span, SpanId};
+use foldhash::HashSet;
+
+use super::{
+    activity::Activity,
+    fragments::{Flattener, Fragment},
+};
+
+struct NestedSpan {
+    fragment: Fragment,
+    is_enqueue: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Threads {
+    nested: BTreeMap<LaneId, Vec<NestedSpan>>,
+    /// From a source whose spans do not nest. What overlaps there runs side by side.
+    unnested: Vec<Fragment>,
+    callbacks: HashSet<NodeId>,
+}
+
+impl Threads {
+    pub(super) fn add(&mut self, span: &Span, fragment: Fragment) {
+        if span.kind == Kind::Callback {
+            self.callbacks.insert(span.node);
+        }
+        if span.id == SpanId::NONE {
+            self.unnested.push(fragment);
+        } else {
+            self.nested
+                .entry(span.lane)
+                .or_default()
+                .push(NestedSpan { fragment, is_enqueue: span.kind == Kind::Enqueue });
+        }
+    }
+
+    /// The self time of each op, thread after thread. `inputs` is flat, and says when the loop waited for a batch.
+    pub(super) fn into_ops(self, inputs: &[Fragment]) -> Vec<Fragment> {
+        let mut ops = self.unnested;
+        for spans in self.nested.into_values() {
+            ops.append(&mut self_times(spans));
+        }
+        // A generator's Python runs as an op on another thread while the loop waits for its batch.
+        let makes_a_batch = |op: &Fragment| {
+            self.callbacks.contains(&op.node)
+                && inputs
+                    .get(inputs.partition_point(|input| input.end <= op.start))
+                    .is_some_and(|it| it.start <= op.start)
+        };
+        ops.retain(|op| op.activity.is_op() && !makes_a_batch(op));
+        ops
+    }
+}
+
+/// What runs inside an input or a collective belongs to that.
+fn self_times(mut spans: Vec<NestedSpan>) -> Vec<Fragment> {
+    spans.sort_by_key(|span| span.fragment.nesting_order());
+    let mut flattener = Flattener::default();
+    for NestedSpan { fragment, is_enqueue } in spans {
+        flattener.advance(fragment.start);
+        if flattener.open.last().is_some_and(|outer| !outer.activity.is_op() && outer.end >= fragment.end) {
+            continue;
+        }
+        // From here on, the ops around it may only be waiting for its collective.
+        if is_enqueue {
+            let outer_ops = flattener.open.iter_mut().filter(|outer| outer.activity.is_op());
+            outer_ops.for_each(|outer| outer.activity = Activity::Host);
+        }
+        flattener.open.push(fragment);
+    }
+    flattener.finish()
+}

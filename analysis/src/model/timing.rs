@@ -1,0 +1,37 @@
+//! Divides each call into waiting for the other members and transfer.
+
+use fleetprof_common::{
+    CollectiveId, CommonTime,
+    collectives::{CallRef, Collective, Flow},
+};
+
+use super::timeline::{Timeline, Timing};
+
+/// A call that ends before the last member's start was held by it all the same, if it is early by no more than one in
+/// this many of its nanoseconds: the clocks are a little off.
+const CLOCK_ERROR_DIVISOR: i64 = 20;
+
+pub(super) fn time_calls(timelines: &mut [Timeline], collectives: &[Collective]) {
+    for timeline in timelines.iter_mut() {
+        let calls = timeline.caller.calls.iter();
+        timeline.timings = calls
+            .map(|call| Timing { collective: None, waits_for_all: false, transfer_ns: call.duration_ns() })
+            .collect();
+    }
+    for (id, Collective { members }) in CollectiveId::all(collectives.len()).zip(collectives) {
+        let mut starts: Vec<CommonTime> =
+            members.iter().map(|it| timelines[it.timeline].call_range(it.call).start).collect();
+        starts.sort_unstable();
+        let last_start = starts[starts.len() - 1];
+        for &CallRef { timeline, call } in members {
+            let timeline = &mut timelines[timeline];
+            let own = timeline.call_range(call);
+            let waits_for_all = matches!(timeline.caller.calls[call].flow, Flow::Together | Flow::Receive)
+                || last_start - own.end <= own.duration_ns() / CLOCK_ERROR_DIVISOR;
+            let awaited =
+                if waits_for_all { last_start } else { starts[starts.partition_point(|&it| it <= own.end) - 1] };
+            timeline.timings[call] =
+                Timing { collective: Some(id), waits_for_all, transfer_ns: (own.end - awaited).max(0) };
+        }
+    }
+}

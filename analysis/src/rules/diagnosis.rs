@@ -1,0 +1,162 @@
+//! Runs the rules, and draws the verdict.
+
+use fleetprof_common::{Caveat, TimelineId, WorkerId, stats};
+
+use super::{
+    baseline::Baseline,
+    counters::Counters,
+    doubt::Doubt,
+    finding::{Cause, Finding, Verdict},
+    hang, network, server, stage, stragglers,
+    typical::{self, Typical},
+    workload,
+};
+use crate::{
+    error::QueryError,
+    model::{Activity, Cohort, Job, Parts},
+};
+
+const HEAVIEST_OPS: usize = 3;
+/// A finding gets the counters of this many of its hosts as evidence.
+const HOSTS_WITH_COUNTERS: usize = 3;
+/// Servers are priced without a replay, and their savings may overlap. They take at most this share of the ideal step.
+const MOST_SERVER_SHARE: f64 = 0.99;
+
+/// Timelines that should take equally long.
+#[derive(Debug, Clone)]
+pub(crate) struct Role {
+    pub(crate) members: Vec<TimelineId>,
+    /// The sound ones among them.
+    pub(crate) peers: Vec<TimelineId>,
+}
+
+/// A timeline that was compared.
+#[derive(Debug, Clone)]
+pub(crate) struct Member {
+    pub(crate) timeline: TimelineId,
+    pub(crate) worker: WorkerId,
+    pub(crate) label: String,
+    pub(crate) mean_step: Parts<f64>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct OpTime {
+    pub(crate) name: String,
+    /// In one member's step.
+    pub(crate) ns: f64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Diagnosis {
+    pub(crate) verdict: Verdict,
+    pub(crate) doubt: Option<Doubt>,
+    pub(crate) step_ns: f64,
+    pub(crate) ideal_step_ns: f64,
+    /// The numbers of the steps that were compared.
+    pub(crate) steps: Vec<i64>,
+    /// A hang first, and then the largest saving.
+    pub(crate) findings: Vec<Finding>,
+    /// Empty if no step was compared.
+    pub(crate) members: Vec<Member>,
+    pub(crate) roles: Vec<Role>,
+    pub(crate) heaviest_ops: Vec<OpTime>,
+    pub(crate) caveats: Vec<Caveat>,
+}
+
+fn mean_step_ns(cohort: &Cohort) -> f64 {
+    if cohort.numbers.is_empty() {
+        stats::median(
+            cohort.job.timelines.iter().flat_map(|timeline| &timeline.steps).map(|step| step.duration_ns as f64),
+        )
+    } else {
+        stats::mean(cohort.durations_ns())
+    }
+}
+
+fn heaviest_ops(cohort: &Cohort) -> Vec<OpTime> {
+    let typical = Typical::over(cohort, &cohort.members, cohort.all_steps());
+    let mut ops: Vec<_> = typical.iter().filter(|(key, _)| key.activity == Activity::Compute).collect();
+    ops.sort_by(|(a_key, a_ns), (b_key, b_ns)| b_ns.total_cmp(a_ns).then(a_key.op.cmp(&b_key.op)));
+    ops.into_iter()
+        .take(HEAVIEST_OPS)
+        .map(|(key, ns)| OpTime { name: cohort.job.op_names[key.op].into(), ns })
+        .collect()
+}
+
+impl Diagnosis {
+    pub(crate) fn of(job: &Job) -> Result<Self, QueryError> {
+        let cohort = Cohort::choose(job);
+        let mut diagnosis = Self::without_findings(&cohort);
+        if diagnosis.doubt.is_none() {
+            diagnosis.compare_members(&cohort)?;
+        }
+        let servers = server::findings(job);
+        let server_saving_ns: f64 = servers.iter().map(|finding| finding.saving_ns).sum();
+        diagnosis.ideal_step_ns -= server_saving_ns.min(MOST_SERVER_SHARE * diagnosis.ideal_step_ns);
+        diagnosis.findings.extend(servers);
+        diagnosis.findings.sort_by(|a, b| b.saving_ns.total_cmp(&a.saving_ns));
+        diagnosis.findings.splice(..0, hang::finding(job));
+
+        let samples = job.profile.counters()?;
+        let counters = Counters::new(&samples);
+        for finding in diagnosis.findings.iter_mut().filter(|finding| finding.verdict != Verdict::Imbalance) {
+            finding
+                .evidence
+                .extend(finding.hosts.iter().take(HOSTS_WITH_COUNTERS).flat_map(|host| counters.evidence(host)));
+        }
+        diagnosis.verdict = match (diagnosis.findings.first(), &diagnosis.doubt) {
+            (Some(first), _) => first.verdict,
+            (None, Some(_)) => Verdict::Unknown,
+            (None, None) => Verdict::Healthy,
+        };
+        Ok(diagnosis)
+    }
+
+    pub(crate) fn blames_a_stage(&self) -> bool {
+        self.findings.first().is_some_and(|finding| finding.cause == Cause::Stage)
+    }
+
+    fn without_findings(cohort: &Cohort) -> Self {
+        let job = cohort.job;
+        let member = |&timeline: &TimelineId| Member {
+            timeline,
+            worker: job.timelines[timeline].worker,
+            label: job.timelines[timeline].label(job.profile),
+            mean_step: cohort.mean_parts(timeline),
+        };
+        let step_ns = mean_step_ns(cohort);
+        Self {
+            verdict: Verdict::Unknown,
+            doubt: Doubt::before_comparing(cohort),
+            step_ns,
+            ideal_step_ns: step_ns,
+            steps: cohort.numbers.clone(),
+            findings: Vec::new(),
+            members: if cohort.numbers.is_empty() { Vec::new() } else { cohort.members.iter().map(member).collect() },
+            roles: cohort
+                .roles
+                .iter()
+                .map(|members| Role { members: members.clone(), peers: members.clone() })
+                .collect(),
+            heaviest_ops: heaviest_ops(cohort),
+            caveats: job.caveats().into_iter().chain(cohort.caveats.iter().cloned().map(Caveat::from)).collect(),
+        }
+    }
+
+    fn compare_members(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
+        let baseline = Baseline::of(cohort);
+        let mut caveats = Vec::new();
+        self.findings = stragglers::findings(&baseline, &mut caveats)?;
+        self.caveats.extend(caveats.into_iter().map(Caveat::from));
+        if !cohort.job.collectives.is_empty() {
+            let rules = [stage::finding, workload::finding, network::finding];
+            self.findings.extend(rules.into_iter().filter_map(|rule| rule(&baseline)));
+        }
+        if self.findings.is_empty() {
+            self.doubt = Doubt::after_finding_nothing(&baseline);
+        }
+        self.ideal_step_ns *= (typical::ideal_step_ns(cohort) / baseline.measured_ns.max(1.0)).min(1.0);
+        self.roles.iter_mut().zip(baseline.peers).for_each(|(role, peers)| role.peers = peers);
+        Ok(())
+    }
+}

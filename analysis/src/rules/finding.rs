@@ -1,0 +1,118 @@
+//! What a rule yields.
+
+use std::fmt;
+
+use fleetprof_common::{TimelineId, WorkerId};
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+use crate::{model::Job, words::Who};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Hang,
+    Straggler,
+    Network,
+    /// Work is spread unevenly, and the hardware is sound.
+    Imbalance,
+    Healthy,
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Input,
+    Compute,
+    Pause,
+    Stage,
+    Workload,
+    Network,
+    Hang,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hang => "hang",
+            Self::Straggler => "straggler",
+            Self::Network => "network",
+            Self::Imbalance => "imbalance",
+            Self::Healthy => "healthy",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Compute => "compute",
+            Self::Pause => "pause",
+            Self::Stage => "stage",
+            Self::Workload => "workload",
+            Self::Network => "network",
+            Self::Hang => "hang",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Finding {
+    /// The job's verdict, if this is its first finding.
+    pub(crate) verdict: Verdict,
+    pub(crate) cause: Cause,
+    /// What is blamed. A host may be blamed without a worker, as a parameter server's is.
+    pub(crate) timelines: Vec<TimelineId>,
+    pub(crate) workers: Vec<WorkerId>,
+    pub(crate) hosts: Vec<String>,
+    pub(crate) ranks: Vec<i64>,
+    pub(crate) devices: Vec<String>,
+    pub(crate) op: Option<String>,
+    pub(crate) steps: Vec<i64>,
+    /// For each step.
+    pub(crate) saving_ns: f64,
+    pub(crate) summary: String,
+    pub(crate) evidence: Vec<String>,
+    pub(crate) advice: &'static str,
+}
+
+impl Finding {
+    pub(super) fn new(verdict: Verdict, cause: Cause, summary: String, advice: &'static str) -> Self {
+        Self {
+            verdict,
+            cause,
+            timelines: Vec::new(),
+            workers: Vec::new(),
+            hosts: Vec::new(),
+            ranks: Vec::new(),
+            devices: Vec::new(),
+            op: None,
+            steps: Vec::new(),
+            saving_ns: 0.0,
+            summary,
+            evidence: Vec::new(),
+            advice,
+        }
+    }
+
+    pub(super) fn blaming(self, job: &Job, timelines: &[TimelineId]) -> Self {
+        let workers = job.workers_of(timelines.iter().copied());
+        let Who { hosts, ranks, .. } = Who::of_workers(job.profile, &workers);
+        Self { timelines: timelines.into(), workers, hosts, ranks, devices: job.device_names(timelines), ..self }
+    }
+}

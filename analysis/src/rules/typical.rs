@@ -1,0 +1,122 @@
+//! Typical durations, to replay with in place of the measured ones.
+
+use std::ops::Range;
+
+use fleetprof_common::{
+    TimelineId,
+    collectives::{CallRef, Channel},
+    stats,
+};
+use foldhash::HashMap;
+
+use crate::model::{Activity, ByActivity, Cohort, Scenario, TimedStep, Work, WorkKey, replay};
+
+/// More peers than this add nothing to a mean.
+const SAMPLED_PEERS: usize = 32;
+
+/// Each key's time in a step.
+#[derive(Default)]
+pub(super) struct Typical {
+    times_ns: HashMap<WorkKey, f64>,
+}
+
+impl Typical {
+    /// The mean over the members and steps, counting those that lack the key.
+    pub(super) fn over(cohort: &Cohort, members: &[TimelineId], steps: Range<usize>) -> Self {
+        let sample = members.iter().step_by(members.len().div_ceil(SAMPLED_PEERS).max(1));
+        let count = (sample.len() * steps.len()) as f64;
+        let mut times_ns = HashMap::<WorkKey, f64>::default();
+        for work in sample.flat_map(|&member| &cohort.steps_of(member)[steps.clone()]).flat_map(|step| &step.work) {
+            *times_ns.entry(work.key).or_default() += work.ns / count;
+        }
+        Self { times_ns }
+    }
+
+    /// The mean over the steps that have the key.
+    pub(super) fn where_present(cohort: &Cohort, members: &[TimelineId]) -> Self {
+        #[derive(Default)]
+        struct Sum {
+            ns: f64,
+            steps: f64,
+        }
+        let mut sums = HashMap::<WorkKey, Sum>::default();
+        for work in members.iter().flat_map(|&member| cohort.steps_of(member)).flat_map(|step| &step.work) {
+            let sum = sums.entry(work.key).or_default();
+            sum.ns += work.ns;
+            sum.steps += f64::from(work.share_of_runs);
+        }
+        Self { times_ns: sums.into_iter().map(|(key, sum)| (key, sum.ns / sum.steps.max(1.0))).collect() }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (WorkKey, f64)> {
+        self.times_ns.iter().map(|(&key, &ns)| (key, ns))
+    }
+
+    pub(super) fn time_ns(&self, key: WorkKey) -> f64 {
+        self.times_ns.get(&key).copied().unwrap_or(0.0)
+    }
+
+    /// The time of this work if all runs of its op were equally long.
+    pub(super) fn evened_ns(&self, work: &Work) -> f64 {
+        self.time_ns(work.key) * f64::from(work.share_of_runs)
+    }
+}
+
+/// For each call: the median transfer time of the calls that have its channel and its place in their steps.
+fn median_transfers(cohort: &Cohort) -> HashMap<CallRef, f64> {
+    let mut alike = HashMap::<(&Channel, usize), Vec<CallRef>>::default();
+    for &timeline in &cohort.members {
+        let caller = &cohort.job.timelines[timeline].caller;
+        for step in cohort.steps_of(timeline) {
+            let mut counts = vec![0; caller.channels.len()];
+            for call in step.calls() {
+                let count = &mut counts[caller.calls[call].channel];
+                *count += 1;
+                alike.entry((caller.channel_of(call), *count)).or_default().push(CallRef { timeline, call });
+            }
+        }
+    }
+    let mut medians = HashMap::default();
+    for calls in alike.into_values() {
+        let median_ns =
+            stats::median(calls.iter().map(|it| cohort.job.timelines[it.timeline].timings[it.call].transfer_ns));
+        medians.extend(calls.into_iter().map(|call| (call, median_ns as f64)));
+    }
+    medians
+}
+
+/// By role: the median time of each activity in a step.
+pub(super) fn median_activities(cohort: &Cohort) -> Vec<ByActivity<f64>> {
+    let totals = |step: &&TimedStep| {
+        let mut totals = ByActivity::<f64>::default();
+        step.work.iter().for_each(|work| totals[work.key.activity] += work.ns);
+        totals
+    };
+    let of_role = |members: &Vec<TimelineId>| {
+        let steps: Vec<_> = members.iter().flat_map(|&member| cohort.steps_of(member)).map(totals).collect();
+        ByActivity::from_fn(|activity: Activity| stats::median(steps.iter().map(|totals| totals[activity])))
+    };
+    cohort.roles.iter().map(of_role).collect()
+}
+
+fn op_time_ns(step: &TimedStep, time_of: impl Fn(&Work) -> f64) -> f64 {
+    step.work.iter().filter(|work| work.key.activity.is_op()).map(time_of).sum()
+}
+
+/// The step time if all ops' time were spread evenly over members and steps, and all else took its median.
+pub(super) fn ideal_step_ns(cohort: &Cohort) -> f64 {
+    let means = Typical::where_present(cohort, &cohort.members);
+    let all_steps = cohort.members.iter().flat_map(|&member| cohort.steps_of(member));
+    let even_ns = stats::mean(all_steps.map(|step| op_time_ns(step, |work| work.ns)));
+    // Stages may run different ops, so each step's are scaled to an equal share. This is by timeline and step.
+    let scale = |step: &&TimedStep| even_ns / op_time_ns(step, |work| means.evened_ns(work)).max(1.0);
+    let scales: Vec<Vec<f64>> =
+        cohort.job.timeline_ids().map(|id| cohort.steps_of(id).iter().map(scale).collect()).collect();
+    let medians = median_activities(cohort);
+    let work = |member: TimelineId, step: usize, work: &Work| match work.key.activity {
+        activity if activity.is_op() => means.evened_ns(work) * scales[member][step],
+        activity => medians[cohort.role_of(member)][activity] * f64::from(work.share_of_time),
+    };
+    let transfers = median_transfers(cohort);
+    replay(cohort, Scenario { work: &work, transfer: &|call| transfers.get(&call).copied() })
+}
