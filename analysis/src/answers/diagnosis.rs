@@ -10,14 +10,13 @@ use fleetprof_store::Selection;
 use serde::Serialize;
 use ts_rs::TS;
 
+pub use crate::{
+    model::{Part, Parts},
+    rules::{Cause, Verdict},
+};
 use crate::{
-    model::Part,
     rules::{Diagnosis, Finding},
     words,
-};
-pub use crate::{
-    model::Parts,
-    rules::{Cause, Verdict},
 };
 
 /// The summary names the parts and the op that take at least these shares of a step.
