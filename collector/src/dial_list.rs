@@ -7,11 +7,11 @@ use std::{
 
 use fleetprof_common::names;
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::net::lookup_host;
 
 /// The `dial_allow` setting: a list in a file, and one string with commas in a variable.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum DialSetting {
     List(Vec<String>),
@@ -33,6 +33,12 @@ struct Allowed {
     networks: Vec<IpNet>,
     /// Each stands for the addresses that it has at the time of a call.
     hosts: Vec<String>,
+}
+
+impl From<String> for DialSetting {
+    fn from(joined: String) -> Self {
+        Self::Joined(joined)
+    }
 }
 
 impl DialSetting {
