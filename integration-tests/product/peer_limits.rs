@@ -2,7 +2,7 @@
 
 use std::{fs::File, net::TcpListener};
 
-use fleetprof_common::{Record, now_ns};
+use fleetprof_common::{Caveat, Record, now_ns};
 use fleetprof_proto::v1::{
     Delivery, FromAgent, Hello, HostState, Pong, WorkerRecord, agents_client::AgentsClient, delivery::Content,
     from_agent::Message as Up, to_agent::Message as Down,
@@ -100,7 +100,10 @@ async fn a_bomb_a_long_name_and_a_changed_record_end_the_hosts_part() {
     for (bad, reason) in [
         (WorkerRecord { sequence: 1, record: bomb, ..good.clone() }, "decompresses to 17825792"),
         (WorkerRecord { worker: "w".repeat(4097), ..good.clone() }, "4097 bytes in a name"),
-        (WorkerRecord { record: Record::of_loss("x".into()).encode(), ..good.clone() }, "two different records"),
+        (
+            WorkerRecord { record: Record::of_loss(Caveat::Quoted("x".into())).encode(), ..good.clone() },
+            "two different records",
+        ),
     ] {
         let rig = Rig::new(&[]);
         assert_eq!(deliver(&rig, &[good.clone(), good.clone(), bad]).await, [true, true, false]);
