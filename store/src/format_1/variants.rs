@@ -16,7 +16,7 @@ pub(super) struct Variant {
     node: NodeId,
     kind: Kind,
     label: StringId,
-    on_device: bool,
+    counts: Counts,
     nests: bool,
     /// Those of a collective, whose size may have to come from them. Empty for any other event.
     collective_shapes: StringId,
@@ -37,11 +37,15 @@ impl Variant {
             node: stored.node,
             kind: stored.kind,
             label: stored.label,
-            on_device: stored.counts == Counts::Accelerator,
+            counts: stored.counts,
             nests: stored.id != SpanId::NONE,
             collective_shapes: if stored.kind == Kind::Collective { stored.shapes } else { StringId::EMPTY },
             place,
         }
+    }
+
+    fn is_on_device(&self) -> bool {
+        self.counts == Counts::Accelerator
     }
 
     fn is_defined_in(&self, worker: &Worker) -> bool {
@@ -82,7 +86,9 @@ impl Upgrade {
 pub(super) fn upgrades(mut variants: Vec<Variant>, worker: &mut Worker) -> HashMap<Variant, Upgrade> {
     variants.retain(|variant| variant.is_defined_in(worker));
     let mut upgrader = Upgrader {
-        has_device_collectives: variants.iter().any(|variant| variant.kind == Kind::Collective && variant.on_device),
+        has_device_collectives: variants
+            .iter()
+            .any(|variant| variant.kind == Kind::Collective && variant.is_on_device()),
         worker,
         lanes: HashMap::default(),
         groups: HashMap::default(),
@@ -116,7 +122,7 @@ impl Upgrader<'_> {
             name: &definition.name,
             op: &definition.op,
             label: self.worker.string(variant.label),
-            on_device: variant.on_device,
+            on_device: variant.is_on_device(),
             nests: variant.nests,
             worker_has_device_collectives: self.has_device_collectives,
         });
@@ -127,10 +133,13 @@ impl Upgrader<'_> {
         };
         let Place { placement, thread, group_name } = variant.place;
         let lane = self.lane(LaneKey { placement, thread, is_input_thread: meaning.on_input_thread });
-        let is_call = matches!(meaning.kind, Kind::Collective | Kind::Enqueue);
+        // A trace repeats its step markers on the device, where no view counts them and they bound no step.
+        let is_repeat = meaning.kind == Kind::StepMarker && variant.counts != Counts::Cpu;
+        let kind = if is_repeat { Kind::Annotation } else { meaning.kind };
+        let is_call = matches!(kind, Kind::Collective | Kind::Enqueue);
         let call = is_call.then(|| (meaning.collective, self.group(group_name)));
         let payload_bytes = format_1::collective_bytes(self.worker.string(variant.collective_shapes)).unwrap_or(0);
-        Upgrade { kind: meaning.kind, lane, label, call, payload_bytes }
+        Upgrade { kind, lane, label, call, payload_bytes }
     }
 
     fn node_label(&mut self, node: NodeId) -> StringId {
