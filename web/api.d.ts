@@ -1,73 +1,321 @@
-// The answers of docs/http.md, as far as the pages read them. Times are nanoseconds.
+// The answers that the pages read. Times are nanoseconds.
+// Generated from the Rust types by `cargo test -p fleetprof-analysis web_types`. Do not edit.
 
-type Answer = { caveats: string[] };
-type Info = { version: string; live: boolean };
-type HostState = { name: string; status: string; reason: string; events?: number };
-type Session = Answer & { session_id: string; state: string; created_ns: number; error: string; hosts: HostState[] };
-type Sessions = Answer & { sessions: Session[] };
+type Alert = { id: number, kind: AlertKind, job: string, raised_ns: number,
+/**
+ * Absent while it is open.
+ */
+cleared_ns: number | null, summary: string, workers: Array<AlertWorker>,
+/**
+ * The capture that the aggregator started for it. Once that is stored, its verdict and diagnosis follow.
+ */
+session_id: string | null, verdict: string | null, diagnosis: string | null, };
 
-type LiveWorker = {
-  name: string; rank: number | null; job: string; last_step: number | null; step_ns: number | null;
-  wait_ns: number | null; recent_step_ns?: number[];
-};
-type LiveHost = { name: string; connected: boolean; workers: LiveWorker[] };
-type Alert = {
-  kind: string; summary: string; session_id: string | null;
-  workers: { host: string; worker: string; blamed: boolean; stack: string[] | null }[];
-};
-type Status = Answer & { hosts: LiveHost[]; alerts: Alert[] };
+type AlertKind = "slowdown" | "straggler" | "stall" | "hang";
 
-type Finding = {
-  cause: string; hosts: string[]; ranks: number[]; op: string | null; saving_ns_per_step: number | null;
-  summary: string; evidence: string[]; advice: string;
-};
-type Diagnosis = {
-  verdict: string; summary: string; advice: string | null; findings: Finding[]; step_ns: number | null;
-  heaviest_ops: { name: string; ns_per_step: number }[];
-};
-type JobWorker = { id: number; label: string; host: string; rank: number | null; blamed: boolean; parts: number[] | null };
-type Heat = { columns: [number, number][]; own_ns: (number | null)[][]; excess_ns: (number | null)[][] };
-type Overview = Answer & {
-  diagnosis: Diagnosis; hosts: HostState[]; workers: JobWorker[]; culprit: number | null; peer: number | null;
-  focus: { step: number; start_ns: number; end_ns: number } | null; end_ns: number; heat: Heat;
-};
+type AlertWorker = { host: string, worker: string, rank: number | null, last_step: number | null, blamed: boolean, reason: string,
+/**
+ * Outermost first.
+ */
+stack: Array<string>, };
 
-type Step = { step: number; start_ns: number; duration_ns: number; parts: number[] };
-type StepOp = { name: string; kind: string; ns: number; peers_ns: number | null };
-type WorkerStep = Answer & { worker: JobWorker; steps: Step[]; step: number | null; peer_parts: number[] | null; ops: StepOp[] };
+type Cause = "input" | "compute" | "pause" | "stage" | "workload" | "network" | "hang";
 
-type HostTime = { host: string; self_ns: number };
-type Op = {
-  name: string; on: string; count: number; total_ns: number; self_ns: number; spread_ns: number | null;
-  most: HostTime | null; least: HostTime | null;
-};
-type Ops = Answer & { ops: Op[]; matched: number; self_ns: number };
-type Frame = { name: string; value: number; children?: Frame[]; node?: string | null };
-type Flame = Answer & { root: Frame };
-type Neighbour = { name: string; op: string; self_ns: number };
-type GraphNode = Answer & Neighbour & {
-  devices: string[]; shapes: unknown[]; stack: string[]; count: number; hosts: { name: string; self_ns: number }[];
-  inputs: Neighbour[]; consumers: Neighbour[];
-};
-type Counter = { name: string; unit: string; points: [number, number][] };
-type Memory = Answer & {
-  ops: { name: string; count: number; requested_bytes: number; peak_bytes: number; output_bytes: number }[];
-  workers: { id: number; requested_bytes: number; allocator_peak_bytes: number }[];
-  counters: (Counter & { host: string })[];
-};
-type Change = {
-  name: string; before_ns: number; after_ns: number; change_ns: number; noise_ns: number; significant: boolean;
-  host?: Change | null;
-};
-type Diff = Answer & { verdict: string; summary: string; step: Change | null; parts: Change[]; ops: Change[]; hosts: Change[] };
+/**
+ * Times are means for one worker and step.
+ */
+type Change = { name: string, before_ns: number, after_ns: number, change_ns: number,
+/**
+ * A change within this is no evidence. Absent where there are too few steps to tell.
+ */
+noise_ns: number | null, significant: boolean, };
 
-type SpanRow = { lane: string; depth: number; spans: number[][] };
-type Track = { id: number; bands: number[][]; steps: number[][]; calls: number[][]; rows?: SpanRow[]; counters?: Counter[] };
-type Timeline = Answer & { from_ns: number; to_ns: number; resolution_ns: number; names: string[]; workers: Track[] };
-type Match = { worker: number; name: string; start_ns: number; duration_ns: number };
-type Matches = Answer & { count: number; matches: Match[] };
+type CounterUnit = "percent" | "bytes" | "bytes/s" | "MHz" | "W" | "°C" | "";
 
-/** What a page is given. `signal` fires when the reader has left it. */
-type Context = { view: URLSearchParams; overview: Overview; signal: AbortSignal };
-type Child = Node | string | null | undefined | false | Child[];
-type Params = Record<string, string | number | string[] | null | undefined>;
+type DiagnosisAnswer = {
+/**
+ * The whole job's, whatever the filter.
+ */
+verdict: Verdict, summary: string,
+/**
+ * What would speed up a healthy job.
+ */
+advice: string | null, step_ns: number, ideal_step_ns: number, slowdown: number,
+/**
+ * A hang first, and then the largest saving.
+ */
+findings: Array<FindingAnswer>,
+/**
+ * The steps that were compared.
+ */
+steps: Array<number>,
+/**
+ * A worker's mean step.
+ */
+parts: Parts<number>, heaviest_ops: Array<HeavyOp>, caveats: string[], };
+
+type DiffAnswer = { verdict: DiffVerdict, summary: string, step: Change, parts: Array<Change>,
+/**
+ * Significant changes first, and then by size. So are the hosts.
+ */
+ops: Array<OpChange>, hosts: Array<HostChange>, caveats: string[], };
+
+type DiffVerdict = "slower" | "faster" | "unchanged" | "unknown";
+
+/**
+ * What the worker was doing. `part` is a place among compute, input, transfer, wait and idle.
+ */
+type DrawnBand = [start_ns: number, duration_ns: number, part: number];
+
+/**
+ * Calls with one `collective` number are the same collective on several workers.
+ */
+type DrawnCall = [start_ns: number, duration_ns: number, collective: number, wait_ns: number];
+
+type DrawnCounter = { name: string, unit: CounterUnit,
+/**
+ * Each is a time and a value.
+ */
+points: Array<[number, number]>, };
+
+type DrawnRow = { lane: string, depth: number, spans: Array<DrawnSpan>, };
+
+/**
+ * `name` and `kind` are places in the answer's lists. A `count` above 1 is a sum, named after its longest span.
+ */
+type DrawnSpan = [start_ns: number, duration_ns: number, name: number, kind: number, count: number];
+
+type DrawnStep = [start_ns: number, duration_ns: number, step: number];
+
+type DrawnWorker = { id: number, bands: Array<DrawnBand>, steps: Array<DrawnStep>, calls: Array<DrawnCall>,
+/**
+ * Only for an open worker.
+ */
+rows?: Array<DrawnRow>,
+/**
+ * Only for the first open worker of its host.
+ */
+counters?: Array<DrawnCounter>, };
+
+type FindingAnswer = { cause: Cause, hosts: Array<string>, ranks: Array<number>, workers: Array<string>,
+/**
+ * As `gpu:1`.
+ */
+devices: Array<string>, op: string | null, steps: Array<number>, saving_ns_per_step: number, summary: string, evidence: Array<string>, advice: string, };
+
+type FlameAnswer = { root: FlameFrame, caveats: string[], };
+
+type FlameFrame = { name: string, value: number,
+/**
+ * The node's whole name, where the frame is one.
+ */
+node: string | null,
+/**
+ * Largest first.
+ */
+children: Array<FlameFrame>, };
+
+type FleetStatus = { hosts: Array<LiveHost>, sessions: Array<Session>, alerts: Array<Alert>, cleared_alerts: Array<Alert>, caveats: string[], };
+
+/**
+ * A step worth looking at.
+ */
+type Focus = { step: number, start_ns: number, end_ns: number, };
+
+/**
+ * The tables have a row for each worker, and null for a step that was not traced.
+ */
+type Heat = {
+/**
+ * Each column's first and last step. One that covers several shows the worst.
+ */
+columns: Array<[number, number]>,
+/**
+ * The step less transfer and wait.
+ */
+own_ns: Array<Array<number | null>>,
+/**
+ * Own time less the median of the worker's peers.
+ */
+excess_ns: Array<Array<number | null>>, };
+
+type HeavyOp = { name: string, ns_per_step: number, };
+
+type HostChange = { parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
+/**
+ * A change within this is no evidence. Absent where there are too few steps to tell.
+ */
+noise_ns: number | null, significant: boolean, };
+
+type HostCounter = { host: string, name: string, unit: CounterUnit,
+/**
+ * Each is a time and a value.
+ */
+points: Array<[number, number]>, };
+
+type HostState = { name: string, status: string, reason: string, };
+
+/**
+ * A device, or a worker that has none.
+ */
+type JobWorker = { id: number, label: string, host: string, rank: number | null, blamed: boolean,
+/**
+ * Its mean step: compute, input, transfer, wait and idle.
+ */
+parts: [number, number, number, number, number], };
+
+type LiveHost = { name: string, connected: boolean, version: string, clock_offset_ns: number, clock_error_ns: number, workers: Array<LiveWorker>, tracers: Array<LiveTracer>, };
+
+type LiveTracer = { name: string, health: string, reason: string, };
+
+type LiveWorker = { name: string, rank: number | null, job: string, task: string, last_step: number | null, last_step_age_ns: number | null, step_ns: number | null, wait_ns: number | null, dropped_steps: number,
+/**
+ * Oldest first.
+ */
+recent_step_ns: Array<number>, };
+
+type MemoryAnswer = { ops: Array<OpMemory>, workers: Array<WorkerMemory>, counters: Array<HostCounter>, caveats: string[], };
+
+type NodeAnswer = { devices: Array<string>, count: number, shapes: Array<string>, stack: Array<string>, hosts: Array<NodeOnHost>, inputs: Array<NodeSummary>, consumers: Array<NodeSummary>, caveats: string[], name: string, op: string, self_ns: number, };
+
+type NodeOnHost = { name: string, self_ns: number, };
+
+type NodeSummary = { name: string, op: string, self_ns: number, };
+
+type OpChange = {
+/**
+ * The host where it changed most.
+ */
+host: Change | null, name: string, before_ns: number, after_ns: number, change_ns: number,
+/**
+ * A change within this is no evidence. Absent where there are too few steps to tell.
+ */
+noise_ns: number | null, significant: boolean, };
+
+type OpMemory = { name: string, count: number, requested_bytes: number, output_bytes: number, peak_bytes: number, };
+
+type OpRow = { name: string, on: Processor, spread_ns: number | null, most: TimeOnHost | null, least: TimeOnHost | null, count: number, total_ns: number, self_ns: number, };
+
+type OpsAnswer = { ops: Array<OpRow>,
+/**
+ * How many ops the search found, also past the limit.
+ */
+matched: number,
+/**
+ * Of all ops, also those that the search leaves out.
+ */
+self_ns: number, caveats: string[], };
+
+type Overview = { diagnosis: DiagnosisAnswer,
+/**
+ * All of them, whatever the filter.
+ */
+hosts: Array<HostState>, workers: Array<JobWorker>,
+/**
+ * The id of the first worker that is blamed.
+ */
+culprit: number | null,
+/**
+ * The id of a typical worker that is not.
+ */
+peer: number | null, focus: Focus | null,
+/**
+ * The start of the capture, as Unix time. All other instants count from it.
+ */
+origin_ns: number, end_ns: number, heat: Heat, caveats: string[], };
+
+/**
+ * A value for each part. Those of one step add up to its duration.
+ */
+type Parts<T = number> = { compute_ns: T, input_ns: T, transfer_ns: T, wait_ns: T, idle_ns: T, };
+
+type Processor = "cpu" | "device";
+
+/**
+ * The body of an HTTP error.
+ */
+type Refusal = { error: string, };
+
+type SearchAnswer = {
+/**
+ * Over the whole capture.
+ */
+count: number,
+/**
+ * The first that start after the given instant.
+ */
+matches: Array<SpanMatch>, caveats: string[], };
+
+type ServerInfo = { version: string,
+/**
+ * False under `fleetprof ui`, which has no aggregator behind it.
+ */
+live: boolean,
+/**
+ * Always empty. Every answer has the key.
+ */
+caveats: Array<string>, };
+
+type Session = { session_id: string, state: SessionPhase, created_ns: number, start_ns: number, path: string,
+/**
+ * Empty unless it failed, or cannot write its journal.
+ */
+error: string, hosts: Array<SessionHost>,
+/**
+ * As the aggregator worded them.
+ */
+caveats: Array<string>, };
+
+type SessionHost = { name: string, status: string, reason: string, events: number, };
+
+type SessionList = {
+/**
+ * Oldest first.
+ */
+sessions: Array<Session>, caveats: string[], };
+
+type SessionPhase = "waiting" | "tracing" | "draining" | "merging" | "complete" | "partial" | "failed";
+
+type SpanMatch = { worker: number, name: string, start_ns: number, duration_ns: number, };
+
+type StepOp = { name: string, kind: StepOpKind, ns: number, peers_ns: number | null, };
+
+type StepOpKind = "op" | "input" | "gap";
+
+/**
+ * An op's self time on the mean worker of one host.
+ */
+type TimeOnHost = { self_ns: number, host: string, };
+
+type TimelineAnswer = { from_ns: number, to_ns: number,
+/**
+ * Spans shorter than this are summed with their neighbours.
+ */
+resolution_ns: number, names: Array<string>, kinds: string[], workers: Array<DrawnWorker>, caveats: string[], };
+
+type Verdict = "hang" | "straggler" | "network" | "imbalance" | "healthy" | "unknown";
+
+type WorkerAnswer = { worker: JobWorker,
+/**
+ * Those around the chosen one.
+ */
+steps: Array<WorkerStep>,
+/**
+ * The chosen step.
+ */
+step: number,
+/**
+ * Largest excess over the peers first.
+ */
+ops: Array<StepOp>, ops_left_out: number, peer_parts: [number, number, number, number, number] | null, caveats: string[], };
+
+/**
+ * For a whole process, under the id of its first device.
+ */
+type WorkerMemory = { id: number, label: string,
+/**
+ * In one step.
+ */
+requested_bytes: number, allocator_peak_bytes: number, };
+
+type WorkerStep = { step: number, start_ns: number, duration_ns: number, parts: [number, number, number, number, number], };
