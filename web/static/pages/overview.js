@@ -12,8 +12,8 @@ const SHOWN_WORKERS = 6;
 
 /** @param {FindingAnswer} finding @param {Overview} overview */
 function findingOf(finding, { workers, diagnosis, culprit, focus }) {
-  // A verdict that names a fault already tells of its first finding, at the top of the page.
-  const isInVerdict = finding === diagnosis.findings[0] && diagnosis.verdict !== "healthy" && diagnosis.verdict !== "unknown";
+  // The verdict at the top of the page already tells of the first finding.
+  const isInVerdict = finding === diagnosis.findings[0];
   const worker = workers.find((it) =>
     it.blamed && finding.hosts.includes(it.host) && (finding.ranks.length === 0 || finding.ranks.includes(it.rank ?? -1)));
   const saving = finding.saving_ns_per_step;
