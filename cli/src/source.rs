@@ -26,7 +26,7 @@ pub(crate) struct Opened {
 
 impl Opened {
     /// `fill` writes a session into the folder that it is given.
-    fn temporary(fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<Self> {
+    fn temporary<T>(fill: impl FnOnce(&Path) -> anyhow::Result<T>) -> anyhow::Result<Self> {
         let scratch = Scratch::new()?;
         fill(scratch.path())?;
         Ok(Self { profile: Profile::open(scratch.path())?, _scratch: Some(scratch) })
