@@ -12,7 +12,7 @@ use tokio::net::lookup_host;
 
 /// The `dial_allow` setting: a list in a file, and one string with commas in a variable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "expected a list of strings")]
 pub enum DialSetting {
     List(Vec<String>),
     Joined(String),
