@@ -163,7 +163,7 @@ mod tests {
         let spool = Spool::open(folder.path().into(), 250).unwrap();
         spool.push(delivery("a", 100), Need::Droppable).unwrap();
         spool.push(delivery("b", 100), Need::Droppable).unwrap();
-        assert!(spool.push(delivery("c", 100), Need::Droppable).unwrap_err().contains("spool_mb"));
+        assert!(matches!(spool.push(delivery("c", 100), Need::Droppable), Err(DropCause::SpoolFull { .. })));
         spool.push(delivery("d", 100), Need::Essential).unwrap();
         assert!(spool.push(delivery("e", RESERVE_BYTES as usize), Need::Essential).is_err());
         assert!(spool.next_after(2).await.session.starts_with('d'));
