@@ -107,7 +107,7 @@ fn a_full_spool_counts_what_it_drops() {
     rig.run(&["stop", "s"]).exits(0);
     let (said, steps) = oracle::check(&rig.session("s"), &host);
     assert_eq!((said.workers[0].dropped, steps), (6, vec![1]));
-    assert_holds(&said.workers[0].losses.join(" "), &["spool", "cannot be written"]);
+    assert_holds(&fleetprof_common::caveat::paragraph(&said.workers[0].losses), &["spool", "cannot be written"]);
 }
 
 #[test]

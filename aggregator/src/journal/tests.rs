@@ -3,11 +3,14 @@
 use std::fs;
 
 use fleetprof_analysis::Query;
-use fleetprof_common::{Counts, Profile, Record, Span, Summary, store::Manifest};
+use fleetprof_common::{
+    Counts, Device, DeviceId, HostTime, Lane, LaneId, LaneKind, Memory, NodeId, Record, Span, StringId, Summary,
+};
 use fleetprof_proto::{
     tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
     v1::{GraphNode, StepNumber, StepRecord, WorkerRecord},
 };
+use fleetprof_store::{Manifest, Profile};
 use proptest::{collection::vec, prelude::*};
 
 use super::*;
@@ -44,12 +47,24 @@ fn workers() -> impl Strategy<Value = Vec<Worker>> {
     )
 }
 
+fn lane_of(device: usize) -> Lane {
+    let (placement, counts) = DEVICES[device];
+    let is_stream = counts != Counts::Cpu;
+    Lane {
+        kind: if is_stream { LaneKind::Stream } else { LaneKind::Thread },
+        device: is_stream.then_some(DeviceId(0)),
+        placement: StringId::at(NODES as usize + 1 + device),
+        task: fleetprof_vocabulary::placement::task(placement).unwrap_or_default(),
+        ..Lane::default()
+    }
+}
+
 /// The graph comes before or after the steps, which are cut into parts of `part` spans.
 fn records(worker: &Worker, part: usize, graph_first: bool) -> Vec<Record> {
     let name = |node: u32| format!("scope{}/node{node}", node % 2);
     let strings = (0..NODES).map(name).chain(DEVICES.map(|(device, _)| device.into())).collect();
-    let (mut graph, mut log) =
-        (StepRecord::default(), OpLogProto { id_to_string: [(0, "model.py".into())].into(), ..Default::default() });
+    let mut graph = StepRecord::default();
+    let mut log = OpLogProto { id_to_string: [(0, "model.py".into())].into(), ..Default::default() };
     for (&(op, lineno), node) in worker.graph.iter().zip(0..).filter(|((op, _), _)| *op > 0) {
         graph.nodes.push(GraphNode {
             name: name(node),
@@ -61,23 +76,26 @@ fn records(worker: &Worker, part: usize, graph_first: bool) -> Vec<Record> {
         log.log_entries.push(OpLogEntry { name: name(node), float_ops: lineno.into(), types: Vec::new(), code_def });
     }
     graph.op_logs.push(log);
-    let mut records =
-        vec![Record { head: StepRecord { first_string_id: 1, strings, ..Default::default() }, ..Record::default() }];
+    let lanes = (0..DEVICES.len()).map(|device| lane_of(device).into_definition(LaneId::at(device + 1))).collect();
+    let devices = vec![Device::default().into_definition(DeviceId(0))];
+    let head = StepRecord { first_string_id: 1, strings, lanes, devices, ..Default::default() };
+    let mut records = vec![Record { head, ..Record::default() }];
     for (&number, runs) in &worker.steps {
         for runs in runs.chunks(part).chain([&[][..]]) {
             let mut record = Record::default();
             record.head.step = Some(StepNumber { number, from_job: true });
             for &(node, device, micros) in runs {
-                let (start_ns, duration_ns) = ((number + 1) * 1_000_000 + micros * 7000, micros * 1000);
                 let span = Span {
-                    node: node + 1,
-                    device: NODES + 1 + device as u32,
+                    node: NodeId(node + 1),
+                    lane: LaneId::at(device + 1),
                     counts: DEVICES[device].1,
-                    start_ns,
-                    duration_ns,
+                    start: HostTime::from_unix_ns((number + 1) * 1_000_000 + micros * 7000),
+                    duration_ns: micros * 1000,
+                    self_ns: micros * 1000,
+                    memory: Memory { requested_bytes: micros * 3, ..Memory::default() },
                     ..Span::default()
                 };
-                record.spans.push(Span { self_ns: duration_ns, requested_bytes: micros * 3, ..span }, &[], &[]);
+                record.spans.push(span, &[], &[]);
             }
             records.push(record);
         }
@@ -176,7 +194,7 @@ proptest! {
     #[test]
     fn in_each_step_the_hosts_sum_to_the_whole(workers in workers()) {
         let folder = merged(&deliveries(&workers, 4, true), 2);
-        let (tables, lone) = (Profile::open(folder.path()).unwrap(), Profile::open(&folder.path().join("profile.pb")).unwrap());
+        let (tables, lone) = (Profile::open(folder.path()).unwrap(), fleetprof_tfprof::open(&folder.path().join("profile.pb")).unwrap());
         for step in tables.step_numbers(0..tables.workers.len()) {
             let (step_text, mut sum) = (step.to_string(), 0);
             for host in &tables.summary.hosts {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fleetprof_common::{Counts, Record, Span, now_ns};
+use fleetprof_common::{Counts, HostTime, Lane, LaneId, Memory, NodeId, Record, Span, StringId, now_ns};
 use fleetprof_proto::v1::{GraphNode, StepNumber, StepRecord, WorkerIdentity};
 use prost::bytes::Bytes;
 
@@ -11,6 +11,7 @@ pub(crate) const OPS: usize = 2000;
 pub(crate) const STEP_TIME: Duration = Duration::from_millis(250);
 /// Hosts take turns among this many sets of timings. The aggregator shares no work between equal ones.
 const VARIANTS: usize = 16;
+const THREADS: u32 = 4;
 const DEVICE: &str = "/job:localhost/replica:0/task:0/device:cpu:0";
 
 pub(crate) struct Job {
@@ -33,11 +34,21 @@ impl Job {
             inputs: op.checked_sub(1).map(name).into_iter().collect(),
             attrs: Vec::new(),
         };
-        let (nodes, strings) = ((0..OPS).map(node).collect(), (0..OPS).map(name).chain([DEVICE.into()]).collect());
-        let head = StepRecord { first_string_id: 1, strings, nodes, ..StepRecord::default() };
+        let thread = |number: u32| {
+            let lane = Lane { number: number.into(), placement: StringId::at(OPS + 1), ..Lane::default() };
+            lane.into_definition(LaneId(number))
+        };
+        let head = StepRecord {
+            first_string_id: 1,
+            strings: (0..OPS).map(name).chain([DEVICE.into()]).collect(),
+            nodes: (0..OPS).map(node).collect(),
+            lanes: (1..=THREADS).map(thread).collect(),
+            ..StepRecord::default()
+        };
         let graph = Record { head, ..Record::default() }.encode();
 
-        let (origin_ns, mut random) = (now_ns(), fastrand::Rng::with_seed(1));
+        let origin_ns = now_ns();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut total_ns = vec![vec![0; OPS]; VARIANTS];
         let mut step = |number: usize, totals: &mut [i64]| {
             let mut record = Record::default();
@@ -45,11 +56,24 @@ impl Job {
             let mut start_ns = origin_ns + (STEP_TIME * number as u32).as_nanos() as i64;
             for (op, total) in totals.iter_mut().enumerate() {
                 let usual = 2_000 + (op as i64 * 7919) % 180_000;
-                let (duration_ns, bytes) = (usual + random.i64(0..usual / 5), 4096 << (op * 31 % 11));
-                let (node, device, counts, thread) = (op as u32 + 1, OPS as u32 + 1, Counts::Cpu, random.i64(1..5));
-                let span = Span { node, device, counts, thread, start_ns, duration_ns, ..Span::default() };
-                let span = Span { self_ns: duration_ns, requested_bytes: bytes, peak_bytes: bytes, ..span };
-                record.spans.push(Span { output_bytes: bytes, ..span }, &[], &[]);
+                let duration_ns = usual + random.i64(0..usual / 5);
+                let bytes = 4096 << (op * 31 % 11);
+                let span = Span {
+                    node: NodeId::at(op + 1),
+                    lane: LaneId(random.u32(1..=THREADS)),
+                    counts: Counts::Cpu,
+                    start: HostTime::from_unix_ns(start_ns),
+                    duration_ns,
+                    self_ns: duration_ns,
+                    memory: Memory {
+                        requested_bytes: bytes,
+                        peak_bytes: bytes,
+                        output_bytes: bytes,
+                        ..Memory::default()
+                    },
+                    ..Span::default()
+                };
+                record.spans.push(span, &[], &[]);
                 start_ns += duration_ns + random.i64(500..5_000);
                 *total += duration_ns;
             }

@@ -80,7 +80,7 @@ pub(crate) async fn run(binary: &Path, hosts: usize, job: &Job) -> Result<Figure
     let last_record = fleet.end().await?;
     let listed = check_top(binary, &[&folder.to_string_lossy(), "--limit", "0"], hosts, &totals).await?;
     ensure!(listed == OPS, "top lists {listed} ops");
-    let tables: u64 = fleetprof_common::store::Manifest::read(&folder)?.files.iter().map(|file| file.bytes).sum();
+    let tables: u64 = fleetprof_store::Manifest::read(&folder)?.files.iter().map(|file| file.bytes).sum();
     Ok(Figures {
         hosts,
         events,
