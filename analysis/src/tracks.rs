@@ -118,28 +118,31 @@ fn lay_out(worker: &Worker, by_lane: Vec<LaneSlices>) -> Vec<Track> {
     tracks
 }
 
-/// As `gpu:1 stream 7` or `cpu thread 412 (main)`. Threads that run the ops of several tasks or devices go by their
-/// placements, which alone tell them apart.
+/// As `gpu:1 stream 7`, or with the name that the trace gives it, as `tpu:0 Steps`.
 fn name_of(worker: &Worker, lane: &Lane, threads_need_placements: bool) -> String {
     let placement = worker.string(lane.placement);
+    // Only their placements tell apart a device's unnamed lines, and the threads that run ops for several devices.
+    let needs_placement = match lane.kind {
+        LaneKind::Thread | LaneKind::InputThread => threads_need_placements,
+        LaneKind::Stream => false,
+        LaneKind::Notes => lane.name.is_empty(),
+    };
     let place = match lane.device {
+        _ if needs_placement && !placement.is_empty() => placement.into(),
         Some(device) if lane.task.is_empty() => worker.devices[device].name(),
         Some(device) => format!("{} {}", lane.task, worker.devices[device].name()),
-        None if threads_need_placements && !placement.is_empty() => placement.into(),
         None => "cpu".into(),
     };
+    if !lane.name.is_empty() {
+        return format!("{place} {}", lane.name);
+    }
     let role = match lane.kind {
         LaneKind::Thread | LaneKind::InputThread => "thread",
         LaneKind::Stream => "stream",
         LaneKind::Notes => "line",
     };
     // Some tracers number their threads with hashes of 19 digits. The low half tells them apart well enough.
-    let number = lane.number as u32;
-    if lane.name.is_empty() {
-        format!("{place} {role} {number}")
-    } else {
-        format!("{place} {role} {number} ({})", lane.name)
-    }
+    format!("{place} {role} {}", lane.number as u32)
 }
 
 /// Puts each slice on the first track where it nests.
