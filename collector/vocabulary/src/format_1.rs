@@ -150,7 +150,7 @@ mod tests {
             (Kind::Op, "generator", "PyFunc", Kind::Callback),
             (Kind::Annotation, "call", "call", Kind::Annotation),
             (Kind::Launch, "cudaStreamSynchronize", "cudaStreamSynchronize", Kind::Sync),
-            (Kind::Launch, "gemm", "gemm", Kind::Launch),
+            (Kind::Launch, "cutlass_gemm", "cutlass_gemm", Kind::Launch),
         ] {
             assert_eq!(meaning(&stored(kind, name, op, "")).kind, expected, "{name}");
         }

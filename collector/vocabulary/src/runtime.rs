@@ -39,7 +39,13 @@ const CALLS: &[(&str, Call)] = &[
     ("hipFree*", Call::Sync),
     ("hipHostFree", Call::Sync),
     ("cuda*", Call::Other),
-    ("cu*", Call::Other),
+    ("cuCtx*", Call::Other),
+    ("cuDevice*", Call::Other),
+    ("cuEvent*", Call::Other),
+    ("cuFunc*", Call::Other),
+    ("cuMem*", Call::Other),
+    ("cuModule*", Call::Other),
+    ("cuStream*", Call::Other),
     ("hip*", Call::Other),
 ];
 
