@@ -5,6 +5,7 @@ use std::fs;
 use fleetprof_analysis::Query;
 use fleetprof_common::{
     Counts, Device, DeviceId, HostTime, Lane, LaneId, LaneKind, Memory, NodeId, Record, Span, StringId, Summary,
+    caveat::SessionCaveat,
 };
 use fleetprof_proto::{
     tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
@@ -195,7 +196,7 @@ proptest! {
     fn in_each_step_the_hosts_sum_to_the_whole(workers in workers()) {
         let folder = merged(&deliveries(&workers, 4, true), 2);
         let (tables, lone) = (Profile::open(folder.path()).unwrap(), fleetprof_tfprof::open(&folder.path().join("profile.pb")).unwrap());
-        for step in tables.step_numbers(0..tables.workers.len()) {
+        for step in tables.step_numbers(tables.worker_ids()) {
             let (step_text, mut sum) = (step.to_string(), 0);
             for host in &tables.summary.hosts {
                 let parameters = [("step", step_text.as_str()), ("host", host.name.as_str())];
@@ -222,6 +223,6 @@ fn a_damaged_frame_is_a_counted_loss() {
     let journal = journal_of(&deliveries(&[worker], 9, true), folder.path());
     journal.file.write_all_at(&[0xff], journal.records["host0"]["w0"][&0][&3].offset - 1).unwrap();
     let host = merge(journal, folder.path(), 1).summary.hosts.remove(0);
-    assert_eq!((host.status.as_str(), host.events()), ("partial", 1));
-    assert!(host.reason.starts_with("1 record of worker w0 could not be read"), "{}", host.reason);
+    assert_eq!((host.status.name(), host.events()), ("partial", 1));
+    assert_eq!(host.reasons(), [SessionCaveat::RecordsUnreadable { worker: "w0".into(), records: 1 }.into()]);
 }
