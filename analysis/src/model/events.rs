@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fleetprof_common::{
-    Counts, DeviceId, Field, HostTime, Kind, LaneId, LaneKind, LinkId, Span, SpanId, StepId, StringId, TimeRange,
-    Worker, WorkerId, collectives::Call,
+    Counts, DeviceId, Field, HostTime, Kind, LaneId, LaneKind, LinkId, Span, StepId, StringId, TimeRange, Worker,
+    WorkerId, collectives::Call,
 };
 use fleetprof_files::Result;
 use fleetprof_store::Profile;
@@ -112,15 +112,14 @@ pub(super) fn cover(all: &mut Option<TimeRange>, range: TimeRange) {
 fn activity_of(span: &Span) -> Option<Activity> {
     Some(match span.kind {
         Kind::Input | Kind::Dequeue => Activity::Input,
-        Kind::StepMarker | Kind::Annotation | Kind::Frame | Kind::Launch | Kind::Sync | Kind::Runtime => return None,
-        // Where spans nest, these are ranges around the ops that do the work.
-        Kind::Compile | Kind::Checkpoint if span.id != SpanId::NONE => return None,
+        Kind::StepMarker | Kind::Annotation | Kind::Frame | Kind::Compile => return None,
+        Kind::Launch | Kind::Sync | Kind::Runtime => return None,
         _ if span.counts == Counts::Presence => return None,
         Kind::Collective => Activity::Collective,
         Kind::Copy => Activity::Copy,
         Kind::Transfer => Activity::ServerTransfer,
         Kind::Enqueue | Kind::Wrapper => Activity::Host,
-        Kind::Op | Kind::Kernel | Kind::Callback | Kind::Compile | Kind::Checkpoint => Activity::Compute,
+        Kind::Op | Kind::Kernel | Kind::Callback | Kind::Checkpoint => Activity::Compute,
     })
 }
 

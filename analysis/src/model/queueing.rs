@@ -16,12 +16,18 @@ const LEAST_WAIT_NS: i64 = 500_000;
 const LEAST_CLOSED_WAIT_NS: i64 = 50_000;
 /// Clocks round, so a call may seem to start this much before the one ahead of it has ended.
 const ROUNDING_NS: i64 = 500_000;
+/// A call that starts on a device this soon after one on another stream has ended was waiting for that one.
+const CHAINED_NS: i64 = 20_000;
+/// That one is among this many that started last.
+const RECENT_CALLS: usize = 8;
 
 /// What held a call back on its own timeline.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Queueing {
     /// The call before it on its stream or thread.
     pub(super) behind: Option<CallId>,
+    /// The call on another stream whose result it takes.
+    pub(super) chained_to: Option<CallId>,
     /// From when it could have started until it did.
     pub(super) delay_ns: i64,
     pub(crate) payload: Payload,
@@ -139,7 +145,14 @@ pub(super) fn schedule(
         let first = windows.partition_point(|window| window.range.end <= call.start);
         let issue = windows.get(first).map_or(issues[id], |window| issues[id].max(window.range.start.min(call.start)));
         let ready = behind.map_or(issue, |ahead| issue.max(calls[ahead].call.end));
-        schedule.queueing.push(Queueing { behind, delay_ns: call.start - ready, payload });
+        let ends_just_before = |&other: &CallId| {
+            let end = calls[other].call.end;
+            on_device && ready < end && end <= call.start && call.start - end <= CHAINED_NS
+        };
+        let recent = CallId::all(id.index()).rev().take(RECENT_CALLS);
+        let chained_to = recent.filter(ends_just_before).max_by_key(|&it| (calls[it].call.end, it));
+        let ready = chained_to.map_or(ready, |other| calls[other].call.end);
+        schedule.queueing.push(Queueing { behind, chained_to, delay_ns: call.start - ready, payload });
 
         if windows.get(first).is_some_and(|window| window.range.start <= call.start) {
             let timed = |time, action| TimedAction { time, action, call: id };

@@ -98,11 +98,11 @@ impl<'a> Runner<'a> {
                 Action::Issue => self.issued[call] = Some(now),
                 Action::Start => {
                     let queueing = self.timeline.queueing[call];
-                    let lane_free = match queueing.behind {
-                        Some(ahead) => self.end_of(ahead, scenario, arrivals, is_forced)?,
-                        None => 0.0,
-                    };
-                    let start = self.issued[call].unwrap_or(now).max(lane_free) + queueing.delay_ns as f64;
+                    let mut ready = self.issued[call].unwrap_or(now);
+                    for ahead in queueing.behind.into_iter().chain(queueing.chained_to) {
+                        ready = ready.max(self.end_of(ahead, scenario, arrivals, is_forced)?);
+                    }
+                    let start = ready + queueing.delay_ns as f64;
                     self.started[call] = Some(start);
                     if let Some(id) = self.timeline.timings[call].collective {
                         arrivals[id].still_to_come -= 1;

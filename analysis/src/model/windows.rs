@@ -54,11 +54,20 @@ fn earlier_work(device: &DeviceEvents) -> Vec<Fragment> {
 
 /// The worker's own numbers of the steps in which its reader found launches with no device work.
 fn steps_with_losses(info: &WorkerInfo) -> HashSet<i64> {
-    let mut numbers = HashSet::default();
-    for caveat in info.losses.iter().chain(&info.caveats) {
-        if let Caveat::Trace(TraceCaveat::DeviceEventsLost { steps, .. }) = caveat {
-            numbers.extend(steps);
+    let steps_in = |caveats: &[Caveat]| {
+        let mut numbers = HashSet::default();
+        for caveat in caveats {
+            if let Caveat::Trace(TraceCaveat::DeviceEventsLost { steps, .. }) = caveat {
+                numbers.extend(steps);
+            }
         }
+        numbers
+    };
+    let mut numbers = steps_in(&info.losses);
+    // Too few launches to count as a loss, if spread over most steps, leave each of them nearly whole.
+    let slight = steps_in(&info.caveats);
+    if 2 * slight.len() <= info.steps.len() {
+        numbers.extend(slight);
     }
     numbers
 }

@@ -24,7 +24,7 @@ pub(super) struct Context {
 fn is_named_by_the_job(span: &Span) -> bool {
     match span.kind {
         Kind::Annotation => span.counts == Counts::Cpu || span.label != StringId::EMPTY,
-        Kind::Compile | Kind::Checkpoint => true,
+        Kind::Compile => true,
         _ => false,
     }
 }
