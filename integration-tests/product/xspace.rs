@@ -11,7 +11,7 @@ use crate::{
 /// A name, a start and a duration in microseconds, and integer stats.
 type Event<'a> = (&'a str, i64, i64, &'a [(&'a str, i64)]);
 
-fn plane(name: &str, lines: &[(&str, &[Event])]) -> Vec<u8> {
+pub(crate) fn plane(name: &str, lines: &[(&str, &[Event])]) -> Vec<u8> {
     let (mut out, mut names) = (Vec::new(), Vec::<String>::new());
     let mut id = |name: &str| {
         names.extend((!names.iter().any(|known| known == name)).then(|| name.into()));
