@@ -6,6 +6,7 @@ use std::{
 };
 
 use dashmap::{DashMap, Entry};
+use fleetprof_common::names::picks_job;
 use fleetprof_proto::{
     tensorflow::ProfileOptions,
     v1::{AgentStatus, Hello, HostState, StartTracing, to_agent::Message as Command},
@@ -46,7 +47,10 @@ pub(crate) struct Claim {
 impl Claim {
     /// A worker has one profiler, so two sessions can share a host only if they trace different jobs.
     pub(crate) fn excludes(&self, job: Option<&str>) -> bool {
-        self.job.as_deref().zip(job).is_none_or(|(claimed, wanted)| claimed == wanted)
+        self.job
+            .as_deref()
+            .zip(job)
+            .is_none_or(|(claimed, wanted)| picks_job(claimed, wanted) || picks_job(wanted, claimed))
     }
 }
 

@@ -32,6 +32,12 @@ pub fn same_host(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || extends(a, b) || extends(b, a)
 }
 
+/// Whether the name that a user gave picks that job. A Slurm allocation's id picks its jobs, which are named `ID/NAME`.
+pub fn picks_job(given: &str, job: &str) -> bool {
+    let is_allocation = given.bytes().all(|byte| byte.is_ascii_digit());
+    given == job || (is_allocation && job.split_once('/').is_some_and(|(allocation, _)| allocation == given))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -42,6 +48,13 @@ mod tests {
         for name in ["", "..", "../x", "/etc", "a/b", "a\nb", &"x".repeat(201)] {
             assert!(check("id", name).is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn an_allocation_picks_its_own_jobs() {
+        let jobs = ["77", "77/node1:29500", "777/node1:29500", "7"];
+        assert_eq!(jobs.map(|job| picks_job("77", job)), [true, true, false, false]);
+        assert!(!picks_job("team", "team/run"));
     }
 
     #[test]

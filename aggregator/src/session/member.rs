@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetprof_collector::tracers::Activities;
-use fleetprof_common::{Host, TracerReport, phrase};
+use fleetprof_common::{Host, TracerReport, names::picks_job, phrase};
 use fleetprof_proto::v1::{Activity, Finished, HostProgress, delivery::Content};
 use serde::{Deserialize, Serialize};
 
@@ -218,6 +218,6 @@ fn why_unfinished(agent: Option<&Agent>, token: &str, ending: &str) -> String {
 
 /// Whether nothing on the host can end a session of `job` by counting steps: it only serves, or runs nothing of it.
 pub(super) fn is_bystander(agent: &Agent, job: Option<&str>) -> bool {
-    let mut workers = agent.state.workers.iter().filter(|worker| job.is_none_or(|job| job == worker.job()));
+    let mut workers = agent.state.workers.iter().filter(|worker| job.is_none_or(|job| picks_job(job, worker.job())));
     !agent.state.watches_folder_or_service() && workers.all(|worker| worker.only_serves)
 }

@@ -28,9 +28,10 @@ fn jobs_of(agent: &Agent) -> impl Iterator<Item = &str> {
 fn check_jobs(plan: &Plan, jobs: &BTreeSet<&str>) -> Result<(), String> {
     let named: Vec<&str> = jobs.iter().copied().filter(|job| !job.is_empty()).collect();
     let list = phrase::list(&named, 20);
+    let picked = named.iter().filter(|job| plan.job.as_ref().is_none_or(|given| names::picks_job(given, job)));
     match &plan.job {
-        None if named.len() > 1 => Err(format!("these hosts run several jobs. Name one with --job: {list}")),
-        Some(job) if !jobs.contains(job.as_str()) && !may_be_empty(plan) => {
+        _ if picked.count() > 1 => Err(format!("these hosts run several jobs. Name one with --job: {list}")),
+        Some(job) if !jobs.iter().any(|own| names::picks_job(job, own)) && !may_be_empty(plan) => {
             let known =
                 if named.is_empty() { "Start it with `fleetprof run`".into() } else { format!("Use one of {list}") };
             Err(format!("no worker of job '{job}' is attached. {known}, or add --wait if it has yet to start"))
@@ -115,8 +116,8 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Statu
     }
     match plan.job.as_deref() {
         // A job that is still starting may be about to attach on any host.
-        Some(job) if jobs.contains(job) && named.is_empty() && !plan.wait_for_job => {
-            chosen.retain(|agent| jobs_of(agent).any(|own| own == job))
+        Some(job) if jobs.iter().any(|own| names::picks_job(job, own)) && named.is_empty() && !plan.wait_for_job => {
+            chosen.retain(|agent| jobs_of(agent).any(|own| names::picks_job(job, own)))
         }
         None if jobs.len() == 1 => roster.only_job = jobs.first().filter(|job| !job.is_empty()).map(|&job| job.into()),
         _ => {}

@@ -13,7 +13,7 @@ mod worker;
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use alerts::Alerts;
-use fleetprof_common::{Hang, lock};
+use fleetprof_common::{Hang, lock, names::picks_job};
 use fleetprof_proto::v1::{Alert, Heartbeat, StepsRequest, WorkerPace, alert::Kind};
 use job::Job;
 pub(crate) use patrol::patrol;
@@ -69,7 +69,7 @@ impl Watch {
     /// and no history.
     pub(crate) fn paces(&self, request: &StepsRequest) -> Vec<WorkerPace> {
         let (state, now) = (lock(&self.state), Instant::now());
-        let jobs = state.jobs.iter().filter(|(name, _)| request.job.as_ref().is_none_or(|job| job == *name));
+        let jobs = state.jobs.iter().filter(|(name, _)| request.job.as_ref().is_none_or(|job| picks_job(job, name)));
         let workers = jobs.flat_map(|(_, job)| job.workers.values());
         let mut paces: Vec<_> = workers
             .filter(|worker| request.host.is_empty() || request.host == worker.host)
@@ -96,7 +96,7 @@ impl Watch {
     /// The worst of the jobs that have a worker on one of `hosts`, or of the one job that is named.
     pub(crate) fn progress<'a>(&self, job: Option<&str>, hosts: impl Iterator<Item = &'a String> + Clone) -> Progress {
         let state = lock(&self.state);
-        let jobs = state.jobs.iter().filter(|(name, _)| job.is_none_or(|job| job == *name)).map(|(_, job)| job);
+        let jobs = state.jobs.iter().filter(|(name, _)| job.is_none_or(|job| picks_job(job, name))).map(|(_, job)| job);
         let mut progress = Progress::Unremarkable;
         for job in jobs.filter(|job| hosts.clone().any(|host| job.runs_on(host))) {
             match &job.stop {

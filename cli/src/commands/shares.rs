@@ -103,14 +103,15 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
         parts.retain(|part| !part.hosts.is_empty() || !part.addresses.is_empty());
     }
     let jobs: BTreeSet<String> = parts.iter().flat_map(Part::jobs).map(String::from).collect();
+    let picked = jobs.iter().filter(|job| args.job.as_ref().is_none_or(|given| names::picks_job(given, job))).count();
     match &args.job {
-        None if jobs.len() > 1 => {
+        _ if picked > 1 => {
             bail!("these hosts run several jobs. Name one with --job: {}", phrase::list(jobs, 20))
         }
-        Some(job) if jobs.contains(job) && !args.wait && args.hosts.is_empty() && args.service_address.is_empty() => {
-            parts.retain(|part| part.jobs().any(|own| own == job))
+        Some(job) if picked == 1 && !args.wait && args.hosts.is_empty() && args.service_address.is_empty() => {
+            parts.retain(|part| part.jobs().any(|own| names::picks_job(job, own)))
         }
-        Some(job) if !jobs.contains(job) && !args.wait => {
+        Some(job) if picked == 0 && !args.wait => {
             let known = if jobs.is_empty() {
                 "Start it with `fleetprof run`".into()
             } else {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fleetprof_common::names::picks_job;
 use fleetprof_proto::v1::Activity;
 
 use super::{link::Link, part::Progress};
@@ -51,7 +52,7 @@ impl<'a> Participants<'a> {
     pub(super) fn admit(&mut self, links: &[Arc<Link>]) {
         for link in links {
             let worker = link.describe();
-            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| job == worker.job());
+            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| picks_job(job, worker.job()));
             if is_of_job && !self.has(link) && link.past_capture(&self.capture.token).is_none() {
                 self.start(link, self.unused_name(&worker.name));
             }
