@@ -235,6 +235,9 @@ class Hook:
             recording = self._recording
         if recording is not None:
             recording.end(keep_open_step)
+            # A profiler may keep the GIL while it stops. If the last beat is out by then, that time shows whether the
+            # agent reads.
+            self.link.flushed().wait(_LAST_BEAT_SECONDS)
         return recording
 
     def _hand_over(self, recording: Recording | None, began: float, seconds: float) -> None:

@@ -106,13 +106,12 @@ class TorchTracer(Tracer):
             sys.setprofile(None)
 
     def _stop_collection(self) -> None:
-        try:
-            if hasattr(self._profile, "_stop_collection"):
-                self._profile._stop_collection()
-            else:
-                self._disable()
-        finally:
-            self.bound_to = None
+        # This thread has answered, so a side thread must now wait for the stop, however long a large trace makes it.
+        self.bound_to = None
+        if hasattr(self._profile, "_stop_collection"):
+            self._profile._stop_collection()
+        else:
+            self._disable()
 
     def _disable(self) -> None:
         """Not `__exit__`, which waits for a device that may hang, and in torch 2.4 builds an object for each event."""
