@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -22,6 +23,10 @@ HOOKED = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python/fleetprof/_boot"), s
 
 
 def pytest_sessionstart(session):
+    # A run in the background inherits these as ignored, and would pass that on to its jobs.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.exit("The frameworks' servers listen on every interface. Run these tests with .ci/frameworks.")
 

@@ -73,7 +73,7 @@ def test_a_live_capture_names_and_prices_the_fault(fleet, framework, flags, caus
             )
         job = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 30, "--fault-rank", 1]
         fleet.launch(host, *job, *place, *flags.split(), env=env)
-    answer = fleet.ask("capture", "--steps", 10, "--start-step", 8, "--max-session-duration-ms", 110_000)["diagnosis"]
+    answer = fleet.ask("capture", "--wait", "--steps", 10, "--start-step", 8)["diagnosis"]
     (finding,) = answer["findings"]
     assert (answer["verdict"], finding["ranks"], finding["cause"], finding["op"]) == ("straggler", [1], cause, op)
     assert finding["saving_ns_per_step"] == pytest.approx(150e6, rel=0.15)

@@ -42,7 +42,7 @@ def test_a_share_that_is_recovered_is_still_only_a_share(cluster, tmp_path):
     cluster.agent("a")
     killed.agent("b")
     both = f"{cluster.address},{killed.address}"
-    run("capture", "--aggregator", both, "--session-id", "s", "--duration-ms", 0, "--detach")
+    run("capture", "--aggregator", both, "--session-id", "s", "--duration-ms", 0, "--wait", "--detach")
     killed.aggregator.kill()
     killed.aggregator.wait()
     again = Cluster(tmp_path / "killed")

@@ -72,8 +72,8 @@ def test_an_idle_aggregator_says_what_to_do_and_its_loss_is_noticed(fleet, tab):
     tab.errors[:] = [error for error in tab.errors if "Failed to load resource" not in error]
 
 
-def test_a_capture_is_followed_across_a_reload_and_can_be_stopped(fleet, tab):
-    fleet.agent("a")
+def test_a_capture_is_followed_across_a_reload_and_can_be_stopped(fleet, tab, tmp_path):
+    fleet.agent("a", "--watch", tmp_path / "traces")
     page = tab.page
     tab.open()
     page.get_by_label("Length").fill("50")
