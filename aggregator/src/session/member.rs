@@ -6,6 +6,7 @@ use fleetprof_collector::tracers::Activities;
 use fleetprof_common::{
     Caveat, Host, TracerReport,
     caveat::{Delay, SessionCaveat, SessionEnding},
+    names::picks_job,
 };
 use fleetprof_proto::v1::{Activity, Finished, HostProgress, TracerState, delivery::Content};
 use serde::{Deserialize, Serialize};
@@ -209,6 +210,6 @@ impl Member {
 
 /// Whether nothing on the host can end a session of `job` by counting steps: it only serves, or runs nothing of it.
 pub(super) fn is_bystander(agent: &Agent, job: Option<&str>) -> bool {
-    let mut workers = agent.state.workers.iter().filter(|worker| job.is_none_or(|job| job == worker.job()));
+    let mut workers = agent.state.workers.iter().filter(|worker| job.is_none_or(|job| picks_job(job, worker.job())));
     !agent.state.watches_folder_or_service() && workers.all(|worker| worker.only_serves)
 }

@@ -61,9 +61,10 @@ fn jobs_of(agent: &Agent) -> impl Iterator<Item = &str> {
 /// Refuses a session that would mix jobs, or that names a job which is not there. `jobs` has "" for nameless workers.
 pub fn check_jobs(plan: &Plan, jobs: &BTreeSet<&str>) -> Result<(), Refusal> {
     let named: Vec<String> = jobs.iter().filter(|job| !job.is_empty()).map(|&job| job.into()).collect();
+    let picked = named.iter().filter(|job| plan.job.as_ref().is_none_or(|given| names::picks_job(given, job))).count();
     match &plan.job {
-        None if named.len() > 1 => Err(Refusal::SeveralJobs { jobs: named }),
-        Some(job) if !jobs.contains(job.as_str()) && !may_be_empty(plan) => {
+        _ if picked > 1 => Err(Refusal::SeveralJobs { jobs: named }),
+        Some(job) if !jobs.iter().any(|own| names::picks_job(job, own)) && !may_be_empty(plan) => {
             Err(Refusal::UnknownJob { job: job.clone(), jobs: named })
         }
         _ => Ok(()),
@@ -142,8 +143,8 @@ pub(super) fn choose(fleet: &Fleet, schedule: &Schedule) -> Result<Roster, Refus
     }
     match plan.job.as_deref() {
         // A job that is still starting may be about to attach on any host.
-        Some(job) if jobs.contains(job) && named.is_empty() && !plan.wait_for_job => {
-            chosen.retain(|agent| jobs_of(agent).any(|own| own == job))
+        Some(job) if jobs.iter().any(|own| names::picks_job(job, own)) && named.is_empty() && !plan.wait_for_job => {
+            chosen.retain(|agent| jobs_of(agent).any(|own| names::picks_job(job, own)))
         }
         None if jobs.len() == 1 => roster.only_job = jobs.first().filter(|job| !job.is_empty()).map(|&job| job.into()),
         _ => {}

@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use alerts::Alerts;
 pub(crate) use capture::{Conclusion, Uncaptured};
-use fleetprof_common::{Hang, lock};
+use fleetprof_common::{Hang, lock, names::picks_job};
 use fleetprof_proto::v1::{Alert, Heartbeat, StepsRequest, WorkerPace, alert::Kind};
 use job::Job;
 use tokio::{sync::broadcast, time::Instant};
@@ -56,7 +56,7 @@ pub(crate) enum Progress {
 impl State {
     /// The job of this name, or every job.
     fn jobs_named<'a>(&'a self, wanted: Option<&'a str>) -> impl Iterator<Item = &'a Job> {
-        self.jobs.iter().filter(move |(name, _)| wanted.is_none_or(|wanted| wanted == *name)).map(|(_, job)| job)
+        self.jobs.iter().filter(move |(name, _)| wanted.is_none_or(|wanted| picks_job(wanted, name))).map(|(_, job)| job)
     }
 }
 

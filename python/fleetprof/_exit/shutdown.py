@@ -55,6 +55,9 @@ class Shutdown:
         recording = self._controller.drop_tracer()
         if recording is not None:
             recording.end(keep_open_step)
+            # A profiler may keep the GIL while it stops. If the last heartbeat is out by then, that time shows whether
+            # the agent reads.
+            self._link.flushed().wait(_LAST_HEARTBEAT_SECONDS)
         return recording
 
     def _hand_over(self, recording: Recording | None, began: float, seconds: float) -> None:

@@ -118,7 +118,7 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
     check_jobs(&Plan { job: args.job.clone(), wait_for_job: args.wait, ..Plan::default() }, &jobs)?;
     let names_hosts = !args.hosts.is_empty() || !args.service_address.is_empty();
     if let Some(job) = args.job.as_ref().filter(|_| !args.wait && !names_hosts) {
-        parts.retain(|part| part.jobs().any(|own| own == job));
+        parts.retain(|part| part.jobs().any(|own| names::picks_job(job, own)));
     }
     // No single aggregator can refuse for lack of workers, since another may have them.
     let mut agents = parts.iter().flat_map(Part::chosen_agents).peekable();

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetprof_common::{Caveat, caveat::HookCaveat};
+use fleetprof_common::{Caveat, caveat::HookCaveat, names::picks_job};
 use fleetprof_proto::v1::Activity;
 
 use super::{connection::Connection, part::Progress};
@@ -52,7 +52,7 @@ impl<'a> Participants<'a> {
     pub(super) fn admit(&mut self, connections: &[Arc<Connection>]) {
         for connection in connections {
             let hello = connection.hello();
-            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| *job == hello.job);
+            let is_of_job = self.capture.plan.job.as_ref().is_none_or(|job| picks_job(job, &hello.job));
             if is_of_job && !self.has(connection) && connection.past_capture(&self.capture.token).is_none() {
                 self.start(connection, self.unused_name(&hello.name()));
             }
