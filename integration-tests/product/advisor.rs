@@ -77,7 +77,7 @@ fn replicas_with_one_device_name_each_have_their_own_utilization() {
 #[test]
 fn a_worker_that_lost_events_is_left_out_of_the_balance() {
     let scratch = Scratch::new();
-    for (host, micros) in [("a", 100), ("b", 100), ("c", 10)] {
+    for (host, micros) in [("a", 100), ("b", 101), ("c", 10)] {
         save_host(&scratch.path(&format!("in/{host}")), [1], micros);
     }
     let whole = std::fs::read(scratch.path("in/a/run_meta_1.pb")).unwrap();

@@ -8,13 +8,16 @@ mod frame;
 mod mutation;
 pub(crate) mod options;
 mod profiles;
+mod random;
 mod sessions;
+mod tables;
 
 use std::io::Write;
 
 use fleetprof_files::content::Format;
 use fleetprof_proto::{text, wire};
-pub(crate) use mutation::{Random, mutate};
+pub(crate) use mutation::mutate;
+pub(crate) use random::Random;
 
 /// Splits one input into several files or records.
 pub(crate) const SEPARATOR: &[u8] = b"\n--8<--\n";
