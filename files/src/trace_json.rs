@@ -8,6 +8,8 @@ const EVENTS_KEY: &str = r#""traceEvents""#;
 /// Nearly every trace has one of these near its start. `ph` is an event's own, for a trace that is a bare list.
 const EARLY_KEYS: [&str; 5] =
     [EVENTS_KEY, r#""deviceProperties""#, r#""distributedInfo""#, r#""baseTimeNanoseconds""#, r#""ph""#];
+/// No single JSON value holds this. It marks a log, which may be long and still growing, and so is not read to its end.
+const NEXT_JSON_LINE: &[u8] = b"}\n{";
 const CHUNK_BYTES: u64 = 256 << 10;
 /// Each chunk is searched with this much of the one before, for a key that lies across the two.
 const OVERLAP_BYTES: usize = 1 << 10;
@@ -34,7 +36,7 @@ pub(crate) fn has_events(mut text: impl Read) -> io::Result<bool> {
         if has_key(&window, EVENTS_KEY) {
             return Ok(true);
         }
-        if read? == 0 {
+        if read? == 0 || memmem::find(&window, NEXT_JSON_LINE).is_some() {
             return Ok(false);
         }
     }
@@ -51,6 +53,12 @@ mod tests {
             let text = format!(r#"{{"a": "{metadata}", "traceEvents" : []}}"#);
             assert!(has_events(text.as_bytes()).unwrap(), "{before_the_end}");
         }
+    }
+
+    #[test]
+    fn a_log_of_json_lines_is_not_read_to_its_end() {
+        let endless = b"{\"loss\": 1}\n{\"loss\": ".chain(io::repeat(b'1'));
+        assert!(!has_events(endless).unwrap());
     }
 
     #[test]
