@@ -1,1 +1,41 @@
-//! To be written.
+//! Real GPU and TPU traces, and made-up layouts of real jobs, against the answers that stand beside them.
+
+use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
+
+use serde_json::json;
+
+use crate::{
+    corpus,
+    support::{Ran, assert_holds},
+};
+
+fn reading_exam(folder: &Path) -> Ran {
+    let script = corpus("").join("../bench/field_exam.py");
+    Ran::of(Command::new("python3").arg(script).args([env!("CARGO_BIN_EXE_fleetprof"), "reading"]).arg(folder))
+}
+
+fn is_read_right(folder: &str) {
+    let exam = reading_exam(&corpus(folder));
+    assert_eq!(exam.code, 0, "{}{}", exam.text(), exam.stderr);
+    let score = exam.text().trim().strip_prefix("reading: ").and_then(|rest| rest.strip_suffix(" right"));
+    let (right, tried) = score.and_then(|score| score.split_once('/')).unwrap_or_else(|| panic!("{}", exam.text()));
+    assert!(right == tried && tried != "0", "{}", exam.text());
+}
+
+#[test]
+fn every_situation_is_read_right() {
+    is_read_right("situations");
+}
+
+#[test]
+fn every_field_trace_is_read_right() {
+    is_read_right("public/field");
+}
+
+#[test]
+fn the_exam_fails_on_a_wrong_reading() {
+    let scratch = tempfile::tempdir().unwrap();
+    symlink(corpus("situations/two_devices").canonicalize().unwrap(), scratch.path().join("job")).unwrap();
+    fs::write(scratch.path().join("cases.json"), json!({"job": {"reading": {"workers": 99}}}).to_string()).unwrap();
+    assert_holds(reading_exam(scratch.path()).exits(1).text(), &["workers: wanted 99, got 2", "0/1 right"]);
+}

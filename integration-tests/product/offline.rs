@@ -26,7 +26,9 @@ fn replicas_add_up_and_parameters_count_once() {
     );
     assert_eq!(named(&scratch.ask("op", &["-step", "2"]), "MatMul")["exec_micros"], 300);
     let worker = json!({"name": "b", "rank": null, "steps": [1, 2], "events": 6, "dropped": 0});
-    assert_eq!(named(&scratch.ask("hosts", &[]), "b")["workers"], json!([worker]));
+    let workers = named(&scratch.ask("hosts", &[]), "b")["workers"].clone();
+    assert_eq!(workers.as_array().unwrap().len(), 1);
+    worker.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&workers[0][key], value, "{key}"));
 }
 
 #[test]

@@ -40,8 +40,9 @@ pub(super) fn group(traces: Vec<Trace>) -> Vec<Process> {
     let mut alike: BTreeMap<Signature, Vec<(usize, Process)>> = BTreeMap::new();
     for (place, trace) in by_time {
         let processes = alike.entry(Signature::of(&trace)).or_default();
-        // A process that has been restarted writes no more, so the latest is tried first.
-        match processes.iter_mut().rev().find(|(_, process)| continues(process.last(), &trace)) {
+        let candidates = processes.iter_mut().filter(|(_, process)| continues(process.last(), &trace));
+        // Of equally near ones this takes the latest, which is right: a process that was restarted writes no more.
+        match candidates.max_by_key(|(_, process)| shared_folders(process.last(), &trace)) {
             Some((_, process)) => process.cycles.push(trace),
             None => processes.push((place, Process { cycles: vec![trace], is_front_end: false })),
         }
@@ -69,6 +70,10 @@ fn continues(earlier: &Trace, later: &Trace) -> bool {
     // A second profiler in one process counts its steps anew. The job's own numbers must stay, so they cannot repeat.
     let can_renumber = later.steps().iter().all(|step| !step.from_job);
     is_same_place && has_process_id && can_renumber && (are_inferred || links_advance(earlier, later))
+}
+
+fn shared_folders(one: &Trace, other: &Trace) -> usize {
+    one.origin.folder().iter().zip(other.origin.folder()).take_while(|(own, others)| own == others).count()
 }
 
 /// The device may still be at work on one cycle's last step when the next begins.

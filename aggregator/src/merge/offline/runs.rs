@@ -6,7 +6,7 @@ use std::{
 };
 
 use fleetprof_collector::files::FolderName;
-use fleetprof_common::{HostTime, caveat::MergeCaveat};
+use fleetprof_common::caveat::MergeCaveat;
 use fleetprof_files::content::Format;
 
 use super::trace::{Period, Process};
@@ -56,6 +56,14 @@ struct Restart<'a> {
     new: Timed<'a>,
 }
 
+impl Restart<'_> {
+    /// The line is drawn halfway through the restart, which leaves the most room for hosts whose clocks are off.
+    fn comes_after(&self, other: Period) -> bool {
+        let halfway = self.old.period.end + (self.new.period.start - self.old.period.end) / 2;
+        other.start < halfway && other.end < self.new.period.start
+    }
+}
+
 /// Removes and returns the processes of earlier runs. Adds the folders that tell the runs apart to `run_folders`.
 pub(super) fn take_earlier(processes: &mut Vec<Process>, run_folders: &mut BTreeSet<FolderName>) -> Vec<Process> {
     let mut by_input = BTreeMap::<_, Vec<Timed>>::new();
@@ -74,8 +82,8 @@ pub(super) fn take_earlier(processes: &mut Vec<Process>, run_folders: &mut BTree
             run_folders.extend(old.process.first().origin.differing_folders(&new.process.first().origin));
         }
         // The latest run may lack some ranks, and an earlier run's must not stand in for them.
-        if let Some(boundary) = start_of_latest_run(&restarts) {
-            timed.iter().filter(|it| it.period.end < boundary).for_each(|it| is_earlier[it.place] = true);
+        if let Some(last) = restarts.iter().max_by_key(|restart| restart.old.period.end) {
+            timed.iter().filter(|it| last.comes_after(it.period)).for_each(|it| is_earlier[it.place] = true);
         }
     }
     let mut is_earlier = is_earlier.into_iter();
@@ -97,12 +105,6 @@ fn restarts_among<'a>(processes: &[Timed<'a>]) -> Vec<Restart<'a>> {
         restarts.extend(replaced.map(|old| Restart { old, new }));
     }
     restarts
-}
-
-/// Halfway through the last restart, which leaves the most room for hosts whose clocks are off.
-fn start_of_latest_run(restarts: &[Restart]) -> Option<HostTime> {
-    let last = restarts.iter().max_by_key(|restart| restart.old.period.end)?;
-    Some(last.old.period.end + (last.new.period.start - last.old.period.end) / 2)
 }
 
 pub(super) fn caveat(earlier: &[Process]) -> Option<MergeCaveat> {
