@@ -52,7 +52,8 @@ class Machine:
         (self.folder / "empty").write_bytes(bytes(5))
         (self.folder / "empty").chmod(0o644)
         flags = ["--http2-prior-knowledge", "--header", "content-type: application/grpc", "--data-binary", "@empty"]
-        return self.curl(user, f"http://{address}/{method}", *flags)
+        # A refusal may come before the message is sent. The stream is then reset, and curl drops the reply.
+        return self.curl(user, f"http://{address}/{method}", *flags, "--retry", "5", "--retry-all-errors")
 
     def may_trace(self, user, address):
         reply = self.call(user, address, "tensorflow.ProfilerService/Terminate")
