@@ -11,7 +11,7 @@ use super::{
     call::{Caller, Flow},
     channels::{Series, shared_channels},
     offset::{Clock, Shared, relate},
-    subgroups,
+    subgroups::Split,
 };
 use crate::{HostId, TimelineId};
 
@@ -50,7 +50,11 @@ fn groups<'a>(callers: &[&'a Caller]) -> Vec<Group<'a>> {
         if call.flow == Flow::Rooted {
             continue;
         }
-        let parts = subgroups::split(&channel).unwrap_or_default();
+        let mut parts = Vec::new();
+        if let Some(split) = Split::of(&channel) {
+            parts = split.crossing_groups(&channel).unwrap_or_default();
+            parts.extend(split.groups);
+        }
         let may_be_buffered = call.flow.is_one_way() && !(call.on_device && call.sequence.is_some());
         groups.push(Group::new(channel, may_be_buffered || !parts.is_empty()));
         groups.extend(parts.into_iter().filter(|part| part.len() > 1).map(|part| Group::new(part, false)));

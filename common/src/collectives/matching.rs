@@ -10,7 +10,7 @@ use super::{
     offset::Clock,
     placed::{Placed, SLACK_NS, is_possible, place},
     point_to_point::match_sends,
-    subgroups,
+    subgroups::Split,
 };
 
 /// However uncertain two clocks are, calls that lie further apart than this are not matched by time.
@@ -30,8 +30,8 @@ pub struct Collective {
 pub fn match_calls(callers: &[&Caller], clocks: &[Option<Clock>]) -> Vec<Collective> {
     let mut collectives = Vec::new();
     for channel in shared_channels(callers) {
-        let matched = match subgroups::split(&channel) {
-            Some(groups) => rejoin(groups.iter().map(|group| match_group(group, clocks))),
+        let matched = match Split::of(&channel) {
+            Some(split) => rejoin(split.groups.iter().map(|group| match_group(group, clocks))),
             None => match_group(&channel, clocks),
         };
         let shared = matched.into_iter().filter(|members| members.len() > 1);

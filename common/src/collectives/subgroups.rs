@@ -23,6 +23,8 @@ const TOLERANCE_FACTOR: i64 = 4;
 const LEAST_TOLERANCE_NS: i64 = 10_000;
 /// The closest partner is sought for this many series.
 const PROBES: usize = 5;
+/// A call that crosses the groups is sought among this many at the start of a step.
+const MOST_ORDINALS: usize = 512;
 
 /// Where a call stands in the job's program. It is the same for all members of a collective.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,15 +107,8 @@ fn tolerance_ns(all: &[Series], ends: &[Ends]) -> Option<i64> {
     (!closest.is_empty()).then(|| stats::median(closest).saturating_mul(TOLERANCE_FACTOR).max(LEAST_TOLERANCE_NS))
 }
 
-/// The channel's calls by group, with a timeline at most once in each. None if nothing shows more than one group.
-pub(super) fn split<'a>(channel: &[Series<'a>]) -> Option<Vec<Vec<Series<'a>>>> {
-    if !may_hold_several_groups(channel) {
-        return None;
-    }
-    let all: Vec<Series> = channel.iter().flat_map(by_lane).collect();
-    let ends: Vec<Ends> = all.iter().map(Ends::of).collect();
-    let tolerance_ns = tolerance_ns(&all, &ends)?;
-
+/// The series by group, with a timeline at most once in each. `ends` is by series.
+fn cluster<'a>(all: Vec<Series<'a>>, ends: Vec<Ends>, tolerance_ns: i64) -> Vec<Vec<Series<'a>>> {
     // Each group with the ends of its first member.
     let mut groups = Vec::<(Ends, Vec<Series>)>::new();
     for (series, ends) in all.into_iter().zip(ends) {
@@ -126,5 +121,55 @@ pub(super) fn split<'a>(channel: &[Series<'a>]) -> Option<Vec<Vec<Series<'a>>>> 
             None => groups.push((ends, vec![series])),
         }
     }
-    (groups.len() > 1).then(|| groups.into_iter().map(|(_, members)| members).collect())
+    groups.into_iter().map(|(_, members)| members).collect()
+}
+
+/// Only the call at one place in each step. None if no step has that many.
+fn at_ordinal<'a>(series: &Series<'a>, ordinal: usize) -> Option<Series<'a>> {
+    let calls = &series.caller.calls;
+    let steps = series.ids.chunk_by(|&a, &b| calls[a].step == calls[b].step);
+    let ids: Vec<CallId> = steps.filter_map(|in_step| in_step.get(ordinal).copied()).collect();
+    (!ids.is_empty()).then(|| Series::new(series.timeline, series.caller, ids))
+}
+
+pub(super) struct Split<'a> {
+    /// There are at least two.
+    pub(super) groups: Vec<Vec<Series<'a>>>,
+    tolerance_ns: i64,
+}
+
+impl<'a> Split<'a> {
+    /// None if nothing shows more than one group in the channel.
+    pub(super) fn of(channel: &[Series<'a>]) -> Option<Self> {
+        if !may_hold_several_groups(channel) {
+            return None;
+        }
+        let all: Vec<Series> = channel.iter().flat_map(by_lane).collect();
+        let ends: Vec<Ends> = all.iter().map(Ends::of).collect();
+        let tolerance_ns = tolerance_ns(&all, &ends)?;
+        let groups = cluster(all, ends, tolerance_ns);
+        (groups.len() > 1).then_some(Self { groups, tolerance_ns })
+    }
+
+    /// One stream may carry the calls of two groups, and `groups` then shows only the busier. This finds a place in the
+    /// steps whose calls cross those groups, and returns the groups of that place. It is enough to tie clocks together.
+    pub(super) fn crossing_groups(&self, channel: &[Series<'a>]) -> Option<Vec<Vec<Series<'a>>>> {
+        if self.groups.iter().map(Vec::len).sum::<usize>() > channel.len() {
+            return None;
+        }
+        let distance_at = |ordinal: usize| {
+            let ours = Ends::of(&at_ordinal(&self.groups[0][0], ordinal)?);
+            let others = self.groups[1..].iter().take(PROBES).filter_map(|group| at_ordinal(&group[0], ordinal));
+            others.filter_map(|other| ours.distance_ns(&Ends::of(&other))).min()
+        };
+        let distances_ns: Vec<i64> = (0..MOST_ORDINALS).map_while(distance_at).collect();
+        let (ordinal, &least_ns) = distances_ns.iter().enumerate().min_by_key(|(_, ns)| **ns)?;
+        // Where every place agrees, the job is just too regular to tell.
+        if least_ns > self.tolerance_ns || stats::median(distances_ns.iter().copied()) <= self.tolerance_ns {
+            return None;
+        }
+        let all: Vec<Series> = channel.iter().filter_map(|series| at_ordinal(series, ordinal)).collect();
+        let ends = all.iter().map(Ends::of).collect();
+        Some(cluster(all, ends, self.tolerance_ns))
+    }
 }
