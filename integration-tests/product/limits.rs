@@ -98,6 +98,8 @@ fn deep_nesting_is_refused() {
 
     let scratch = Scratch::new();
     write(&scratch.path("s/manifest.json"), "[".repeat(MIB));
+    // With no other sign of a session, the folder would be searched for traces.
+    write(&scratch.path("s/nodes.parquet"), "");
     capped(&scratch, &["hosts", "s"]).exits(1).says(&["manifest.json", "recursion limit", "Copy it again"]);
 }
 
