@@ -53,7 +53,8 @@ class Machine:
         (self.folder / "empty").chmod(0o644)
         flags = ["--http2-prior-knowledge", "--header", "content-type: application/grpc", "--data-binary", "@empty"]
         # A refusal may come before the message is sent. The stream is then reset, and curl drops the reply.
-        return self.curl(user, f"http://{address}/{method}", *flags, "--retry", "5", "--retry-all-errors")
+        replies = (self.curl(user, f"http://{address}/{method}", *flags) for _ in range(10))
+        return next(filter(None, replies), "")
 
     def may_trace(self, user, address):
         reply = self.call(user, address, "tensorflow.ProfilerService/Terminate")
