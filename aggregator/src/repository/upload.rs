@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use fleetprof_common::lock;
+use fleetprof_common::{lock, phrase};
 use tokio::time::Instant;
 
 use super::{error::RepositoryError, marks::Fingerprint, remote::Remote};
@@ -50,8 +50,8 @@ impl Remote {
                     tracing::info!("session {id} is uploaded to {}", self.bucket.url(id));
                 }
                 Err(error) => {
-                    let pause = retries.postpone(id);
-                    tracing::warn!("session {id} is not uploaded: {error}. The next try is in {} s", pause.as_secs());
+                    let pause = phrase::time(retries.postpone(id).as_nanos() as f64);
+                    tracing::warn!("session {id} is not uploaded: {error}. The next try is in {pause}");
                     lock(&self.failures).insert(id.clone(), error);
                 }
             }
