@@ -53,7 +53,7 @@ pub(crate) fn merge(
     }
     let has_nodes = manifest.files.iter().any(|file| file.path == "nodes.parquet" && file.rows > 0);
     if !has_nodes && manifest.summary.hang.is_none() {
-        output::caveats(&manifest.summary.caveats_for(|_| true));
+        output::caveats(manifest.summary.caveats_for(|_| true));
         bail!(
             "found nothing usable in {}. Give XSpace, Kineto, GraphDef, RunMetadata or OpLogProto files, saved profiles \
              or session folders, or an archive of them",

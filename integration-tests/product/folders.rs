@@ -222,7 +222,8 @@ fn of_a_restarted_job_the_latest_run_is_merged_and_the_others_are_named() {
     let resumed = |cycle: Cycle| Cycle { first_marker: Some(40), ..cycle.restarted(9) };
     let in_a_container = |cycle: Cycle| Cycle { pid: cycle.pid, ..cycle.restarted(9) };
     let on_other_hosts = |cycle: Cycle| Cycle { host: Some("spare"), ..cycle.restarted(9) };
-    let restarts: [(fn(Cycle) -> Cycle, _); 3] = [
+    type Restart = fn(Cycle) -> Cycle;
+    let restarts: [(Restart, _); 3] = [
         (resumed, ["rank0/r0: [40,41]", "rank1/r1: [40,41]"]),
         (in_a_container, ["rank0/r0: [2,3]", "rank1/r1: [2,3]"]),
         (on_other_hosts, ["spare/r0: [2,3]", "spare/r1: [2,3]"]),
