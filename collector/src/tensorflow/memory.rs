@@ -39,6 +39,7 @@ impl RecordMemory {
     }
 
     /// Takes a `MemoryStats`.
+    #[inline(always)]
     pub(super) fn add_stats(&mut self, stats: &[u8]) -> Result<(), WireError> {
         for field in fields(stats) {
             match field? {
@@ -51,6 +52,7 @@ impl RecordMemory {
     }
 
     /// Takes an `AllocatorMemoryUsed`. tfprof keeps the single allocations of a GPU's allocators only.
+    #[inline(always)]
     pub(super) fn add_allocator(&mut self, allocator: &[u8]) -> Result<(), WireError> {
         let mut on_gpu = false;
         let mut bytes_in_use = 0;
@@ -78,6 +80,7 @@ impl RecordMemory {
     }
 
     /// Takes a `NodeOutput`.
+    #[inline(always)]
     pub(super) fn add_output(&mut self, output: &[u8]) -> Result<(), WireError> {
         let mut slot = 0;
         let mut allocation = None;

@@ -75,19 +75,22 @@ struct Placement {
 impl Placement {
     #[inline]
     fn lane(&mut self, thread: i64, recorder: &mut Recorder) -> LaneId {
-        *self.lanes.entry(thread).or_insert_with(|| {
-            let kind = placement::lane_kind(&self.name);
-            let device = placement::device(&self.name).filter(|_| kind != LaneKind::Thread);
-            let lane = Lane {
-                kind,
-                device: device.map(|(kind, index)| recorder.device(Device { kind, index, ..Device::default() })),
-                number: thread,
-                name: String::new(),
-                placement: recorder.intern(self.name.as_bytes()),
-                task: placement::task(&self.name).unwrap_or_default(),
-            };
-            recorder.lane(lane)
-        })
+        self.lanes.get(&thread).copied().unwrap_or_else(|| self.add_lane(thread, recorder))
+    }
+
+    #[cold]
+    fn add_lane(&mut self, thread: i64, recorder: &mut Recorder) -> LaneId {
+        let kind = placement::lane_kind(&self.name);
+        let device = placement::device(&self.name).filter(|_| kind != LaneKind::Thread);
+        let lane = Lane {
+            kind,
+            device: device.map(|(kind, index)| recorder.device(Device { kind, index, ..Device::default() })),
+            number: thread,
+            name: String::new(),
+            placement: recorder.intern(self.name.as_bytes()),
+            task: placement::task(&self.name).unwrap_or_default(),
+        };
+        *self.lanes.entry(thread).or_insert(recorder.lane(lane))
     }
 }
 
