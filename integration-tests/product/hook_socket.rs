@@ -72,3 +72,30 @@ fn a_loss_shows_in_every_view_and_its_host_is_not_taken_for_fast() {
     let op = &the_op(&cluster, &[]);
     assert_eq!([&op["spread_ns"], &named(op, "c")["lossy"]], [&json!(20_000), &json!(true)]);
 }
+
+#[test]
+fn a_package_of_another_release_keeps_its_link_and_its_notes() {
+    let cluster = Cluster::start();
+    let _agent = bare_agent(&cluster, "a");
+    let hello = json!({
+        "pid": 1, "rank": 0, "command": ["python", "train.py"], "framework": "pytorch", "framework_version": "9.1",
+        "devices": [{"kind": "abacus"}], "mood": "fine",
+    });
+    let mut worker = Worker::greet(&cluster, "a", hello);
+    cluster.run(&ONE_STEP).exits(0);
+    worker.arm();
+    worker.say("a_later_kind_of_frame");
+    let session = worker.start["session"].clone();
+    for (value, text) in [(json!({"rained": {"mm": 3}}), "It rained."), (json!({"step_cut_short": {"step": 4}}), "")] {
+        worker.send(json!({"type": "caveat", "session": session, "value": value, "text": text}), "");
+    }
+    worker.send_step(now_us(), 100);
+    worker.say("done");
+    wait_until_stored(&cluster);
+
+    let hosts = ask("hosts", &cluster.session("s"), &[]);
+    assert_eq!(named(&hosts, "a")["status"], "complete");
+    assert_holds(&hosts.to_string(), &["It rained.", "Step 4 had not ended when the capture did"]);
+    let manifest = std::fs::read_to_string(cluster.session("s").join("manifest.json")).unwrap();
+    assert_holds(&manifest, &["train.py", "pytorch", "9.1", "step_cut_short"]);
+}
