@@ -12,7 +12,7 @@ use crate::{
 
 /// The verdict, and the first finding's cause, ranks and saving in milliseconds, to within 10%.
 #[track_caller]
-fn assert_finds(answer: &Value, verdict: &str, cause: &str, ranks: &[i64], saving_ms: f64) {
+pub(crate) fn assert_finds(answer: &Value, verdict: &str, cause: &str, ranks: &[i64], saving_ms: f64) {
     let first = &answer["findings"][0];
     assert_eq!(
         [&answer["verdict"], &first["cause"], &first["ranks"]],
@@ -24,7 +24,7 @@ fn assert_finds(answer: &Value, verdict: &str, cause: &str, ranks: &[i64], savin
 }
 
 #[track_caller]
-fn assert_blames_nobody(answer: &Value, verdict: &str, words: &[&str]) {
+pub(crate) fn assert_blames_nobody(answer: &Value, verdict: &str, words: &[&str]) {
     assert_eq!([&answer["verdict"], &answer["findings"]], [&json!(verdict), &json!([])], "{answer}");
     assert_holds(&answer.to_string(), words);
 }

@@ -64,15 +64,22 @@ impl Typical {
 
 /// For each call: the median transfer time of the calls that have its channel and its place in their steps.
 fn median_transfers(cohort: &Cohort) -> HashMap<CallRef, f64> {
-    let mut alike = HashMap::<(&Channel, usize), Vec<CallRef>>::default();
+    // A channel lists its group's members, so it is hashed once for each timeline and not for each call.
+    let mut channel_numbers = HashMap::<&Channel, usize>::default();
+    let mut alike = HashMap::<(usize, usize), Vec<CallRef>>::default();
     for &timeline in &cohort.members {
         let caller = &cohort.job.timelines[timeline].caller;
+        let mut numbers = Vec::new();
+        for channel in &caller.channels {
+            let next = channel_numbers.len();
+            numbers.push(*channel_numbers.entry(channel).or_insert(next));
+        }
         for step in cohort.steps_of(timeline) {
             let mut counts = vec![0; caller.channels.len()];
             for call in step.calls() {
-                let count = &mut counts[caller.calls[call].channel];
-                *count += 1;
-                alike.entry((caller.channel_of(call), *count)).or_default().push(CallRef { timeline, call });
+                let channel = caller.calls[call].channel;
+                counts[channel] += 1;
+                alike.entry((numbers[channel], counts[channel])).or_default().push(CallRef { timeline, call });
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::call::{Call, Caller, Channel, Flow};
+use super::call::{Call, Caller, Channel};
 use crate::{CallId, CollectiveKind, TimelineId};
 
 /// Calls of one timeline on one channel, in the order of their starts. There is at least one.
@@ -26,30 +26,56 @@ impl<'a> Series<'a> {
     pub(super) fn first(&self) -> &'a Call {
         &self.caller.calls[self.ids[0]]
     }
+
+    /// One series for each key, by rising key.
+    pub(super) fn split_by<K: Ord>(&self, key: impl Fn(&Call) -> K) -> Vec<(K, Self)> {
+        let mut parts = BTreeMap::<K, Vec<CallId>>::new();
+        for (&id, call) in self.ids.iter().zip(self.calls()) {
+            parts.entry(key(call)).or_default().push(id);
+        }
+        parts.into_iter().map(|(key, ids)| (key, Self::new(self.timeline, self.caller, ids))).collect()
+    }
 }
 
-/// The two ranks of a call that both sends to one peer and receives from it, the lower first.
+/// The two ranks of a call that names its peer, the lower first.
 type RankPair = [i64; 2];
 
-/// Such a call meets only that peer's, however large their group is.
 fn rank_pair(caller: &Caller, call: &Call) -> Option<RankPair> {
     let peer = i64::from(call.peer?);
     let rank = caller.rank?;
-    let is_exchange = call.flow == Flow::Together && caller.channels[call.channel].kind == CollectiveKind::SendReceive;
-    is_exchange.then_some([rank.min(peer), rank.max(peer)])
+    Some([rank.min(peer), rank.max(peer)])
+}
+
+/// A call that names its peer meets only that peer's, however large their group is.
+fn by_rank_pair(channel: Vec<Series>) -> Vec<Vec<Series>> {
+    let first = &channel[0];
+    let has_pairs = match first.caller.channel_of(first.ids[0]).kind {
+        CollectiveKind::SendReceive => true,
+        // A receive from any rank names no peer, although its send does.
+        CollectiveKind::Send => channel.iter().all(|of| of.calls().all(|call| rank_pair(of.caller, call).is_some())),
+        _ => false,
+    };
+    if !has_pairs {
+        return vec![channel];
+    }
+    let mut pairs = BTreeMap::<Option<RankPair>, Vec<Series>>::new();
+    for series in &channel {
+        for (pair, part) in series.split_by(|call| rank_pair(series.caller, call)) {
+            pairs.entry(pair).or_default().push(part);
+        }
+    }
+    pairs.into_values().collect()
 }
 
 /// For each channel that at least two timelines use, their series in the order of the timelines.
 pub(super) fn shared_channels<'a>(callers: &[&'a Caller]) -> Vec<Vec<Series<'a>>> {
-    let mut channels = BTreeMap::<(&Channel, Option<RankPair>), Vec<Series>>::new();
+    let mut channels = BTreeMap::<&Channel, Vec<Series>>::new();
     for (timeline, &caller) in TimelineId::all(callers.len()).zip(callers) {
-        let mut own = BTreeMap::<_, Vec<CallId>>::new();
-        for (id, call) in caller.call_ids().zip(&caller.calls) {
-            own.entry((call.channel, rank_pair(caller, call))).or_default().push(id);
-        }
-        for ((channel, pair), ids) in own {
-            channels.entry((&caller.channels[channel], pair)).or_default().push(Series::new(timeline, caller, ids));
+        let mut by_channel = vec![Vec::new(); caller.channels.len()];
+        caller.call_ids().for_each(|id| by_channel[caller.calls[id].channel].push(id));
+        for (channel, ids) in caller.channels.iter().zip(by_channel) {
+            channels.entry(channel).or_default().push(Series::new(timeline, caller, ids));
         }
     }
-    channels.into_values().filter(|series| series.len() > 1).collect()
+    channels.into_values().flat_map(by_rank_pair).filter(|series| series.len() > 1).collect()
 }

@@ -6,10 +6,8 @@
 //! A large group may be split too, since its calls end closer together within a host than across hosts. The alignment
 //! and the matching both join such parts again.
 
-use std::collections::BTreeMap;
-
 use super::{call::Flow, channels::Series};
-use crate::{CallId, HostTime, LaneId, stats};
+use crate::{CallId, HostTime, stats};
 
 /// A series is known by about this many ends in a step, and by this many in all.
 const ENDS_IN_A_STEP: usize = 8;
@@ -89,15 +87,6 @@ fn may_hold_several_groups(channel: &[Series]) -> bool {
     channel.len() > 2 && call.on_device && call.flow == Flow::Together && !fits_one_group
 }
 
-/// A timeline may be in several unnamed groups, which mostly have a stream each.
-fn by_lane<'a>(series: &Series<'a>) -> Vec<Series<'a>> {
-    let mut lanes = BTreeMap::<LaneId, Vec<CallId>>::new();
-    for (&id, call) in series.ids.iter().zip(series.calls()) {
-        lanes.entry(call.lane).or_default().push(id);
-    }
-    lanes.into_values().map(|ids| Series::new(series.timeline, series.caller, ids)).collect()
-}
-
 fn tolerance_ns(all: &[Series], ends: &[Ends]) -> Option<i64> {
     let closest_to = |probe: usize| {
         let others = (0..all.len()).filter(|&other| all[other].timeline != all[probe].timeline);
@@ -144,7 +133,9 @@ impl<'a> Split<'a> {
         if !may_hold_several_groups(channel) {
             return None;
         }
-        let all: Vec<Series> = channel.iter().flat_map(by_lane).collect();
+        // A timeline may be in several unnamed groups, which mostly have a stream each.
+        let by_lane = channel.iter().flat_map(|series| series.split_by(|call| call.lane));
+        let all: Vec<Series> = by_lane.map(|(_, series)| series).collect();
         let ends: Vec<Ends> = all.iter().map(Ends::of).collect();
         let tolerance_ns = tolerance_ns(&all, &ends)?;
         let groups = cluster(all, ends, tolerance_ns);
