@@ -3,6 +3,7 @@
 //! Each table begins with `event`, the event's id, and `worker`. An event has at most one row in a side table, and none
 //! if it has nothing to put there. Rows are in the order of their events.
 
+use arrow_schema::DataType;
 use fleetprof_common::{CollectiveCall, CollectiveKind, Counts, Field, Kind, LinkId, Memory, Span, Spans, StringId};
 
 use super::form::{
@@ -31,7 +32,7 @@ impl EventTable {
         let mut fields = vec![id_field(EVENT), id_field(WORKER)];
         fields.extend(self.columns.iter().map(Column::written_field));
         if self.has_details {
-            fields.extend(detail_fields());
+            fields.extend(detail_fields(DataType::Binary));
         }
         fields
     }
@@ -154,8 +155,8 @@ const MEMORY: EventTable = EventTable {
         // The size of its outputs.
         column("output_bytes", Field::OutputBytes, Number),
         // Its scratch space, and what it keeps between steps.
-        column("temp_bytes", Field::TempBytes, Number),
-        column("persistent_bytes", Field::PersistentBytes, Number),
+        column("temp_bytes", Field::TempBytes, NumberOrNull),
+        column("persistent_bytes", Field::PersistentBytes, NumberOrNull),
         // All that its allocator had given out.
         column("allocator_bytes_in_use", Field::AllocatorBytesInUse, NumberOrNull),
     ],

@@ -119,8 +119,9 @@ pub(crate) fn id_field(name: &str) -> arrow_schema::Field {
     arrow_schema::Field::new(name, DataType::Int64, false)
 }
 
-pub(crate) fn detail_fields() -> [arrow_schema::Field; 2] {
-    DETAILS.map(|name| arrow_schema::Field::new(name, DataType::BinaryView, true))
+/// They are fastest to write as `Binary`, and to read as `BinaryView`.
+pub(crate) fn detail_fields(data_type: DataType) -> [arrow_schema::Field; 2] {
+    DETAILS.map(|name| arrow_schema::Field::new(name, data_type.clone(), true))
 }
 
 /// Gives spans their details from the two [`DETAILS`] columns. `places` pairs a row of those with the place of its span.

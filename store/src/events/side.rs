@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use arrow_array::{ArrayRef, cast::AsArray, types::Int64Type};
+use arrow_schema::DataType;
 use fleetprof_common::{Field, Spans};
 use fleetprof_files::Result;
 
@@ -49,7 +50,7 @@ impl<'a> SideReader<'a> {
         let mut fields = vec![id_field(EVENT)];
         fields.extend(columns.iter().map(|column| column.read_field()));
         if reads_details {
-            fields.extend(detail_fields());
+            fields.extend(detail_fields(DataType::BinaryView));
         }
         let parts: Vec<&StoredFile> = files.iter().filter(|file| file.is_part_of(table.name)).collect();
         Some(Self {

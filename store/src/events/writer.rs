@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use arrow_array::{ArrayRef, Int64Array, builder::BinaryViewBuilder};
+use arrow_array::{ArrayRef, Int64Array, builder::BinaryBuilder};
 use fleetprof_common::{Span, Spans};
 use fleetprof_files::Result;
 
@@ -68,8 +68,8 @@ struct PartWriter {
     /// The rows that no file has yet: their event ids, the cells of each column, and their details.
     events: Vec<i64>,
     cells: Vec<Vec<i64>>,
-    outputs: BinaryViewBuilder,
-    allocations: BinaryViewBuilder,
+    outputs: BinaryBuilder,
+    allocations: BinaryBuilder,
     detail_bytes: usize,
     /// For the chunk at hand, and kept only for their capacity.
     places: Vec<usize>,
@@ -86,8 +86,8 @@ impl PartWriter {
             table,
             events: Vec::new(),
             cells: vec![Vec::new(); table.columns.len()],
-            outputs: BinaryViewBuilder::with_capacity(0),
-            allocations: BinaryViewBuilder::with_capacity(0),
+            outputs: BinaryBuilder::with_capacity(0, 0),
+            allocations: BinaryBuilder::with_capacity(0, 0),
             detail_bytes: 0,
             places: Vec::new(),
             chunk_cells: Vec::new(),

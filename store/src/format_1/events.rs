@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use arrow_array::{cast::AsArray, types::Int64Type};
+use arrow_schema::DataType;
 use fleetprof_common::{Field, Span, Spans, StringId, Worker};
 use fleetprof_files::{Error, Result};
 use foldhash::{HashMap, HashSet};
@@ -98,7 +99,7 @@ fn scan_stored(
     let columns: Vec<Column> = columns.map(|(name, field)| Column { name, field, form: Form::Number }).collect();
     let mut fields: Vec<_> = columns.iter().map(Column::read_field).chain(PLACE_COLUMNS.map(id_field)).collect();
     if wanted(Field::Details) {
-        fields.extend(detail_fields());
+        fields.extend(detail_fields(DataType::BinaryView));
     }
     let mut spans = Spans::default();
     let mut buffer = Vec::new();
