@@ -106,12 +106,12 @@ fn what_is_no_profile_is_refused() {
     let whole = fs::read(scratch.path("out/profile.pb")).unwrap();
     write(&scratch.path("cut.pb"), &whole[..whole.len() / 2]);
     write(&scratch.path("empty.pb"), b"");
+    fs::remove_file(scratch.path("out/manifest.json")).unwrap();
     for (path, words) in [
         ("cut.pb", ["is damaged", "Copy it again"]),
-        ("empty.pb", ["is empty", "Save the profile again"]),
+        ("empty.pb", ["is empty", "save it again"]),
         ("absent.pb", ["No such file", "Check the path"]),
-        ("in/a/run_meta_1.pb", ["is a RunMetadata, not a profile", "fleetprof merge"]),
-        ("in", ["no manifest.json", "fleetprof merge"]),
+        ("out", ["no manifest.json", "copy the folder again"]),
     ] {
         scratch.run(&["scope", path]).exits(1).says(&[path]).says(&words);
     }

@@ -150,5 +150,6 @@ fn format_2_opens_whole() {
 fn a_later_format_asks_for_an_upgrade() {
     let scratch = Scratch::new();
     write(&scratch.path("out/manifest.json"), r#"{"format_version": 99, "hosts": 7}"#);
+    write(&scratch.path("out/profile.pb"), "");
     scratch.run(&["hosts", "out"]).exits(1).says(&["format version 99", "Upgrade"]);
 }
