@@ -16,7 +16,21 @@ const MAX_DEPTH: usize = 100;
 #[error("line {line}: {problem}")]
 pub struct TextError {
     line: usize,
-    problem: String,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("the text is cut short")]
+    CutShort,
+    #[error("the text is cut short inside a string")]
+    OpenString,
+    #[error("expected a name or a number, found '{}'", .0.escape_ascii())]
+    NoWord(u8),
+    #[error("messages nest more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("'{word}' is no value for '{field}'")]
+    BadValue { word: String, field: String },
 }
 
 /// Encodes `text` as the message of that full name, such as `tensorflow.GraphDef`.
@@ -60,7 +74,7 @@ struct Parser<'a> {
     at: usize,
 }
 
-type Parsed<T = ()> = Result<T, String>;
+type Parsed<T = ()> = Result<T, Problem>;
 
 impl<'a> Parser<'a> {
     /// The next byte that is not space or comment.
@@ -81,13 +95,13 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&mut self) -> Parsed<&'a str> {
-        let next = self.peek().ok_or("the text is cut short")?;
+        let next = self.peek().ok_or(Problem::CutShort)?;
         let rest = &self.text[self.at..];
         let length = rest.iter().take_while(|b| b.is_ascii_alphanumeric() || b"_.+-".contains(b)).count();
         self.at += length;
         match str::from_utf8(&rest[..length]) {
             Ok(word) if length > 0 => Ok(word),
-            _ => Err(format!("expected a name or a number, found '{}'", next.escape_ascii())),
+            _ => Err(Problem::NoWord(next)),
         }
     }
 
@@ -99,7 +113,7 @@ impl<'a> Parser<'a> {
         out: &mut Vec<u8>,
     ) -> Parsed {
         if depth > MAX_DEPTH {
-            return Err(format!("messages nest more than {MAX_DEPTH} deep"));
+            return Err(Problem::TooDeep);
         }
         while self.peek() != close {
             let name = self.word()?;
@@ -138,7 +152,8 @@ impl<'a> Parser<'a> {
             (_, None) => self.word().map(drop),
             (_, Some((field, _))) => {
                 let word = self.word()?;
-                put_scalar(field, word, out).ok_or_else(|| format!("'{word}' is no value for '{}'", field.name()))
+                put_scalar(field, word, out)
+                    .ok_or_else(|| Problem::BadValue { word: word.into(), field: field.name().into() })
             }
         }
     }
@@ -161,7 +176,7 @@ impl<'a> Parser<'a> {
 
     fn next_byte(&mut self) -> Parsed<u8> {
         self.at += 1;
-        self.text.get(self.at - 1).copied().ok_or_else(|| "the text is cut short inside a string".into())
+        self.text.get(self.at - 1).copied().ok_or(Problem::OpenString)
     }
 
     fn escape(&mut self, bytes: &mut Vec<u8>) -> Parsed {

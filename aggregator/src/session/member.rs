@@ -158,9 +158,9 @@ impl Member {
     }
 
     /// How long after the session's start its last tracer began, if that is long enough to matter.
-    pub(super) fn late_ms(&self, start_ns: i64) -> Option<i64> {
+    pub(super) fn late_ns(&self, start_ns: i64) -> Option<i64> {
         let late_ns = self.armed.values().max()?.saturating_sub(start_ns);
-        (late_ns > LATE_NS).then_some(late_ns / 1_000_000)
+        (late_ns > LATE_NS).then_some(late_ns)
     }
 
     /// What the merge should know of this host.

@@ -231,8 +231,8 @@ impl Session {
             summary.caveats.push(SessionCaveat::JournalNotWritten { ending }.into());
         }
         for (name, member) in std::mem::take(&mut self.members) {
-            if let Some(late_ms) = member.late_ms(self.schedule.start_ns) {
-                summary.caveats.push(SessionCaveat::BeganLate { host: name.clone(), late_ms }.into());
+            if let Some(late_ns) = member.late_ns(self.schedule.start_ns) {
+                summary.caveats.push(SessionCaveat::BeganLate { host: name.clone(), late_ns }.into());
             }
             let agent = self.shared.fleet.0.get(&name);
             summary.hosts.push(member.into_host(name, agent.as_deref(), &self.token, ending));

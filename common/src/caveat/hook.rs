@@ -113,7 +113,7 @@ impl fmt::Display for HookCaveat {
 impl HookCaveat {
     fn sentence(&self) -> String {
         let lost_steps = |worker: &str, what: &str| format!("Worker {worker} {what}, so its last steps are missing.");
-        let seconds = |ms: &u64| *ms as f64 / 1000.0;
+        let time = |ms: u64| phrase::time(ms as f64 * 1e6);
         match self {
             Self::HookFailed { function, error } => {
                 format!("The hook failed in {function}, so steps may be missing: {error}.")
@@ -152,15 +152,18 @@ impl HookCaveat {
             }
             Self::StepCutShort { step } => format!("Step {step} had not ended when the capture did, and is cut short."),
             Self::StepsCeased { after_step, seconds } => {
-                format!("No step began for {seconds} s after step {after_step}, so tracing ended.")
+                format!(
+                    "No step began for {} after step {after_step}, so tracing ended.",
+                    time(seconds.saturating_mul(1000))
+                )
             }
             Self::NoStepsMarked { window_ms } => format!(
-                "The job marks no steps, so the hook traced a window of up to {} s instead of counting them. \
+                "The job marks no steps, so the hook traced a window of up to {} instead of counting them. \
                  Call fleetprof.step() at the top of the loop, or capture with --duration-ms.",
-                seconds(window_ms)
+                time(*window_ms)
             ),
             Self::AgentGone { waited_ms } => {
-                format!("Tracing ended early, because the host had no agent for {} s.", seconds(waited_ms))
+                format!("Tracing ended early, because the host had no agent for {}.", time(*waited_ms))
             }
             Self::ProcessEnded { cause } => format!("The process ended by {cause} before the capture did."),
             Self::OptionHasNoEffect { framework, option } => {

@@ -41,7 +41,7 @@ pub enum SessionCaveat {
     DirectCallBrokenOff,
 
     // On the session as a whole.
-    BeganLate { host: String, late_ms: i64 },
+    BeganLate { host: String, late_ns: i64 },
     DisconnectedBefore { hosts: Vec<String> },
     JournalNotSynced { error: String },
     JournalNotWritten { ending: SessionEnding },
@@ -166,8 +166,9 @@ impl fmt::Display for SessionCaveat {
             Self::DirectCallBrokenOff => {
                 out.write_str("The aggregator was restarted during its call to the profiler service.")
             }
-            Self::BeganLate { host, late_ms } => {
-                write!(out, "{host} began tracing {late_ms} ms late, so its first steps may be missing.")
+            Self::BeganLate { host, late_ns } => {
+                let late = phrase::time(*late_ns as f64);
+                write!(out, "{host} began tracing {late} late, so its first steps may be missing.")
             }
             Self::DisconnectedBefore { hosts } => {
                 let hosts = phrase::list(hosts, 5);
