@@ -56,7 +56,10 @@ pub(crate) enum Progress {
 impl State {
     /// The job of this name, or every job.
     fn jobs_named<'a>(&'a self, wanted: Option<&'a str>) -> impl Iterator<Item = &'a Job> {
-        self.jobs.iter().filter(move |(name, _)| wanted.is_none_or(|wanted| picks_job(wanted, name))).map(|(_, job)| job)
+        self.jobs
+            .iter()
+            .filter(move |(name, _)| wanted.is_none_or(|wanted| picks_job(wanted, name)))
+            .map(|(_, job)| job)
     }
 }
 

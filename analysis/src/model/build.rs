@@ -118,6 +118,7 @@ fn timeline(
     for (window, actions) in windows.iter().zip(&actions) {
         let on_cpu_ns = events.steps[window.id].summed_cpu_op_ns;
         let mut step = TimedStep {
+            id: window.id,
             number: window.number,
             start: window.range.start,
             duration_ns: window.range.duration_ns(),

@@ -7,7 +7,8 @@ use std::{
     ops::Range,
 };
 
-use fleetprof_common::{TimelineId, caveat::JobCaveat, stats};
+use fleetprof_common::{StepId, TimelineId, caveat::JobCaveat, stats};
+use foldhash::HashMap;
 
 use super::{job::Job, parts::Parts, step::TimedStep};
 
@@ -122,10 +123,14 @@ impl<'a> Cohort<'a> {
     fn drop_broken_steps(&mut self) {
         let mut broken = BTreeSet::new();
         for &member in &self.members {
-            let timings = &self.job.timelines[member].timings;
-            let matched =
-                |step: &&TimedStep| step.calls().filter(|&call| timings[call].collective.is_some()).count() as i64;
-            let counts: Vec<i64> = self.steps[member].iter().map(matched).collect();
+            // Calls count for the step that launched them. A receive may start while the step before still runs.
+            let timeline = &self.job.timelines[member];
+            let mut matched = HashMap::<StepId, i64>::default();
+            for (call, timing) in timeline.caller.calls.iter().zip(&timeline.timings) {
+                *matched.entry(call.step).or_default() += i64::from(timing.collective.is_some());
+            }
+            let counts: Vec<i64> =
+                self.steps[member].iter().map(|step| matched.get(&step.id).copied().unwrap_or(0)).collect();
             let usual = stats::median(counts.iter().copied());
             let is_doubtful = |step: usize| step == 0 || step + 1 == counts.len() || self.is_lossy(member);
             broken.extend(self.all_steps().filter(|&step| is_doubtful(step) && counts[step] < usual));

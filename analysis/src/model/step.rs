@@ -1,6 +1,6 @@
 //! One step of one timeline: its time by activity, and its own work between the actions of its collectives.
 
-use fleetprof_common::{CallId, HostTime, NodeId, OpId, TimeRange};
+use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange};
 use foldhash::HashMap;
 
 use super::{
@@ -62,6 +62,7 @@ pub(crate) struct ServerTime {
 
 #[derive(Debug, Default)]
 pub(crate) struct TimedStep {
+    pub(super) id: StepId,
     pub(crate) number: i64,
     pub(crate) start: HostTime,
     pub(crate) duration_ns: i64,

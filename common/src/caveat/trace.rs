@@ -188,7 +188,10 @@ impl fmt::Display for TraceLimit {
         let again = "Copy or export it again";
         match self {
             Self::Name { mebibytes } => {
-                write!(out, "has a name longer than the limit of {mebibytes} MiB. Shorten it in the job, and trace again")
+                write!(
+                    out,
+                    "has a name longer than the limit of {mebibytes} MiB. Shorten it in the job, and trace again"
+                )
             }
             Self::Depth { levels } => write!(out, "nests values deeper than the limit of {levels}. {again}"),
             Self::Value { mebibytes } => {
