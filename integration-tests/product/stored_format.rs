@@ -153,3 +153,11 @@ fn a_later_format_asks_for_an_upgrade() {
     write(&scratch.path("out/profile.pb"), "");
     scratch.run(&["hosts", "out"]).exits(1).says(&["format version 99", "Upgrade"]);
 }
+
+/// Format 1 kept no peers, so many of this pipeline's sends match no receive. Rank 3 computes 50% longer.
+#[test]
+fn a_slow_rank_is_not_cleared_by_a_replay_that_lacks_its_sends() {
+    let diagnosis = answer("diagnose", &fixture("format-1-pipeline"));
+    assert_ne!(diagnosis["verdict"], "healthy");
+    assert!(diagnosis["summary"].as_str().unwrap().to_lowercase().contains("rank 3"), "{diagnosis}");
+}

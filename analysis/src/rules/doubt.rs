@@ -12,6 +12,8 @@ use crate::{
 
 /// With a greater share of its calls unmatched than this, a job's waits are unknown.
 const MOST_UNMATCHED: f64 = 0.25;
+/// The edges of a capture leave a few calls unmatched in any job.
+const NOTABLE_UNMATCHED: f64 = 0.05;
 /// A member that works this share of a step longer than its peers is not cleared, even if noise could explain it.
 const SUSPICIOUS_EXCESS: f64 = 0.2;
 const SHOWN_HOSTS: usize = 4;
@@ -27,6 +29,7 @@ pub(crate) enum Doubt {
     AbsentRanks { present: usize, all: i64 },
     SilentHosts { hosts: Vec<String> },
     MissingEvents { who: Who },
+    UnpricedSuspects { who: Who, unmatched: usize, all: usize },
     MaybeNoise { who: Who, excess_ns: f64, steps: usize },
 }
 
@@ -57,7 +60,22 @@ impl Doubt {
 
     /// Why a job in which nothing was found may not be healthy.
     pub(super) fn after_finding_nothing(baseline: &Baseline) -> Option<Self> {
-        Self::missing_data(baseline.cohort).or_else(|| Self::maybe_noise(baseline))
+        Self::missing_data(baseline.cohort)
+            .or_else(|| Self::unpriced_suspects(baseline))
+            .or_else(|| Self::maybe_noise(baseline))
+    }
+
+    /// The replay takes an unmatched call for a fixed cost, so it cannot clear a slow member that others may wait for there.
+    fn unpriced_suspects(baseline: &Baseline) -> Option<Self> {
+        let job = baseline.cohort.job;
+        let calls = job.call_count();
+        let suspects: Vec<TimelineId> = baseline.suspects.iter().map(|suspect| suspect.member).collect();
+        let is_unpriced = !suspects.is_empty() && calls.unmatched as f64 > NOTABLE_UNMATCHED * calls.all as f64;
+        is_unpriced.then(|| Self::UnpricedSuspects {
+            who: job.who(&suspects),
+            unmatched: calls.unmatched,
+            all: calls.all,
+        })
     }
 
     fn missing_data(cohort: &Cohort) -> Option<Self> {
@@ -123,6 +141,11 @@ impl fmt::Display for Doubt {
                 write!(out, "{none_found} {} recorded no step.", phrase::list(hosts, SHOWN_HOSTS))
             }
             Self::MissingEvents { who } => write!(out, "{none_found} part of the trace of {who} is missing."),
+            Self::UnpricedSuspects { who, unmatched, all } => write!(
+                out,
+                "There is slow work on {who}, but what it costs is unknown: {unmatched} of {all} collective calls match \
+                 none on another worker."
+            ),
             Self::MaybeNoise { who, excess_ns, steps } => write!(
                 out,
                 "{} works {} a step longer than its peers, but in {steps} steps that may be noise. Capture more.",
