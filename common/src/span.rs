@@ -43,6 +43,8 @@ named_enum! {
         Dequeue = "dequeue",
         /// An op that runs the job's own Python, as a generator of batches does.
         Callback = "callback",
+        /// The CPU's call that makes one stream wait for another. The CPU itself goes on.
+        StreamWait = "stream_wait",
     }
 }
 

@@ -68,6 +68,10 @@ pub struct FindingAnswer {
     /// As `gpu:1`.
     pub devices: Vec<String>,
     pub op: Option<String>,
+    /// As `transformer.h.1.mlp`.
+    pub module: Option<String>,
+    /// As `train.py:42`, in the user's own code.
+    pub source: Option<String>,
     pub steps: Vec<i64>,
     pub saving_ns_per_step: i64,
     pub summary: String,
@@ -104,11 +108,13 @@ impl FindingAnswer {
             workers: finding.workers.iter().map(|&worker| selection.profile.info(worker).name.clone()).collect(),
             devices: finding.devices.clone(),
             op: finding.op.clone(),
+            module: finding.module.clone(),
+            source: finding.source.clone(),
             steps: finding.steps.clone(),
             saving_ns_per_step: finding.saving_ns.round() as i64,
             summary: finding.summary.clone(),
             evidence: finding.evidence.clone(),
-            advice: finding.advice.into(),
+            advice: finding.advice.clone(),
         }
     }
 

@@ -111,10 +111,15 @@ fn slowest_step(session: &LoadedSession, id: TimelineId) -> Option<usize> {
 /// The row that some work counts in. Time in collectives has none, since it is not the worker's own.
 fn row_of<'a>(session: &'a LoadedSession, work: &Work) -> Option<(&'a str, StepOpKind)> {
     Some(match work.key.activity {
-        activity if activity.is_op() => (session.op_names[work.key.op].as_str(), StepOpKind::Op),
+        activity if activity.is_op() || activity == Activity::Sync => {
+            (session.op_names[work.key.op].as_str(), StepOpKind::Op)
+        }
         Activity::Input => ("(waiting for input)", StepOpKind::Input),
         Activity::BeforeFirstOp => ("(untraced, before the first op)", StepOpKind::Gap),
         Activity::BetweenOps => ("(untraced, between ops)", StepOpKind::Gap),
+        Activity::Compile => ("(compiling)", StepOpKind::Gap),
+        Activity::Checkpoint => ("(saving a checkpoint)", StepOpKind::Gap),
+        Activity::DeviceGap => ("(device idle, with work launched)", StepOpKind::Gap),
         _ => return None,
     })
 }

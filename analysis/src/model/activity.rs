@@ -7,9 +7,18 @@ pub(crate) enum Activity {
     Compute,
     /// A copy to, from or on a device.
     Copy,
-    /// An op that may only be waiting: it started a collective, wraps other ops, or feeds a device that stands idle.
+    /// An op of a CPU that feeds a device. Where there is no device, one that may only be waiting: it started a
+    /// collective, or wraps other ops.
     Host,
     Input,
+    Compile,
+    Checkpoint,
+    /// What a synchronizing call takes once the device is done, as freeing memory does.
+    Sync,
+    /// The CPU waits for its device. That is never work.
+    DeviceWait,
+    /// A device stands idle though its next kernel is launched and needs no collective.
+    DeviceGap,
     /// Untraced time before the step's first op, or after its last.
     BeforeFirstOp,
     /// Untraced time between ops.
@@ -22,18 +31,33 @@ pub(crate) enum Activity {
 }
 
 impl Activity {
-    pub(crate) const ALL: [Self; 9] = {
+    pub(crate) const ALL: [Self; 14] = {
         use Activity::*;
-        [Compute, Copy, Host, Input, BeforeFirstOp, BetweenOps, Server, ServerTransfer, Collective]
+        [
+            Compute,
+            Copy,
+            Host,
+            Input,
+            Compile,
+            Checkpoint,
+            Sync,
+            DeviceWait,
+            DeviceGap,
+            BeforeFirstOp,
+            BetweenOps,
+            Server,
+            ServerTransfer,
+            Collective,
+        ]
     };
 
     pub(crate) fn is_op(self) -> bool {
         matches!(self, Self::Compute | Self::Copy | Self::Host)
     }
 
-    /// Whether the time is the timeline's own, and not spent on a server or a collective.
+    /// Whether the time is the timeline's own, and not spent waiting for a server, a collective or a device.
     pub(crate) fn is_own(self) -> bool {
-        !matches!(self, Self::Server | Self::ServerTransfer | Self::Collective)
+        !matches!(self, Self::Server | Self::ServerTransfer | Self::Collective | Self::DeviceWait)
     }
 }
 

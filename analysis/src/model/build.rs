@@ -1,22 +1,27 @@
 //! Makes one worker's timelines.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
-use fleetprof_common::{DeviceId, HostTime, OpId, TimeRange, WorkerId, caveat::JobCaveat, collectives::Caller};
+use fleetprof_common::{CallId, DeviceId, HostTime, OpId, TimeRange, WorkerId, caveat::JobCaveat, collectives::Caller};
 use fleetprof_files::Result;
 use fleetprof_store::Profile;
 
 use super::{
+    action::Actions,
+    activity::Activity,
     bands::{Band, coarsen},
+    device_lane::{self, DeviceLane},
     device_time::DeviceTime,
-    events::Events,
+    events::{CallEvent, DeviceEvents, Events},
+    fragments::{Fragment, within},
     hidden_collectives::KernelSample,
-    layers::CpuLayers,
-    queueing::{self, Schedule},
+    layers::{self, CpuLayers},
+    queueing::{self, Lanes},
     step::TimedStep,
     stretches,
+    syncs::{self, DeviceSync},
     timeline::Timeline,
-    windows,
+    windows::{self, Window},
 };
 use crate::words;
 
@@ -67,6 +72,7 @@ pub(super) fn worker(profile: &Profile, id: WorkerId, options: &Options) -> Resu
     if events.servers.correct_clocks(|step| events.steps[step].range) {
         caveats.push(JobCaveat::ServerClockMoved);
     }
+    let syncs = syncs::find(&events, options.ops).into();
     let mut layers = CpuLayers::take_from(&mut events);
 
     let device_times: Vec<DeviceTime> =
@@ -79,10 +85,11 @@ pub(super) fn worker(profile: &Profile, id: WorkerId, options: &Options) -> Resu
     }
     let devices = if compared.is_empty() { vec![None] } else { compared.into_iter().map(Some).collect() };
 
+    let source = Source { profile, id, events: &events, syncs, options };
     let mut timelines = Vec::new();
     let mut samples = Vec::new();
     for &device in &devices {
-        let timeline = timeline(profile, id, device, &events, &mut layers, options);
+        let timeline = timeline(&source, device, &mut layers);
         timelines.push(Timeline { is_one_of_several: devices.len() > 1, ..timeline });
         if options.samples_kernels {
             let sample =
@@ -93,31 +100,25 @@ pub(super) fn worker(profile: &Profile, id: WorkerId, options: &Options) -> Resu
     Ok(BuiltWorker { id, timelines, samples, device_times, caveats })
 }
 
-fn timeline(
-    profile: &Profile,
+/// What all timelines of one worker are made from.
+struct Source<'a> {
+    profile: &'a Profile,
     id: WorkerId,
-    device_id: Option<DeviceId>,
-    events: &Events,
-    layers: &mut CpuLayers,
-    options: &Options,
-) -> Timeline {
-    let worker = &profile.workers[id];
-    let info = profile.info(id);
-    let device = device_id.map(|device| &events.devices[&device]);
-    // A collective on the CPU holds up each of the worker's devices.
-    let mut calls: Vec<_> = device.iter().flat_map(|device| &device.calls).chain(&events.cpu_calls).copied().collect();
-    calls.sort_by_key(|event| event.call.start);
+    events: &'a Events<'a>,
+    syncs: Arc<[DeviceSync]>,
+    options: &'a Options<'a>,
+}
 
-    let flat = layers.lay(device, &calls);
-    let windows = windows::cut(events, device, worker, info);
-    let waits = queueing::waits(&flat, &calls);
-    let issues = queueing::issue_times(events, device, &calls, worker);
-    let Schedule { queueing, actions } = queueing::schedule(&calls, &issues, &waits, &windows, worker);
-
-    let mut steps = Vec::new();
-    for (window, actions) in windows.iter().zip(&actions) {
-        let on_cpu_ns = events.steps[window.id].summed_cpu_op_ns;
-        let mut step = TimedStep {
+/// The steps with their times and calls, and still without work.
+fn bare_steps(
+    source: &Source,
+    device: Option<&DeviceEvents>,
+    calls: &[CallEvent],
+    windows: &[Window],
+) -> Vec<TimedStep> {
+    let step = |window: &Window| {
+        let on_cpu_ns = source.events.steps[window.id].summed_cpu_op_ns;
+        TimedStep {
             id: window.id,
             number: window.number,
             start: window.range.start,
@@ -126,28 +127,81 @@ fn timeline(
             summed_op_ns: device.map_or(on_cpu_ns, |device| device.steps[window.id].summed_op_ns),
             lacks_device_events: window.lacks_device_events,
             ..TimedStep::default()
-        };
-        let stretches = stretches::of_step(&flat, window.range);
-        step.fill(&stretches, &waits, actions, options.ops);
-        if options.keeps_bands {
-            let bands = stretches.iter().map(|it| Band {
-                start_ns: it.start.unix_ns(),
-                end_ns: it.end.unix_ns(),
-                kind: it.activity,
-            });
-            step.bands = coarsen(bands, step.duration_ns / BANDS_IN_A_STEP + 1);
         }
-        steps.push(step);
+    };
+    let mut steps: Vec<TimedStep> = windows.iter().map(step).collect();
+    for (id, event) in CallId::all(calls.len()).zip(calls) {
+        if let Some(place) = windows::on_timeline(windows, event.call.start) {
+            steps[place].calls.push(id);
+        }
     }
+    steps
+}
+
+/// Gives a step its totals, and its bands if those are wanted.
+fn measure(step: &mut TimedStep, stretches: &[Fragment], options: &Options) {
+    step.measure(stretches);
+    if options.keeps_bands {
+        let band = |it: &Fragment| Band { start_ns: it.start.unix_ns(), end_ns: it.end.unix_ns(), kind: it.activity };
+        step.bands = coarsen(stretches.iter().map(band), step.duration_ns / BANDS_IN_A_STEP + 1);
+    }
+}
+
+fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers) -> Timeline {
+    let Source { profile, id, events, options, .. } = *source;
+    let worker = &profile.workers[id];
+    let info = profile.info(id);
+    let device = device_id.map(|device| &events.devices[&device]);
+    // A collective on the CPU holds up each of the worker's devices.
+    let mut calls: Vec<_> = device.iter().flat_map(|device| &device.calls).chain(&events.cpu_calls).copied().collect();
+    calls.sort_by_key(|event| event.call.start);
+    let caller = Caller::new(calls.iter().map(|event| event.call).collect(), worker, &info.job).with_rank(info.rank);
+    calls.iter_mut().zip(&caller.calls).for_each(|(event, &call)| event.call = call);
+
+    let flat = layers.lay(device, &calls);
+    let windows = windows::cut(events, device, worker, info);
+    let issues = queueing::issues(events, device, &calls);
+    let mut steps = bare_steps(source, device, &calls, &windows);
+    let fed_device = device.filter(|device| device_lane::is_traced(events, device, &source.syncs));
+
+    let queueing;
+    if let Some(device) = fed_device {
+        let mut lane = DeviceLane::of(events, device, &calls, &source.syncs, &windows);
+        let on_device = layers::lay_device(device, &lane.gaps);
+        let on_cpu = layers.lay_cpu(&source.syncs, &events.cpu_calls);
+        let waits = queueing::waits(&on_cpu, &events.cpu_calls);
+        let lanes = Lanes::Two { device: &mut lane.device_actions, cpu: &mut lane.cpu_actions };
+        queueing = queueing::schedule(&calls, &issues, &waits, &windows, lanes);
+        for (place, (step, window)) in steps.iter_mut().zip(&windows).enumerate() {
+            measure(step, &stretches::of_step(&flat, window.range, Activity::Compute), options);
+            let stretches: Vec<Fragment> = within(&on_device, window.range).collect();
+            step.lane = step.add_lane(window.range, &stretches, &[], &lane.device_actions.take(place), options.ops);
+            let stretches = stretches::of_step(&on_cpu, window.on_cpu, Activity::Host);
+            let actions = lane.cpu_actions.take(place);
+            step.cpu_lane = Some(step.add_lane(window.on_cpu, &stretches, &waits, &actions, options.ops));
+        }
+    } else {
+        let waits = queueing::waits(&flat, &calls);
+        let mut actions = Actions::for_steps(windows.len());
+        queueing = queueing::schedule(&calls, &issues, &waits, &windows, Lanes::One(&mut actions));
+        for (place, (step, window)) in steps.iter_mut().zip(&windows).enumerate() {
+            let stretches = stretches::of_step(&flat, window.range, Activity::Compute);
+            measure(step, &stretches, options);
+            step.lane = step.add_lane(window.range, &stretches, &waits, &actions.take(place), options.ops);
+        }
+    }
+    steps.iter_mut().for_each(TimedStep::set_shares);
+
     Timeline {
         worker: id,
         device: device_id,
         is_one_of_several: false,
         steps,
-        caller: Caller::new(calls.iter().map(|event| event.call).collect(), worker, &info.job).with_rank(info.rank),
+        caller,
         queueing,
         timings: Vec::new(),
         servers: events.servers.used.clone(),
+        syncs: if fed_device.is_some() { source.syncs.clone() } else { Arc::default() },
         clock: None,
         range: events.steps.iter().filter_map(|step| step.range).reduce(TimeRange::hull),
         last_work: flat.last().map_or(HostTime::UNKNOWN, |last| last.end),

@@ -3,14 +3,27 @@
 use std::collections::BTreeMap;
 
 use fleetprof_common::{
-    Counts, DeviceId, Field, HostTime, Kind, LaneId, LaneKind, LinkId, Span, StepId, StringId, TimeRange, Worker,
-    WorkerId, collectives::Call,
+    Counts, DeviceId, Field, HostTime, Kind, LaneId, LaneKind, LinkId, NodeId, Span, StepId, StringId, TimeRange,
+    Worker, WorkerId, collectives::Call,
 };
 use fleetprof_files::Result;
 use fleetprof_store::Profile;
 use foldhash::{HashMap, HashSet};
 
 use super::{activity::Activity, background::Background, fragments::Fragment, servers::Servers, threads::Threads};
+
+/// A call into a device's runtime that may have waited.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RuntimeCall {
+    pub(super) range: TimeRange,
+    pub(super) kind: Kind,
+    pub(super) lane: LaneId,
+    pub(super) node: NodeId,
+}
+
+/// Any call into the runtime may block, as a launch does on a full queue and a copy does on pageable memory. One that
+/// is shorter than this did not.
+const LEAST_BLOCKING_NS: i64 = 200_000;
 
 const FIELDS: &[Field] = {
     use Field::*;
@@ -77,6 +90,8 @@ pub(super) struct WorkerStep {
     /// Of all its spans, wherever they ran.
     pub(super) range: Option<TimeRange>,
     pub(super) marker: Option<TimeRange>,
+    /// Of its spans on threads.
+    pub(super) on_cpu: Option<TimeRange>,
     /// The end of its last op or collective that ran on no device.
     pub(super) last_cpu_work: Option<HostTime>,
     pub(super) summed_cpu_op_ns: i64,
@@ -91,9 +106,16 @@ pub(super) struct Events<'a> {
     pub(super) threads: Threads,
     pub(super) servers: Servers<'a>,
     pub(super) inputs: Vec<TimeRange>,
+    /// Compiling and saving.
+    pub(super) stalls: Vec<Fragment>,
     pub(super) cpu_calls: Vec<CallEvent>,
     /// When each launch began.
     pub(super) launches: HashMap<LinkId, HostTime>,
+    pub(super) launch_counts: HashMap<LaneId, usize>,
+    pub(super) marking_threads: HashSet<LaneId>,
+    pub(super) runtime_calls: Vec<RuntimeCall>,
+    /// When the CPU told a stream to wait for another, in order.
+    pub(super) stream_waits: Vec<HostTime>,
     /// When each collective was handed to its backend, in order.
     pub(super) enqueues: Vec<(StepId, HostTime)>,
     enqueuing_threads: HashSet<LaneId>,
@@ -112,14 +134,16 @@ pub(super) fn cover(all: &mut Option<TimeRange>, range: TimeRange) {
 fn activity_of(span: &Span) -> Option<Activity> {
     Some(match span.kind {
         Kind::Input | Kind::Dequeue => Activity::Input,
-        Kind::StepMarker | Kind::Annotation | Kind::Frame | Kind::Compile => return None,
-        Kind::Launch | Kind::Sync | Kind::Runtime => return None,
+        Kind::StepMarker | Kind::Annotation | Kind::Frame => return None,
+        Kind::Launch | Kind::Sync | Kind::StreamWait | Kind::Runtime => return None,
+        Kind::Compile => Activity::Compile,
+        Kind::Checkpoint => Activity::Checkpoint,
         _ if span.counts == Counts::Presence => return None,
         Kind::Collective => Activity::Collective,
         Kind::Copy => Activity::Copy,
         Kind::Transfer => Activity::ServerTransfer,
         Kind::Enqueue | Kind::Wrapper => Activity::Host,
-        Kind::Op | Kind::Kernel | Kind::Callback | Kind::Checkpoint => Activity::Compute,
+        Kind::Op | Kind::Kernel | Kind::Callback => Activity::Compute,
     })
 }
 
@@ -159,8 +183,13 @@ impl<'a> Events<'a> {
             threads: Threads::default(),
             servers: Servers::new(profile, id),
             inputs: Vec::new(),
+            stalls: Vec::new(),
             cpu_calls: Vec::new(),
             launches: HashMap::default(),
+            launch_counts: HashMap::default(),
+            marking_threads: HashSet::default(),
+            runtime_calls: Vec::new(),
+            stream_waits: Vec::new(),
             enqueues: Vec::new(),
             enqueuing_threads: HashSet::default(),
             has_background: !background.is_empty(),
@@ -177,13 +206,15 @@ impl<'a> Events<'a> {
             }
         })?;
         events.enqueues.sort_unstable();
+        events.stream_waits.sort_unstable();
         Ok(events)
     }
 
     fn add_on_device(&mut self, span: &Span, device: DeviceId, communicates: &[bool]) {
         let range = TimeRange { start: span.start, end: span.end() };
         cover(&mut self.steps[span.step].range, range);
-        let Some(activity) = activity_of(span) else { return };
+        let is_work = |activity: &Activity| !matches!(activity, Activity::Compile | Activity::Checkpoint);
+        let Some(activity) = activity_of(span).filter(is_work) else { return };
         let device = self.devices.entry(device).or_insert_with(|| DeviceEvents {
             work: Vec::new(),
             calls: Vec::new(),
@@ -205,11 +236,21 @@ impl<'a> Events<'a> {
         let range = TimeRange { start: span.start, end: span.end() };
         let step = &mut self.steps[span.step];
         cover(&mut step.range, range);
+        cover(&mut step.on_cpu, range);
+        let may_block = matches!(span.kind, Kind::Launch | Kind::Runtime) && span.duration_ns >= LEAST_BLOCKING_NS;
+        if may_block || span.kind == Kind::Sync {
+            self.runtime_calls.push(RuntimeCall { range, kind: span.kind, lane: span.lane, node: span.node });
+        }
         match span.kind {
-            Kind::StepMarker => step.marker = step.marker.or(Some(range)),
+            Kind::StepMarker => {
+                step.marker = step.marker.or(Some(range));
+                self.marking_threads.insert(span.lane);
+            }
+            Kind::StreamWait => self.stream_waits.push(span.start),
             Kind::Launch if span.link != LinkId::NONE => {
                 step.has_launches = true;
                 self.launches.insert(span.link, span.start);
+                *self.launch_counts.entry(span.lane).or_default() += 1;
             }
             Kind::Enqueue => {
                 self.enqueues.push((span.step, span.start));
@@ -220,6 +261,9 @@ impl<'a> Events<'a> {
         let Some(activity) = activity_of(span) else { return };
         match activity {
             Activity::Input => self.inputs.push(range),
+            Activity::Compile | Activity::Checkpoint => {
+                self.stalls.push(Fragment { node: span.node, ..Fragment::new(range.start, range.end, activity) })
+            }
             Activity::Collective => {
                 step.last_cpu_work = step.last_cpu_work.max(Some(range.end));
                 self.cpu_calls.push(call_event(span));

@@ -1,7 +1,7 @@
 //! Lays a timeline's spans over each other, so that each instant has one owner.
 //!
-//! From the top: work on the device, or on the CPU where there is none; collectives; servers; input; and last the ops
-//! that may only be waiting.
+//! From the top: work on the device, or on the CPU where there is none; collectives; servers; input; compiling and
+//! saving; and last the ops that may only be waiting.
 
 use fleetprof_common::{HostTime, StepId};
 
@@ -9,14 +9,16 @@ use super::{
     activity::Activity,
     events::{CallEvent, DeviceEvents, Events, WorkerStep, cover},
     fragments::{Fragment, flatten, overlay, union},
+    syncs::DeviceSync,
 };
 
 /// What all timelines of one worker share. Each is flat.
 pub(super) struct CpuLayers {
-    /// Empty if the worker has devices.
+    /// The ops that surely work. They are `Host` if the worker has devices.
     work: Vec<Fragment>,
     servers: Vec<Fragment>,
     inputs: Vec<Fragment>,
+    stalls: Vec<Fragment>,
     waiting_ops: Vec<Fragment>,
 }
 
@@ -33,38 +35,60 @@ impl CpuLayers {
             served.iter().map(|span| span.fragment).partition(|it| it.activity == Activity::Server);
 
         let inputs = union(events.inputs.drain(..), Activity::Input);
-        let mut ops = std::mem::take(&mut events.threads).into_ops(&inputs);
+        let ops = std::mem::take(&mut events.threads).into_ops(&inputs);
         note_last_ops(&ops, &mut events.steps);
-        let (work, waiting_ops) = if events.devices.is_empty() {
-            ops.into_iter().partition(|op| op.activity != Activity::Host)
-        } else {
-            ops.iter_mut().for_each(|op| op.activity = Activity::Host);
-            (Vec::new(), ops)
-        };
+        let (mut work, waiting_ops): (Vec<_>, Vec<_>) = ops.into_iter().partition(|op| op.activity != Activity::Host);
+        if !events.devices.is_empty() {
+            work.iter_mut().for_each(|op| op.activity = Activity::Host);
+        }
         Self {
             work: flatten(work),
             servers: overlay(flatten(server_ops), &flatten(transfers)),
             inputs,
+            stalls: flatten(std::mem::take(&mut events.stalls)),
             waiting_ops: flatten(waiting_ops),
         }
     }
 
     /// The flat timeline of one device, or of the CPU if the worker has none.
     pub(super) fn lay(&mut self, device: Option<&DeviceEvents>, calls: &[CallEvent]) -> Vec<Fragment> {
-        let on_device = |activity: Activity| {
-            let all = device.into_iter().flat_map(|device| &device.work).map(|work| work.fragment);
-            flatten(all.filter(|fragment| fragment.activity == activity).collect())
-        };
         let work = match device {
-            Some(_) => overlay(on_device(Activity::Compute), &on_device(Activity::Copy)),
+            Some(_) => overlay(on_device(device, Activity::Compute), &on_device(device, Activity::Copy)),
             None => std::mem::take(&mut self.work),
         };
         let collectives = union(calls.iter().map(|event| event.call.range()), Activity::Collective);
-        let device_inputs = on_device(Activity::Input);
-        let device_wrappers = on_device(Activity::Host);
-        let below = [&collectives, &self.servers, &device_inputs, &self.inputs, &device_wrappers, &self.waiting_ops];
-        below.into_iter().fold(work, |top, bottom| overlay(top, bottom))
+        let device_inputs = on_device(device, Activity::Input);
+        let device_wrappers = on_device(device, Activity::Host);
+        let above_the_cpu = stack(work, &[&collectives, &self.servers, &device_inputs, &self.inputs, &self.stalls]);
+        stack(above_the_cpu, &[&device_wrappers, &self.work, &self.waiting_ops])
     }
+
+    /// The flat lane of a CPU that feeds devices, whatever those do meanwhile.
+    pub(super) fn lay_cpu(&self, syncs: &[DeviceSync], cpu_calls: &[CallEvent]) -> Vec<Fragment> {
+        let waits = union(syncs.iter().map(DeviceSync::wait), Activity::DeviceWait);
+        let as_fragment = |sync: &DeviceSync| Fragment {
+            node: sync.call_node,
+            ..Fragment::new(sync.range.start, sync.range.end, Activity::Sync)
+        };
+        let syncs = flatten(syncs.iter().filter(|sync| sync.is_explicit).map(as_fragment).collect());
+        let collectives = union(cpu_calls.iter().map(|event| event.call.range()), Activity::Collective);
+        stack(waits, &[&syncs, &self.work, &collectives, &self.servers, &self.inputs, &self.stalls, &self.waiting_ops])
+    }
+}
+
+/// The flat lane of a device alone, with its own `gaps`. It has holes where the device waits.
+pub(super) fn lay_device(device: &DeviceEvents, gaps: &[Fragment]) -> Vec<Fragment> {
+    let of = |activity| on_device(Some(device), activity);
+    stack(of(Activity::Compute), &[&of(Activity::Copy), &of(Activity::Input), &of(Activity::Host), gaps])
+}
+
+fn on_device(device: Option<&DeviceEvents>, activity: Activity) -> Vec<Fragment> {
+    let all = device.into_iter().flat_map(|device| &device.work).map(|work| work.fragment);
+    flatten(all.filter(|fragment| fragment.activity == activity).collect())
+}
+
+fn stack(top: Vec<Fragment>, below: &[&[Fragment]]) -> Vec<Fragment> {
+    below.iter().fold(top, |top, bottom| overlay(top, bottom))
 }
 
 /// An op's self time goes to the step that began last before it.

@@ -4,17 +4,20 @@
 //!
 //! | Stage | Files |
 //! |---|---|
-//! | Sort one worker's spans | `events`, `servers`, `background`, `threads` |
-//! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `queueing`, `stretches` and `step` |
+//! | Sort one worker's spans | `events`, `servers`, `background`, `threads`, `syncs` |
+//! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `stretches` and `step` |
+//! | Find what each lane waits for | `action`, `queueing`, `device_lane` |
 //! | Join the timelines | `job`, with `hidden_collectives`, `untraced_waits` and `timing` |
 //! | Choose what to compare, and run it again | `cohort`, `stages`, `replay` |
 
+mod action;
 mod activity;
 mod background;
 mod bands;
 mod build;
 mod caveats;
 mod cohort;
+mod device_lane;
 mod device_time;
 mod events;
 mod fragments;
@@ -28,6 +31,7 @@ mod servers;
 mod stages;
 mod step;
 mod stretches;
+mod syncs;
 mod threads;
 mod timeline;
 mod timing;
@@ -40,6 +44,6 @@ pub(crate) use cohort::{Cohort, LEAST_STEPS};
 pub(crate) use device_time::DeviceTime;
 pub(crate) use job::Job;
 pub use parts::{Part, Parts};
-pub(crate) use replay::{Scenario, replay};
+pub(crate) use replay::{Replay, Scenario};
 pub(crate) use step::{TimedStep, Work, WorkKey};
 pub(crate) use timeline::Timeline;

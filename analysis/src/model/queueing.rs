@@ -1,15 +1,18 @@
 //! Where each call of a collective stands in its timeline's own work: when it could start, and whether it was awaited.
 
-use fleetprof_common::{CallId, HostTime, LaneId, LaneKind, StepId, Worker};
+use fleetprof_common::{CallId, HostTime, LaneId, StepId};
 use foldhash::HashMap;
 
 use super::{
+    action::{Action, Actions},
     activity::Activity,
-    events::{CallEvent, DeviceEvents, Events, Payload},
+    events::{CallEvent, DeviceEvents, DeviceWork, Events, Payload},
     fragments::{Fragment, overlaps},
-    windows::Window,
+    windows::{self, Window},
 };
 
+/// From the start of a launch until an idle device starts the work. A longer time is the device's own.
+pub(super) const LAUNCH_LATENCY_NS: i64 = 20_000;
 /// A gap beside a running collective is a wait for it if it is this long. A shorter one is the timeline's own.
 const LEAST_WAIT_NS: i64 = 500_000;
 /// The same for a gap that the collective's end closes.
@@ -33,23 +36,6 @@ pub(crate) struct Queueing {
     pub(crate) payload: Payload,
 }
 
-/// What happens to a call. At one instant, they come in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Action {
-    /// The timeline cannot go on until the call has ended.
-    Await,
-    /// The call's input is ready.
-    Issue,
-    Start,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TimedAction {
-    pub(super) time: HostTime,
-    pub(super) action: Action,
-    pub(super) call: CallId,
-}
-
 /// The stretches of a flat timeline in which it stood still for a collective.
 pub(super) fn waits(flat: &[Fragment], calls: &[CallEvent]) -> Vec<Fragment> {
     let mut by_end: Vec<_> = calls.iter().map(|event| event.call.range()).collect();
@@ -65,46 +51,49 @@ pub(super) fn waits(flat: &[Fragment], calls: &[CallEvent]) -> Vec<Fragment> {
     flat.iter().filter(|stretch| stretch.activity == Activity::Collective).filter(is_wait).copied().collect()
 }
 
-/// The device has done all that was launched up to `launched` by `done`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Progress {
-    launched: HostTime,
-    done: HostTime,
+/// How far a device has come with what was launched.
+pub(super) struct Progress {
+    /// Each launch in order, with the time by which its work and that of all before it was done.
+    launches: Vec<(HostTime, HostTime)>,
 }
 
-fn progress(events: &Events, device: Option<&DeviceEvents>) -> Vec<Progress> {
-    let work = device.into_iter().filter(|device| !device.calls.is_empty()).flat_map(|device| &device.work);
-    let mut all: Vec<Progress> = work
-        .filter_map(|work| Some(Progress { launched: *events.launches.get(&work.link)?, done: work.fragment.end }))
-        .collect();
-    all.sort_unstable();
-    let mut done = HostTime::UNKNOWN;
-    for progress in &mut all {
-        done = done.max(progress.done);
-        progress.done = done;
+impl Progress {
+    pub(super) fn of(events: &Events, device: &DeviceEvents) -> Self {
+        let launch = |work: &DeviceWork| Some((*events.launches.get(&work.link)?, work.fragment.end));
+        let mut launches: Vec<_> = device.work.iter().filter_map(launch).collect();
+        launches.sort_unstable();
+        let mut all_done = HostTime::UNKNOWN;
+        for (_, done) in &mut launches {
+            all_done = all_done.max(*done);
+            *done = all_done;
+        }
+        Self { launches }
     }
-    all
+
+    /// When the kernels and copies that were launched up to an instant had ended. Unknown if there are none.
+    pub(super) fn done_with(&self, instant: HostTime) -> HostTime {
+        let earlier = &self.launches[..self.launches.partition_point(|&(launched, _)| launched <= instant)];
+        earlier.last().map_or(HostTime::UNKNOWN, |&(_, done)| done)
+    }
 }
 
-/// When each call's input was ready: the end of the last kernel launched before it, or its handing over to a backend
-/// on the CPU. Where neither is known, it is the call's start.
-pub(super) fn issue_times(
-    events: &Events,
-    device: Option<&DeviceEvents>,
-    calls: &[CallEvent],
-    worker: &Worker,
-) -> Vec<HostTime> {
-    let progress = progress(events, device);
-    let on_device = |event: &CallEvent| {
-        let launched = *events.launches.get(&event.link)?;
-        let earlier = progress[..progress.partition_point(|it| it.launched <= launched)].last();
-        Some(earlier.map_or(launched, |earlier| earlier.done.max(launched)))
-    };
+/// When a call could have started, by what it needs. Neither is after its start.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Issue {
+    /// Its launch, or its handing over to a backend on the CPU. None if the trace lacks that.
+    by_cpu: Option<HostTime>,
+    /// The end of the last kernel launched before it, which makes its input.
+    by_device: HostTime,
+}
+
+/// By call.
+pub(super) fn issues(events: &Events, device: Option<&DeviceEvents>, calls: &[CallEvent]) -> Vec<Issue> {
+    let progress = device.filter(|device| !device.calls.is_empty()).map(|device| Progress::of(events, device));
     let mut cpu_calls = HashMap::<StepId, usize>::default();
     events.cpu_calls.iter().for_each(|event| *cpu_calls.entry(event.call.step).or_default() += 1);
     let mut seen = HashMap::<StepId, usize>::default();
     // Calls start in the order of their handing over. That names each one's only if a step has equally many of both.
-    let mut on_cpu = |step: StepId| {
+    let mut handed_over = |step: StepId| {
         let later = &events.enqueues[events.enqueues.partition_point(|&(of_step, _)| of_step < step)..];
         let enqueues = &later[..later.partition_point(|&(of_step, _)| of_step == step)];
         let seen = seen.entry(step).or_default();
@@ -112,57 +101,81 @@ pub(super) fn issue_times(
         *seen += 1;
         Some(time)
     };
-    let issues = calls.iter().map(|event| {
+    let issue = |event: &CallEvent| {
         let call = event.call;
-        let issue = if worker.lanes[call.lane].kind == LaneKind::Stream { on_device(event) } else { on_cpu(call.step) };
-        issue.map_or(call.start, |issue| issue.min(call.start))
-    });
-    issues.collect()
+        if !call.on_device {
+            return Issue { by_cpu: handed_over(call.step).map(|it| it.min(call.start)), by_device: HostTime::UNKNOWN };
+        }
+        match (events.launches.get(&event.link), &progress) {
+            (Some(&launched), Some(progress)) => Issue {
+                by_cpu: Some((launched + LAUNCH_LATENCY_NS).min(call.start)),
+                by_device: progress.done_with(launched).min(call.start),
+            },
+            _ => Issue { by_cpu: None, by_device: call.start },
+        }
+    };
+    calls.iter().map(issue).collect()
 }
 
-pub(super) struct Schedule {
-    /// By call.
-    pub(super) queueing: Vec<Queueing>,
-    /// By window, in order of time.
-    pub(super) actions: Vec<Vec<TimedAction>>,
+/// The lanes of a timeline, to which its calls' actions are added.
+pub(super) enum Lanes<'a> {
+    One(&'a mut Actions),
+    Two { device: &'a mut Actions, cpu: &'a mut Actions },
 }
 
-/// `calls` are in the order of their starts, and `issues` is by call.
+/// By call. `calls` are in the order of their starts, and `waits` are those of the one lane, or of the CPU's.
 pub(super) fn schedule(
     calls: &[CallEvent],
-    issues: &[HostTime],
+    issues: &[Issue],
     waits: &[Fragment],
     windows: &[Window],
-    worker: &Worker,
-) -> Schedule {
-    let mut schedule = Schedule { queueing: Vec::new(), actions: vec![Vec::new(); windows.len()] };
+    mut lanes: Lanes,
+) -> Vec<Queueing> {
+    let mut all = Vec::new();
     let mut last_on_lane = HashMap::<LaneId, CallId>::default();
     for (id, &CallEvent { call, payload, .. }) in CallId::all(calls.len()).zip(calls) {
-        let on_device = worker.lanes[call.lane].kind == LaneKind::Stream;
+        let Issue { by_cpu, by_device } = issues[id];
+        let issued = by_cpu.map_or(call.start, |by_cpu| by_cpu.max(by_device));
         let behind = last_on_lane.insert(call.lane, id).filter(|&ahead| {
-            calls[ahead].call.end <= call.start + ROUNDING_NS && (on_device || issues[id] < call.start)
+            calls[ahead].call.end <= call.start + ROUNDING_NS && (call.on_device || issued < call.start)
         });
-        let first = windows.partition_point(|window| window.range.end <= call.start);
-        let issue = windows.get(first).map_or(issues[id], |window| issues[id].max(window.range.start.min(call.start)));
-        let ready = behind.map_or(issue, |ahead| issue.max(calls[ahead].call.end));
+        let step = windows::on_timeline(windows, call.start);
+        let in_its_step = |time: HostTime| step.map_or(time, |step| time.max(windows[step].range.start));
+        let is_awaited = overlaps(waits, call.range());
+        let end = call.end.max(call.start + 1);
+        let issued = match &mut lanes {
+            Lanes::One(lane) => {
+                lane.add(step, in_its_step(issued), Action::Issue(id));
+                // A call that nothing waited for must still have ended when its step does.
+                let last = windows.partition_point(|window| window.range.end < call.end);
+                let last = step.map(|first| last.clamp(first, windows.len() - 1));
+                lane.add(last, if is_awaited { end } else { HostTime::MAX }, Action::AwaitCall(id));
+                in_its_step(issued)
+            }
+            Lanes::Two { device, cpu } if call.on_device => {
+                device.add(step, in_its_step(by_device), Action::Issue(id));
+                if let Some(launched) = by_cpu {
+                    cpu.add(windows::on_cpu(windows, launched - LAUNCH_LATENCY_NS), launched, Action::Issue(id));
+                }
+                in_its_step(issued)
+            }
+            Lanes::Two { cpu, .. } => {
+                cpu.add(windows::on_cpu(windows, issued), issued, Action::Issue(id));
+                let last = windows::on_cpu(windows, end - 1).or(windows::on_cpu(windows, issued));
+                cpu.add(last.filter(|_| is_awaited), end, Action::AwaitCall(id));
+                issued
+            }
+        };
+
+        let ready = behind.map_or(issued, |ahead| issued.max(calls[ahead].call.end));
         let ends_just_before = |&other: &CallId| {
             let end = calls[other].call.end;
-            on_device && ready < end && end <= call.start && call.start - end <= CHAINED_NS
+            call.on_device && ready < end && end <= call.start && call.start - end <= CHAINED_NS
         };
         let recent = CallId::all(id.index()).rev().take(RECENT_CALLS);
         let chained_to = recent.filter(ends_just_before).max_by_key(|&it| (calls[it].call.end, it));
         let ready = chained_to.map_or(ready, |other| calls[other].call.end);
-        schedule.queueing.push(Queueing { behind, chained_to, delay_ns: call.start - ready, payload });
-
-        if windows.get(first).is_some_and(|window| window.range.start <= call.start) {
-            let timed = |time, action| TimedAction { time, action, call: id };
-            schedule.actions[first].extend([timed(issue, Action::Issue), timed(call.start, Action::Start)]);
-            // A call that nothing waited for must still have ended when its step does.
-            let awaited = if overlaps(waits, call.range()) { call.end.max(call.start + 1) } else { HostTime::MAX };
-            let last = windows.partition_point(|window| window.range.end < call.end).clamp(first, windows.len() - 1);
-            schedule.actions[last].push(timed(awaited, Action::Await));
-        }
+        all.push(Queueing { behind, chained_to, delay_ns: call.start - ready, payload });
     }
-    schedule.actions.iter_mut().for_each(|actions| actions.sort_unstable());
-    schedule
+    all
 }

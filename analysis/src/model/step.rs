@@ -1,14 +1,16 @@
-//! One step of one timeline: its time by activity, and its own work between the actions of its collectives.
+//! One step of one timeline: its time by activity, and the work of its lanes between their actions.
+
+use std::ops::Range;
 
 use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange};
 use foldhash::HashMap;
 
 use super::{
+    action::{Action, TimedAction},
     activity::{Activity, ByActivity},
     bands::Band,
     fragments::{Fragment, ServerId, overlaps},
     parts::Parts,
-    queueing::{Action, TimedAction},
 };
 
 /// A gap is never taken for a wait that left no span unless it is this long, and one in this many of the step.
@@ -37,9 +39,19 @@ pub(crate) struct Work {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Mark {
     pub(super) action: Action,
-    pub(super) call: CallId,
+    pub(super) time: HostTime,
     /// How many entries of the work come before it.
-    pub(super) work_before: usize,
+    pub(super) work_before: u32,
+}
+
+/// What one lane does in a step.
+#[derive(Debug, Default)]
+pub(super) struct LaneStep {
+    pub(super) start: HostTime,
+    pub(super) end: HostTime,
+    /// Its entries of the step's work.
+    pub(super) work: Range<u32>,
+    pub(super) marks: Vec<Mark>,
 }
 
 /// An untraced stretch between ops.
@@ -72,13 +84,17 @@ pub(crate) struct TimedStep {
     /// Then its idle time may have been work.
     pub(crate) lacks_device_events: bool,
     pub(crate) parts: Parts,
-    /// In order. It leaves out the waits for collectives.
+    /// Lane after lane, and in order on each. It leaves out all waits. With a CPU lane, it holds the CPU's work also
+    /// where the device's hides it, and so adds up to more than the step.
     pub(crate) work: Vec<Work>,
     pub(crate) longest_gap: TimeRange,
     pub(crate) server_times: HashMap<ServerId, ServerTime>,
     /// They add up to the duration.
     pub(super) totals_ns: ByActivity<i64>,
-    pub(super) marks: Vec<Mark>,
+    /// The device's lane if there is a CPU lane, and else the only one.
+    pub(super) lane: LaneStep,
+    pub(super) cpu_lane: Option<LaneStep>,
+    pub(super) calls: Vec<CallId>,
     pub(super) long_gaps: Vec<LongGap>,
     /// Where only collectives ran.
     pub(super) exposed: Vec<TimeRange>,
@@ -86,10 +102,24 @@ pub(crate) struct TimedStep {
     pub(super) bands: Vec<Band<Activity>>,
 }
 
+/// What a stretch counts as in the work. None for a wait.
+fn work_key(stretch: &Fragment, waits: &[Fragment], ops: &[OpId]) -> Option<WorkKey> {
+    let plain = |activity| Some(WorkKey { activity, op: OpId::default() });
+    match stretch.activity {
+        Activity::Compute | Activity::Copy | Activity::Host | Activity::Sync => {
+            Some(WorkKey { activity: stretch.activity, op: ops[stretch.node] })
+        }
+        Activity::DeviceWait => None,
+        Activity::Collective if overlaps(waits, stretch.range()) => None,
+        Activity::Collective => plain(Activity::BetweenOps),
+        activity => plain(activity),
+    }
+}
+
 impl TimedStep {
     /// The calls that start in it.
     pub(crate) fn calls(&self) -> impl Iterator<Item = CallId> {
-        self.marks.iter().filter(|mark| mark.action == Action::Start).map(|mark| mark.call)
+        self.calls.iter().copied()
     }
 
     /// The time that it spent on anything but others.
@@ -101,68 +131,69 @@ impl TimedStep {
         self.long_gaps.iter().filter(|gap| gap.is_wait).map(|gap| gap.range)
     }
 
-    /// Adds a stretch to the totals, and says as what it counts in the work. `ops` is by node.
-    fn count(&mut self, stretch: &Fragment, waits: &[Fragment], ops: &[OpId]) -> Option<WorkKey> {
-        self.totals_ns[stretch.activity] += stretch.duration_ns();
-        let mut key = WorkKey { activity: stretch.activity, op: OpId::default() };
-        match (stretch.activity, stretch.server) {
-            (Activity::Compute | Activity::Copy | Activity::Host, _) => key.op = ops[stretch.node],
-            (Activity::Collective, _) => {
-                self.exposed.push(stretch.range());
-                if overlaps(waits, stretch.range()) {
-                    return None;
-                }
-                key.activity = Activity::BetweenOps;
+    /// Sets its totals. `stretches` cover the step, each instant with the one thing that owns it.
+    pub(super) fn measure(&mut self, stretches: &[Fragment]) {
+        for stretch in stretches {
+            let ns = stretch.duration_ns();
+            self.totals_ns[stretch.activity] += ns;
+            match (stretch.activity, stretch.server) {
+                (Activity::Collective, _) => self.exposed.push(stretch.range()),
+                (Activity::Server, Some(id)) => self.server_times.entry(id).or_default().wait_ns += ns,
+                (Activity::ServerTransfer, Some(id)) => self.server_times.entry(id).or_default().transfer_ns += ns,
+                _ => {}
             }
-            (Activity::Server, Some(id)) => self.server_times.entry(id).or_default().wait_ns += stretch.duration_ns(),
-            (Activity::ServerTransfer, Some(id)) => {
-                self.server_times.entry(id).or_default().transfer_ns += stretch.duration_ns()
-            }
-            (Activity::BeforeFirstOp | Activity::BetweenOps, _)
-                if stretch.duration_ns() >= self.longest_gap.duration_ns() =>
-            {
-                self.longest_gap = stretch.range();
-            }
-            _ => {}
         }
-        Some(key)
     }
 
-    /// `stretches` cover the step, and `actions` are in order of time.
-    pub(super) fn fill(&mut self, stretches: &[Fragment], waits: &[Fragment], actions: &[TimedAction], ops: &[OpId]) {
+    /// Adds one lane's stretches to the work. `actions` are in order of time, and `ops` is by node.
+    pub(super) fn add_lane(
+        &mut self,
+        range: TimeRange,
+        stretches: &[Fragment],
+        waits: &[Fragment],
+        actions: &[TimedAction],
+        ops: &[OpId],
+    ) -> LaneStep {
         let long_gap_ns = (self.duration_ns / LONG_GAP_DIVISOR).max(LEAST_LONG_GAP_NS);
+        let first = self.work.len() as u32;
+        let mut marks = Vec::with_capacity(actions.len());
+        let mark = |timed: &TimedAction, work: &[Work]| Mark {
+            action: timed.action,
+            time: timed.time.min(range.end),
+            work_before: work.len() as u32,
+        };
         let mut actions = actions.iter().peekable();
         // Each key's entry of the work since the last mark.
         let mut entries = HashMap::<WorkKey, usize>::default();
         for stretch in stretches {
-            let key = self.count(stretch, waits, ops);
+            let Some(key) = work_key(stretch, waits, ops) else { continue };
+            let is_untraced = matches!(stretch.activity, Activity::BeforeFirstOp | Activity::BetweenOps);
+            if is_untraced && stretch.duration_ns() >= self.longest_gap.duration_ns() {
+                self.longest_gap = stretch.range();
+            }
             let mut start = stretch.start;
             while start < stretch.end {
                 while let Some(action) = actions.next_if(|action| action.time <= start) {
-                    self.mark(action);
+                    marks.push(mark(action, &self.work));
                     entries.clear();
                 }
                 let piece =
                     TimeRange { start, end: actions.peek().map_or(stretch.end, |next| next.time.min(stretch.end)) };
                 start = piece.end;
-                let Some(key) = key else { continue };
                 let entry = *entries.entry(key).or_insert_with(|| {
                     self.work.push(Work { key, ns: 0.0, share_of_time: 0.0, share_of_runs: 0.0 });
                     self.work.len() - 1
                 });
                 self.work[entry].ns += piece.duration_ns() as f64;
                 self.work[entry].share_of_runs += piece.duration_ns() as f32 / stretch.span_ns.max(1.0);
-                if key.activity == Activity::BetweenOps && piece.duration_ns() > long_gap_ns {
+                let may_be_a_wait = matches!(key.activity, Activity::BetweenOps | Activity::DeviceGap);
+                if may_be_a_wait && piece.duration_ns() > long_gap_ns {
                     self.long_gaps.push(LongGap { range: piece, next_node: stretch.node, work: entry, is_wait: false });
                 }
             }
         }
-        actions.for_each(|action| self.mark(action));
-        self.set_shares();
-    }
-
-    fn mark(&mut self, &TimedAction { action, call, .. }: &TimedAction) {
-        self.marks.push(Mark { action, call, work_before: self.work.len() });
+        marks.extend(actions.map(|action| mark(action, &self.work)));
+        LaneStep { start: range.start, end: range.end, work: first..self.work.len() as u32, marks }
     }
 
     /// Takes the long gaps before these nodes out of its own work.
@@ -174,7 +205,8 @@ impl TimedStep {
         self.set_shares();
     }
 
-    fn set_shares(&mut self) {
+    /// It must be called once all lanes are added.
+    pub(super) fn set_shares(&mut self) {
         #[derive(Default)]
         struct Total {
             ns: f64,

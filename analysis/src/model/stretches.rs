@@ -11,10 +11,11 @@ use super::{
 /// first op until one in this many nanoseconds of the step's compute is done.
 const PRELUDE_DIVISOR: i64 = 100;
 
-/// The fragments of a flat timeline that lie in a step, with the time between them filled in.
-pub(super) fn of_step(flat: &[Fragment], step: TimeRange) -> Vec<Fragment> {
+/// The fragments of a flat timeline that lie in a step, with the time between them filled in. `work` is what the
+/// ops of this timeline count as.
+pub(super) fn of_step(flat: &[Fragment], step: TimeRange, work: Activity) -> Vec<Fragment> {
     let traced = || within(flat, step);
-    let mut prelude_ns = total_ns(traced().filter(|fragment| fragment.activity == Activity::Compute)) / PRELUDE_DIVISOR;
+    let mut prelude_ns = total_ns(traced().filter(|fragment| fragment.activity == work)) / PRELUDE_DIVISOR;
     let has_ops = traced().any(|fragment| fragment.activity != Activity::Input);
     let mut has_begun = false;
     let mut reached = step.start;
@@ -31,7 +32,7 @@ pub(super) fn of_step(flat: &[Fragment], step: TimeRange) -> Vec<Fragment> {
             stretches.push(Fragment { server: fragment.server, node: fragment.node, ..gap });
         }
         stretches.push(fragment);
-        if fragment.activity == Activity::Compute {
+        if fragment.activity == work {
             prelude_ns -= fragment.duration_ns();
         }
         has_begun |= fragment.activity != Activity::Input;

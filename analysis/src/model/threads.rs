@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetprof_common::{Kind, LaneId, NodeId, Span, SpanId};
+use fleetprof_common::{HostTime, Kind, LaneId, NodeId, Span, SpanId};
 use foldhash::HashSet;
 
 use super::{
@@ -23,7 +23,27 @@ pub(super) struct Threads {
     callbacks: HashSet<NodeId>,
 }
 
+/// By thread: the ops that lie in no other, in order.
+pub(super) struct OutermostOps(BTreeMap<LaneId, Vec<Fragment>>);
+
+impl OutermostOps {
+    pub(super) fn at(&self, lane: LaneId, instant: HostTime) -> Option<NodeId> {
+        let ops = self.0.get(&lane)?;
+        ops.get(ops.partition_point(|op| op.end <= instant)).filter(|op| op.start <= instant).map(|op| op.node)
+    }
+}
+
 impl Threads {
+    pub(super) fn outermost_ops(&self) -> OutermostOps {
+        let outermost = |spans: &[NestedSpan]| {
+            let mut ops: Vec<Fragment> = spans.iter().map(|it| it.fragment).filter(|it| it.activity.is_op()).collect();
+            ops.sort_by_key(Fragment::nesting_order);
+            ops.dedup_by(|next, kept| next.start < kept.end);
+            ops
+        };
+        OutermostOps(self.nested.iter().map(|(&lane, spans)| (lane, outermost(spans))).collect())
+    }
+
     pub(super) fn add(&mut self, span: &Span, fragment: Fragment) {
         if span.kind == Kind::Callback {
             self.callbacks.insert(span.node);
@@ -56,7 +76,7 @@ impl Threads {
     }
 }
 
-/// What runs inside an input or a collective belongs to that.
+/// What runs inside an input, a collective, a compilation or a checkpoint belongs to that.
 fn self_times(mut spans: Vec<NestedSpan>) -> Vec<Fragment> {
     spans.sort_by_key(|span| span.fragment.nesting_order());
     let mut flattener = Flattener::default();

@@ -1,5 +1,7 @@
 //! What is compared: one device, or a worker that has none.
 
+use std::sync::Arc;
+
 use fleetprof_common::{
     CallId, CollectiveId, CommonTime, DeviceId, HostTime, TimeRange, WorkerId,
     collectives::{Caller, Clock},
@@ -14,6 +16,7 @@ use super::{
     queueing::Queueing,
     servers::Server,
     step::TimedStep,
+    syncs::DeviceSync,
 };
 use crate::words;
 
@@ -39,6 +42,8 @@ pub(crate) struct Timeline {
     pub(crate) queueing: Vec<Queueing>,
     pub(crate) timings: Vec<Timing>,
     pub(crate) servers: Vec<Server>,
+    /// Its worker's, in order. Empty unless it has a CPU lane.
+    pub(crate) syncs: Arc<[DeviceSync]>,
     /// None if neither pings nor collectives tie it to the others.
     pub(super) clock: Option<Clock>,
     /// The first and last instants of its worker's spans.
@@ -56,6 +61,12 @@ impl Timeline {
     pub(crate) fn label(&self, profile: &Profile) -> String {
         let device = self.device_name(profile).filter(|_| self.is_one_of_several);
         words::Who::of_workers(profile, &[self.worker]).with_devices(device).to_string()
+    }
+
+    /// Whether the CPU that feeds its device is a lane of its own. The device's work is then `Compute`, `Copy` and
+    /// `DeviceGap`, and all other work is the CPU's. Without it, the CPU's work shows only while the device is idle.
+    pub(crate) fn has_cpu_lane(&self) -> bool {
+        !self.syncs.is_empty()
     }
 
     fn offset_ns(&self) -> i64 {
@@ -103,7 +114,9 @@ impl Timeline {
             let before_ns = totals[Activity::BeforeFirstOp];
             let untraced_input_ns =
                 if before_ns <= usual_ns.saturating_add(usual_ns / 2) { before_ns } else { usual_ns };
+            // On a CPU lane, a part of them may lie under the device's work.
             let untraced_wait_ns: i64 = step.untraced_waits().map(TimeRange::duration_ns).sum();
+            let untraced_wait_ns = untraced_wait_ns.min(totals[Activity::BetweenOps] + totals[Activity::Host]);
             step.parts = Parts {
                 compute_ns: totals[Activity::Compute] + if self.device.is_none() { totals[Activity::Host] } else { 0 },
                 input_ns: totals[Activity::Input] + untraced_input_ns,
@@ -126,7 +139,7 @@ impl Timeline {
             Activity::Copy | Activity::ServerTransfer => Part::Transfer,
             Activity::Server | Activity::Collective => Part::Wait,
             Activity::BetweenOps if step.untraced_waits().any(|wait| wait.contains(range.middle())) => Part::Wait,
-            Activity::Host | Activity::BeforeFirstOp | Activity::BetweenOps => Part::Idle,
+            _ => Part::Idle,
         }
     }
 

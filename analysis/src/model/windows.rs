@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::{
     activity::Activity,
-    events::{DeviceEvents, Events},
+    events::{DeviceEvents, Events, WorkerStep},
     fragments::{Fragment, union},
 };
 
@@ -25,9 +25,29 @@ pub(super) struct Window {
     pub(super) number: i64,
     local_number: i64,
     pub(super) range: TimeRange,
+    /// The CPU's part of the step, which may lie far ahead of the device's. It is in order too.
+    pub(super) on_cpu: TimeRange,
     /// None if no traced step comes right before it.
     pub(super) before_first_span_ns: Option<i64>,
     pub(super) lacks_device_events: bool,
+}
+
+/// The place of the window that holds an instant of its timeline.
+pub(super) fn on_timeline(windows: &[Window], time: HostTime) -> Option<usize> {
+    let place = windows.partition_point(|window| window.range.end <= time);
+    windows.get(place).filter(|window| window.range.start <= time).map(|_| place)
+}
+
+/// The place of the window whose part on the CPU holds an instant.
+pub(super) fn on_cpu(windows: &[Window], time: HostTime) -> Option<usize> {
+    let place = windows.partition_point(|window| window.on_cpu.end <= time);
+    windows.get(place).filter(|window| window.on_cpu.start <= time).map(|_| place)
+}
+
+fn cpu_range(step: &WorkerStep, cpu_reached: HostTime, follows: bool) -> TimeRange {
+    let spans = step.marker.or(step.on_cpu).unwrap_or(TimeRange { start: cpu_reached, end: cpu_reached });
+    let start = if follows && step.marker.is_none() { cpu_reached } else { spans.start.max(cpu_reached) };
+    TimeRange { start, end: spans.end.max(start) }
 }
 
 /// The steps that have timed spans, in order of time, each with the range of those.
@@ -116,11 +136,13 @@ pub(super) fn cut(events: &Events, device: Option<&DeviceEvents>, worker: &Worke
         };
 
         let device_has_stopped = last_on_device.is_some_and(|last| last < place) && (cpu.has_launches || end <= start);
+        let on_cpu = cpu_range(&cpu, before.map_or(HostTime::UNKNOWN, |before| before.on_cpu.end), follows);
         windows.push(Window {
             id,
             number: step.number,
             local_number: step.local_number,
             range: TimeRange { start, end: end.max(start) },
+            on_cpu,
             before_first_span_ns: follows.then(|| (spans.start - start).max(0)),
             lacks_device_events: device_has_stopped || steps_with_losses.contains(&step.local_number),
         });

@@ -6,10 +6,11 @@ use super::{
     suspects::{self, Judgement, Suspect},
     typical::Typical,
 };
-use crate::model::{Cohort, Scenario, Work, replay};
+use crate::model::{Cohort, Replay, Scenario, Work};
 
 pub(super) struct Baseline<'a> {
     pub(super) cohort: &'a Cohort<'a>,
+    pub(super) replay: Replay<'a>,
     pub(super) suspects: Vec<Suspect>,
     /// By role: the members that are no suspects.
     pub(super) peers: Vec<Vec<TimelineId>>,
@@ -24,9 +25,11 @@ pub(super) struct Baseline<'a> {
 
 impl<'a> Baseline<'a> {
     pub(super) fn of(cohort: &'a Cohort<'a>) -> Self {
-        let measured_ns = replay(cohort, Scenario::default());
+        let replay = Replay::of(cohort);
+        let measured_ns = replay.step_ns(Scenario::default());
         let mut baseline = Self {
             cohort,
+            replay,
             suspects: Vec::new(),
             peers: Vec::new(),
             typical: Vec::new(),
@@ -65,11 +68,11 @@ impl<'a> Baseline<'a> {
     pub(super) fn step_fixing_ns(&self, is_fixed: impl Fn(TimelineId) -> bool + Sync) -> f64 {
         let work =
             |member, step, work: &Work| if is_fixed(member) { self.work_ns(member, step, work) } else { work.ns };
-        replay(self.cohort, Scenario { work: &work, ..Scenario::default() })
+        self.replay.step_ns(Scenario { work: &work, ..Scenario::default() })
     }
 
     /// How much shorter than the baseline's a step is with these durations of the members' work.
     pub(super) fn saving_ns(&self, work: impl Fn(TimelineId, usize, &Work) -> f64 + Sync) -> f64 {
-        self.fixed_ns - replay(self.cohort, Scenario { work: &work, ..Scenario::default() })
+        self.fixed_ns - self.replay.step_ns(Scenario { work: &work, ..Scenario::default() })
     }
 }

@@ -1,6 +1,6 @@
 //! Runs the rules, and draws the verdict.
 
-use fleetprof_common::{Caveat, TimelineId, WorkerId, stats};
+use fleetprof_common::{Caveat, TimelineId, WorkerId, caveat::JobCaveat, stats};
 
 use super::{
     baseline::Baseline,
@@ -16,6 +16,8 @@ use crate::{
     model::{Activity, Cohort, Job, Parts},
 };
 
+/// A replay with nothing changed should give the measured step within this share.
+const MOST_REPLAY_ERROR: f64 = 0.02;
 const HEAVIEST_OPS: usize = 3;
 /// A finding gets the counters of this many of its hosts as evidence.
 const HOSTS_WITH_COUNTERS: usize = 3;
@@ -146,6 +148,10 @@ impl Diagnosis {
     fn compare_members(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
         let baseline = Baseline::of(cohort);
         let mut caveats = Vec::new();
+        let replayed_ns = baseline.replay.reproduced_step_ns();
+        if (replayed_ns - self.step_ns).abs() > MOST_REPLAY_ERROR * self.step_ns {
+            caveats.push(JobCaveat::ReplayIsOff { replayed_ns: replayed_ns as i64, measured_ns: self.step_ns as i64 });
+        }
         self.findings = stragglers::findings(&baseline, &mut caveats)?;
         self.caveats.extend(caveats.into_iter().map(Caveat::from));
         if !cohort.job.collectives.is_empty() {
@@ -155,7 +161,8 @@ impl Diagnosis {
         if self.findings.is_empty() {
             self.doubt = Doubt::after_finding_nothing(&baseline);
         }
-        self.ideal_step_ns *= (typical::ideal_step_ns(cohort) / baseline.measured_ns.max(1.0)).min(1.0);
+        self.ideal_step_ns *=
+            (typical::ideal_step_ns(cohort, &baseline.replay) / baseline.measured_ns.max(1.0)).min(1.0);
         self.roles.iter_mut().zip(baseline.peers).for_each(|(role, peers)| role.peers = peers);
         Ok(())
     }

@@ -16,6 +16,8 @@ pub enum Verdict {
     Network,
     /// Work is spread unevenly, and the hardware is sound.
     Imbalance,
+    /// All workers alike lose much of a step to one cause.
+    Bottleneck,
     Healthy,
     Unknown,
 }
@@ -30,6 +32,12 @@ pub enum Cause {
     Workload,
     Network,
     Hang,
+    Launch,
+    Sync,
+    Communication,
+    Bubble,
+    Compile,
+    Checkpoint,
 }
 
 impl Verdict {
@@ -39,6 +47,7 @@ impl Verdict {
             Self::Straggler => "straggler",
             Self::Network => "network",
             Self::Imbalance => "imbalance",
+            Self::Bottleneck => "bottleneck",
             Self::Healthy => "healthy",
             Self::Unknown => "unknown",
         }
@@ -55,6 +64,12 @@ impl Cause {
             Self::Workload => "workload",
             Self::Network => "network",
             Self::Hang => "hang",
+            Self::Launch => "launch",
+            Self::Sync => "sync",
+            Self::Communication => "communication",
+            Self::Bubble => "bubble",
+            Self::Compile => "compile",
+            Self::Checkpoint => "checkpoint",
         }
     }
 }
@@ -83,16 +98,19 @@ pub(crate) struct Finding {
     pub(crate) ranks: Vec<i64>,
     pub(crate) devices: Vec<String>,
     pub(crate) op: Option<String>,
+    /// Where in the user's code: a module's path, and a `file:line`.
+    pub(crate) module: Option<String>,
+    pub(crate) source: Option<String>,
     pub(crate) steps: Vec<i64>,
     /// For each step.
     pub(crate) saving_ns: f64,
     pub(crate) summary: String,
     pub(crate) evidence: Vec<String>,
-    pub(crate) advice: &'static str,
+    pub(crate) advice: String,
 }
 
 impl Finding {
-    pub(super) fn new(verdict: Verdict, cause: Cause, summary: String, advice: &'static str) -> Self {
+    pub(super) fn new(verdict: Verdict, cause: Cause, summary: String, advice: impl Into<String>) -> Self {
         Self {
             verdict,
             cause,
@@ -102,11 +120,13 @@ impl Finding {
             ranks: Vec::new(),
             devices: Vec::new(),
             op: None,
+            module: None,
+            source: None,
             steps: Vec::new(),
             saving_ns: 0.0,
             summary,
             evidence: Vec::new(),
-            advice,
+            advice: advice.into(),
         }
     }
 

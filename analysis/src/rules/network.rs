@@ -15,7 +15,7 @@ use super::{
     finding::{Cause, Finding, Verdict},
     transfers::{self, Transfer, Transfers},
 };
-use crate::model::{Cohort, LEAST_STEPS, Scenario, Work, replay};
+use crate::model::{Cohort, LEAST_STEPS, Scenario, Work};
 
 const ADVICE: &str =
     "Check the links for errors, a low negotiated speed and other traffic, and run the backend's own bandwidth test.";
@@ -132,7 +132,8 @@ fn saving_ns(baseline: &Baseline, slowness: &Slowness) -> Option<f64> {
         Some(expected_ns.get(&timing.collective?)?.min(timing.transfer_ns as f64))
     };
     let work = |member, step, work: &Work| baseline.work_ns(member, step, work);
-    let saving_ns = baseline.fixed_ns - replay(baseline.cohort, Scenario { work: &work, transfer: &transfer });
+    let saving_ns = baseline.fixed_ns
+        - baseline.replay.step_ns(Scenario { work: &work, transfer: &transfer, ..Scenario::default() });
     (saving_ns >= least_cost * baseline.fixed_ns).then_some(saving_ns)
 }
 

@@ -9,7 +9,7 @@ use fleetprof_common::{
 };
 use foldhash::HashMap;
 
-use crate::model::{Activity, ByActivity, Cohort, Scenario, TimedStep, Work, WorkKey, replay};
+use crate::model::{Activity, ByActivity, Cohort, Replay, Scenario, TimedStep, Work, WorkKey};
 
 /// More peers than this add nothing to a mean.
 const SAMPLED_PEERS: usize = 32;
@@ -111,7 +111,7 @@ fn op_time_ns(step: &TimedStep, time_of: impl Fn(&Work) -> f64) -> f64 {
 }
 
 /// The step time if all ops' time were spread evenly over members and steps, and all else took its median.
-pub(super) fn ideal_step_ns(cohort: &Cohort) -> f64 {
+pub(super) fn ideal_step_ns(cohort: &Cohort, replay: &Replay) -> f64 {
     let means = Typical::where_present(cohort, &cohort.members);
     let all_steps = cohort.members.iter().flat_map(|&member| cohort.steps_of(member));
     let even_ns = stats::mean(all_steps.map(|step| op_time_ns(step, |work| work.ns)));
@@ -125,5 +125,5 @@ pub(super) fn ideal_step_ns(cohort: &Cohort) -> f64 {
         activity => medians[cohort.role_of(member)][activity] * f64::from(work.share_of_time),
     };
     let transfers = median_transfers(cohort);
-    replay(cohort, Scenario { work: &work, transfer: &|call| transfers.get(&call).copied() })
+    replay.step_ns(Scenario { work: &work, transfer: &|call| transfers.get(&call).copied(), ..Scenario::default() })
 }

@@ -13,6 +13,7 @@ pub enum Call {
     /// It starts a copy or a fill, unless there are no bytes to move.
     LaunchCopy,
     Sync,
+    StreamWait,
     /// Between these two, launches are only recorded into a graph, and start nothing.
     BeginGraphCapture,
     EndGraphCapture,
@@ -32,6 +33,7 @@ const CALLS: &[(&str, Call)] = &[
     ("*Memcpy*", Call::LaunchCopy),
     ("*Memset*", Call::LaunchCopy),
     ("*Synchronize*", Call::Sync),
+    ("*StreamWaitEvent*", Call::StreamWait),
     // Freeing waits for the device, except in stream order.
     ("*FreeAsync*", Call::Other),
     ("cudaFree*", Call::Sync),
@@ -60,6 +62,7 @@ impl Call {
         match self {
             Self::LaunchKernel | Self::LaunchGraph | Self::LaunchCopy => Kind::Launch,
             Self::Sync => Kind::Sync,
+            Self::StreamWait => Kind::StreamWait,
             Self::BeginGraphCapture | Self::EndGraphCapture | Self::Other => Kind::Runtime,
         }
     }
@@ -82,7 +85,7 @@ mod tests {
             ("cudaEventSynchronize", Call::Sync),
             ("hipFree", Call::Sync),
             ("cudaFreeAsync", Call::Other),
-            ("cudaStreamWaitEvent", Call::Other),
+            ("cudaStreamWaitEvent", Call::StreamWait),
             ("cudaStreamIsCapturing", Call::Other),
         ] {
             assert_eq!(call(name), Some(expected), "{name}");

@@ -54,6 +54,11 @@ pub enum JobCaveat {
     FindingsHidden {
         findings: usize,
     },
+    /// The mean step of a replay with nothing changed, and the measured one.
+    ReplayIsOff {
+        replayed_ns: i64,
+        measured_ns: i64,
+    },
 }
 
 impl fmt::Display for JobCaveat {
@@ -106,6 +111,12 @@ impl fmt::Display for JobCaveat {
                 phrase::time(*usual_ns as f64)
             ),
             Self::HarmlessStraggler { finding } => write!(out, "{finding} In a replay, that does not hold the job up."),
+            Self::ReplayIsOff { replayed_ns, measured_ns } => write!(
+                out,
+                "A replay with nothing changed gives a step of {}, where {} was measured. The savings may be as far off.",
+                phrase::time(*replayed_ns as f64),
+                phrase::time(*measured_ns as f64)
+            ),
             Self::FindingsHidden { findings } => write!(
                 out,
                 "The verdict is the whole job's. The filter hides {} on other workers.",
