@@ -79,7 +79,16 @@ impl Simulation {
                     let (wait_ns, queued_ns) = (duration_ns - own[rank] as i64, (own[rank] * self.queued[rank]) as i64);
                     let (end_ns, wait_ns) =
                         (self.step_end_ns + rank as i64 * SECOND, self.sees_waits.then_some(wait_ns));
-                    beat.steps.push(StepSummary { number, count: 1, end_ns, duration_ns, wait_ns, queued_ns });
+                    let save_or_compile_ns = 0;
+                    beat.steps.push(StepSummary {
+                        number,
+                        count: 1,
+                        end_ns,
+                        duration_ns,
+                        wait_ns,
+                        queued_ns,
+                        save_or_compile_ns,
+                    });
                     (beat.finished, beat.step) = (beat.finished + 1, Some(number + 1));
                     (beat.open_ns, beat.silent_ns, beat.waiting_ns, beat.still_ns) = (0, 0, 0, 0);
                 }

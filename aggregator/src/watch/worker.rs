@@ -47,6 +47,7 @@ pub(super) struct Steps {
     pub(super) duration_ns: f32,
     pub(super) wait_ns: Option<f32>,
     pub(super) queued_ns: f32,
+    pub(super) save_or_compile_ns: f32,
 }
 
 /// A worker's steps have been slower than they were.
@@ -77,6 +78,7 @@ impl Steps {
             duration_ns: summary.duration_ns as f32,
             wait_ns: summary.wait_ns.map(part),
             queued_ns: part(summary.queued_ns),
+            save_or_compile_ns: part(summary.save_or_compile_ns),
         }
     }
 
@@ -88,6 +90,7 @@ impl Steps {
             duration_ns: self.duration_ns as i64,
             wait_ns: self.wait_ns.map(|ns| ns as i64),
             queued_ns: self.queued_ns as i64,
+            save_or_compile_ns: self.save_or_compile_ns as i64,
         }
     }
 }

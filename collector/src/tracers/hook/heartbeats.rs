@@ -34,11 +34,13 @@ struct Summary {
     wait_ns: Option<i64>,
     /// The time that the training thread was ready to run, with no core free.
     queued_ns: i64,
+    #[serde(default)]
+    save_or_compile_ns: i64,
 }
 
 impl From<Summary> for StepSummary {
-    fn from(Summary { number, count, end_ns, duration_ns, wait_ns, queued_ns }: Summary) -> Self {
-        Self { number, count, end_ns, duration_ns, wait_ns, queued_ns }
+    fn from(Summary { number, count, end_ns, duration_ns, wait_ns, queued_ns, save_or_compile_ns }: Summary) -> Self {
+        Self { number, count, end_ns, duration_ns, wait_ns, queued_ns, save_or_compile_ns }
     }
 }
 
@@ -55,6 +57,8 @@ struct Beat {
     stack: Vec<String>,
     still_ns: i64,
     waiting_ns: i64,
+    saving_ns: i64,
+    compiling_ns: i64,
     /// The process's descriptor of a memory file that holds the number of the step under way.
     step_file: Option<u32>,
 }
@@ -123,6 +127,8 @@ impl Heartbeats {
             stack: beat.stack.clone(),
             still_ns: beat.still_ns,
             waiting_ns: beat.waiting_ns,
+            saving_ns: beat.saving_ns,
+            compiling_ns: beat.compiling_ns,
             ..WorkerBeat::default()
         })
     }
