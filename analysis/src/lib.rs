@@ -14,6 +14,7 @@ mod peers;
 mod query;
 pub mod render;
 mod rules;
+mod short_names;
 mod tool;
 mod tracks;
 #[cfg(test)]

@@ -7,16 +7,16 @@ use fleetprof_common::phrase;
 use super::table::{or_dash, table, time};
 use crate::{
     answers::top::{HostShare, TopAnswer, TopOp},
-    words,
+    short_names,
 };
 
-const NAME_WIDTH: usize = 60;
 const SHOWN_HOSTS: usize = 3;
 
 pub fn text(answer: &TopAnswer) -> String {
-    let rows = answer.ops.iter().map(|op| {
+    let names = short_names::of_all(answer.ops.iter().map(|op| op.name.as_str()));
+    let rows = answer.ops.iter().zip(names).map(|(op, name)| {
         vec![
-            words::short(&op.name, NAME_WIDTH),
+            name,
             op.on.name().into(),
             op.runs.count.to_string(),
             time(op.runs.self_ns),

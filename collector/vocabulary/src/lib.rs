@@ -18,6 +18,7 @@ pub mod collectives;
 pub mod element_types;
 pub mod flops;
 pub mod format_1;
+pub mod kernel_names;
 pub mod kernels;
 mod meaning;
 pub mod node;
