@@ -61,6 +61,9 @@ pub struct DiagnosisAnswer {
 
 #[derive(Debug, Clone, Serialize, TS)]
 pub struct FindingAnswer {
+    /// The job's verdict, if no other finding takes precedence.
+    #[serde(skip)]
+    pub verdict: Verdict,
     pub cause: Cause,
     pub hosts: Vec<String>,
     pub ranks: Vec<i64>,
@@ -102,6 +105,7 @@ impl Compared {
 impl FindingAnswer {
     fn new(finding: &Finding, selection: &Selection) -> Self {
         Self {
+            verdict: finding.verdict,
             cause: finding.cause,
             hosts: finding.hosts.clone(),
             ranks: finding.ranks.clone(),
@@ -177,7 +181,7 @@ impl DiagnosisAnswer {
     }
 
     fn summarize(&self, diagnosis: &Diagnosis) -> String {
-        let opening = match (self.verdict, self.findings.first()) {
+        let opening = match (self.verdict, self.findings.iter().find(|finding| finding.verdict == self.verdict)) {
             (Verdict::Imbalance, Some(first)) => {
                 return format!("No host is at fault. {}", first.with_saving(self.step_ns));
             }

@@ -85,12 +85,24 @@ fn heaviest_ops(cohort: &Cohort) -> Vec<OpTime> {
         .collect()
 }
 
+/// `found` are the findings' verdicts, largest saving first. Where the waits are unknown, a worker that seems slow may
+/// only be waiting, so a comparison of workers settles nothing.
+fn verdict(found: impl DoubleEndedIterator<Item = Verdict>, knows_waits: bool, has_doubt: bool) -> Verdict {
+    match found.rev().max_by_key(|verdict| verdict.precedence()) {
+        Some(Verdict::Straggler | Verdict::Network | Verdict::Imbalance) if !knows_waits => Verdict::Unknown,
+        Some(verdict) => verdict,
+        None if has_doubt => Verdict::Unknown,
+        None => Verdict::Healthy,
+    }
+}
+
 impl Diagnosis {
     pub(crate) fn of(job: &Job) -> Result<Self, QueryError> {
         let cohort = Cohort::choose(job);
         let mut diagnosis = Self::without_findings(&cohort);
-        if diagnosis.doubt.is_none() {
-            diagnosis.compare_members(&cohort)?;
+        let knows_waits = diagnosis.doubt.is_none();
+        if !cohort.numbers.is_empty() {
+            diagnosis.run_rules(&cohort)?;
         }
         let servers = server::findings(job);
         let server_saving_ns: f64 = servers.iter().map(|finding| finding.saving_ns).sum();
@@ -106,16 +118,18 @@ impl Diagnosis {
                 .evidence
                 .extend(finding.hosts.iter().take(HOSTS_WITH_COUNTERS).flat_map(|host| counters.evidence(host)));
         }
-        diagnosis.verdict = match (diagnosis.findings.first(), &diagnosis.doubt) {
-            (Some(first), _) => first.verdict,
-            (None, Some(_)) => Verdict::Unknown,
-            (None, None) => Verdict::Healthy,
-        };
+        let found = diagnosis.findings.iter().map(|finding| finding.verdict);
+        diagnosis.verdict = verdict(found, knows_waits, diagnosis.doubt.is_some());
         Ok(diagnosis)
     }
 
+    /// The finding that gives the verdict.
+    pub(crate) fn leading_finding(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.verdict == self.verdict)
+    }
+
     pub(crate) fn blames_a_stage(&self) -> bool {
-        self.findings.first().is_some_and(|finding| finding.cause == Cause::Stage)
+        self.leading_finding().is_some_and(|finding| finding.cause == Cause::Stage)
     }
 
     fn without_findings(cohort: &Cohort) -> Self {
@@ -145,7 +159,7 @@ impl Diagnosis {
         }
     }
 
-    fn compare_members(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
+    fn run_rules(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
         let baseline = Baseline::of(cohort);
         let mut caveats = Vec::new();
         let replayed_ns = baseline.replay.reproduced_step_ns();
@@ -158,12 +172,32 @@ impl Diagnosis {
             let rules = [stage::finding, workload::finding, network::finding];
             self.findings.extend(rules.into_iter().filter_map(|rule| rule(&baseline)));
         }
-        if self.findings.is_empty() {
+        if self.findings.is_empty() && self.doubt.is_none() {
             self.doubt = Doubt::after_finding_nothing(&baseline);
         }
         self.ideal_step_ns *=
             (typical::ideal_step_ns(cohort, &baseline.replay) / baseline.measured_ns.max(1.0)).min(1.0);
         self.roles.iter_mut().zip(baseline.peers).for_each(|(role, peers)| role.peers = peers);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Verdict::*, verdict};
+
+    #[test]
+    fn precedence_decides_and_then_the_saving() {
+        assert_eq!(verdict([Bottleneck, Imbalance].into_iter(), true, false), Imbalance);
+        assert_eq!(verdict([Imbalance, Network, Straggler].into_iter(), true, false), Network);
+        assert_eq!(verdict([Straggler, Hang].into_iter(), false, true), Hang);
+    }
+
+    #[test]
+    fn a_doubt_neither_blames_nor_clears_a_worker() {
+        assert_eq!(verdict([Straggler].into_iter(), false, true), Unknown);
+        assert_eq!(verdict([Bottleneck].into_iter(), false, true), Bottleneck);
+        assert_eq!(verdict([].into_iter(), true, true), Unknown);
+        assert_eq!(verdict([].into_iter(), true, false), Healthy);
     }
 }

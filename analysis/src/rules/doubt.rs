@@ -5,10 +5,7 @@ use std::fmt;
 use fleetprof_common::{HostStatus, TimelineId, WorkerId, phrase, stats};
 
 use super::baseline::Baseline;
-use crate::{
-    model::{Cohort, LEAST_STEPS},
-    words::Who,
-};
+use crate::{model::Cohort, words::Who};
 
 /// With a greater share of its calls unmatched than this, a job's waits are unknown.
 const MOST_UNMATCHED: f64 = 0.25;
@@ -22,10 +19,9 @@ const SHOWN_HOSTS: usize = 4;
 pub(crate) enum Doubt {
     NoSteps,
     NoWholeSteps,
-    OneWorker,
+    NoCommonSteps,
     NoCollectives,
     UnmatchedCalls { unmatched: usize, all: usize },
-    FewSteps { steps: usize },
     AbsentRanks { present: usize, all: i64 },
     SilentHosts { hosts: Vec<String> },
     MissingEvents { who: Who },
@@ -34,7 +30,7 @@ pub(crate) enum Doubt {
 }
 
 impl Doubt {
-    /// Why the members cannot be compared at all.
+    /// Why it is not known who waits for whom. The rules run all the same, if there are steps.
     pub(super) fn before_comparing(cohort: &Cohort) -> Option<Self> {
         let job = cohort.job;
         let has_servers = job.timelines.iter().any(|timeline| !timeline.servers.is_empty());
@@ -44,16 +40,15 @@ impl Doubt {
             let calls = cohort.steps_of(member).iter().flat_map(|step| step.calls());
             calls.map(|call| f64::from(timings[call].collective.is_none()))
         }));
-        let steps = cohort.numbers.len();
         Some(match cohort.members.len() {
             0 if job.timelines.iter().any(|timeline| timeline.lacks_device_events()) => Self::NoWholeSteps,
             0 => Self::NoSteps,
-            1 if !has_servers => Self::OneWorker,
+            _ if cohort.numbers.is_empty() => Self::NoCommonSteps,
+            1 => return None,
             _ if calls.all == 0 && !has_servers => Self::NoCollectives,
             _ if unmatched_share > MOST_UNMATCHED || (calls.all > 0 && calls.unmatched == calls.all) => {
                 Self::UnmatchedCalls { unmatched: calls.unmatched, all: calls.all }
             }
-            _ if steps < LEAST_STEPS => Self::FewSteps { steps },
             _ => return None,
         })
     }
@@ -118,7 +113,7 @@ impl fmt::Display for Doubt {
         match self {
             Self::NoSteps => out.write_str("The profile has no timed step."),
             Self::NoWholeSteps => out.write_str("Device events are missing in every step. Capture fewer steps."),
-            Self::OneWorker => out.write_str("Only one worker has steps here, so there is none to compare it with."),
+            Self::NoCommonSteps => out.write_str("The workers have no whole step in common. Capture more."),
             Self::NoCollectives => out.write_str(
                 "No collective was found, so nothing shows who waits for whom. If the job has some, capture with \
                  --host-tracer-level 2.",
@@ -129,11 +124,6 @@ impl fmt::Display for Doubt {
                     "{unmatched} of {all} collective calls match none on another worker, so the waits are unknown."
                 )
             }
-            Self::FewSteps { steps } => write!(
-                out,
-                "The workers have {} in common, and it takes {LEAST_STEPS} to tell a fault from noise. Capture more.",
-                phrase::count(steps, "whole step")
-            ),
             Self::AbsentRanks { present, all } => {
                 write!(out, "{none_found} the profile has only {present} of the job's {all} ranks.")
             }
@@ -148,9 +138,10 @@ impl fmt::Display for Doubt {
             ),
             Self::MaybeNoise { who, excess_ns, steps } => write!(
                 out,
-                "{} works {} a step longer than its peers, but in {steps} steps that may be noise. Capture more.",
+                "{} works {} a step longer than its peers, but in {} that may be noise. Capture more.",
                 who.capitalized(),
-                phrase::time(*excess_ns)
+                phrase::time(*excess_ns),
+                phrase::count(steps, "step")
             ),
         }
     }

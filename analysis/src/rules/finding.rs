@@ -41,6 +41,17 @@ pub enum Cause {
 }
 
 impl Verdict {
+    /// Of several findings, the one with the highest precedence gives the job's verdict.
+    pub(super) fn precedence(self) -> u8 {
+        match self {
+            Self::Hang => 4,
+            Self::Straggler | Self::Network => 3,
+            Self::Imbalance => 2,
+            Self::Bottleneck => 1,
+            Self::Healthy | Self::Unknown => 0,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Hang => "hang",
@@ -88,7 +99,7 @@ impl fmt::Display for Cause {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Finding {
-    /// The job's verdict, if this is its first finding.
+    /// The job's verdict, if no other finding takes precedence.
     pub(crate) verdict: Verdict,
     pub(crate) cause: Cause,
     /// What is blamed. A host may be blamed without a worker, as a parameter server's is.
