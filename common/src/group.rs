@@ -51,3 +51,27 @@ pub struct CollectiveCall {
     /// The global rank at the other end of a send or a receive.
     pub peer: Option<u32>,
 }
+
+/// The way in which the members of a group divide a job between them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Axis {
+    /// They take different samples, or different parts of them. Sharded parameters count as this too.
+    Data,
+    /// They hold parts of each layer.
+    Tensor,
+    /// They hold different layers.
+    Pipeline,
+    /// They hold different experts.
+    Expert,
+}
+
+impl Axis {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Tensor => "tensor",
+            Self::Pipeline => "pipeline",
+            Self::Expert => "expert",
+        }
+    }
+}

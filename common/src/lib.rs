@@ -31,7 +31,7 @@ mod worker;
 pub use caveat::Caveat;
 pub use feed::{Feed, Sink};
 pub use field::Field;
-pub use group::{CollectiveCall, CollectiveKind, Group};
+pub use group::{Axis, CollectiveCall, CollectiveKind, Group};
 pub use ids::{
     CallId, ChannelId, CollectiveId, DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, OpId, SpanId, StepId, StringId,
     TimelineId, WorkerId,

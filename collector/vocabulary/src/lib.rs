@@ -19,6 +19,7 @@ pub mod element_types;
 pub mod flops;
 pub mod format_1;
 pub mod kernel_names;
+pub mod groups;
 pub mod kernels;
 mod meaning;
 pub mod node;

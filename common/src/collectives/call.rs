@@ -55,7 +55,8 @@ pub struct Call {
     pub start: HostTime,
     pub end: HostTime,
     pub(super) sequence: Option<i64>,
-    pub(super) peer: Option<u32>,
+    /// The global rank at the other end of a send or a receive.
+    pub peer: Option<u32>,
     identity: Identity,
 }
 
