@@ -40,6 +40,20 @@ pub fn time(ns: f64) -> String {
     format!("{value:.*} {unit}", usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995))
 }
 
+/// A size, as three digits and a decimal unit.
+pub fn bytes(bytes: f64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let Some((scale, unit)) = units.into_iter().find(|(scale, _)| bytes >= 0.9995 * scale) else {
+        return format!("{bytes:.0} B");
+    };
+    let value = bytes / scale;
+    format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
+}
+
+pub fn rate(bytes_per_s: f64) -> String {
+    bytes(bytes_per_s) + "/s"
+}
+
 pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.0}%", 100.0 * part / whole.max(1.0))
 }
@@ -57,6 +71,11 @@ mod tests {
     fn times_have_three_digits() {
         let expected = ["200 ns", "1.00 ms", "80.5 ms", "-172 ms", "46.6 s"];
         assert_eq!([200.0, 999_700.0, 80.51e6, -172.2e6, 46.56e9].map(time), expected);
+    }
+
+    #[test]
+    fn sizes_have_three_digits() {
+        assert_eq!([20.0, 999_700.0, 17_632_384.0, 4.5e11].map(bytes), ["20 B", "1.00 MB", "17.6 MB", "450 GB"]);
     }
 
     #[test]

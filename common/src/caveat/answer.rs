@@ -22,6 +22,15 @@ pub enum AnswerCaveat {
     UntimedEvents {
         events: u64,
     },
+    SomeRanks {
+        present: usize,
+        all: i64,
+    },
+    /// The profile lacks some member's call in this many collectives.
+    WaitsUnknown {
+        calls: usize,
+        all: usize,
+    },
     NoPythonStacks,
     NoAllocations,
     CountersCut {
@@ -66,6 +75,12 @@ impl fmt::Display for AnswerCaveat {
             Self::UntimedEvents { events } => {
                 write!(out, "The timeline leaves out {} with no start time.", phrase::count(events, "event"))
             }
+            Self::SomeRanks { present, all } => write!(out, "The profile has {present} of the job's {all} ranks."),
+            Self::WaitsUnknown { calls, all } => write!(
+                out,
+                "In {calls} of {all} collectives, not every member's call is in the profile, so wait cannot be told \
+                 from transfer. They count only in the duration and the exposed time."
+            ),
             Self::NoPythonStacks => {
                 out.write_str("This profile has no Python stacks. Capture with --python-tracer-level 1.")
             }
