@@ -38,6 +38,11 @@ const RECORDS: &[(&str, Kind)] =
 const NEXT_BATCH: &str = "IteratorGetNext*";
 const INPUT_THREAD: &str = "tf_data*";
 
+/// Whether a worker of this framework may run TensorFlow. Graphs, RunMetadata and tfprof's profiles name none.
+pub fn may_be_framework(framework: &str) -> bool {
+    framework.is_empty() || framework == "tensorflow"
+}
+
 /// None for an op that computes.
 pub fn op(op_type: &str) -> Option<Meaning> {
     look_up(OP_TYPES, op_type)

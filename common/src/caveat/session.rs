@@ -180,8 +180,8 @@ impl fmt::Display for SessionCaveat {
             }
             Self::JobHung => out.write_str("The job hung. `fleetprof diagnose` says who never arrived."),
             Self::JobStalled => out.write_str(
-                "The job had stopped running steps when the session ended, and no worker was known to wait for \
-                 another. `fleetprof status` shows where each is.",
+                "The job had stopped running steps when the session ended, and nothing showed a hang. \
+                 `fleetprof status` shows where each is.",
             ),
             Self::SharesMissing { held, count } => write!(
                 out,
