@@ -77,11 +77,12 @@ struct Identity {
 }
 
 impl Call {
-    /// Its `channel`, `flow` and `on_device` are set once it is given to a [`Caller`].
+    /// Its `channel` and `on_device` are set once it is given to a [`Caller`].
     pub fn new(span: &Span) -> Self {
+        let identity = Identity { node: span.node, kind: span.call.kind, group: span.call.group, label: span.label };
         Self {
             channel: ChannelId::default(),
-            flow: Flow::Together,
+            flow: identity.flow(),
             on_device: false,
             lane: span.lane,
             step: span.step,
@@ -89,7 +90,7 @@ impl Call {
             end: span.end(),
             sequence: span.call.sequence,
             peer: span.call.peer,
-            identity: Identity { node: span.node, kind: span.call.kind, group: span.call.group, label: span.label },
+            identity,
         }
     }
 
@@ -149,7 +150,6 @@ impl Caller {
                     ChannelId::at(channels.len() - 1)
                 })
             });
-            call.flow = call.identity.flow();
             call.on_device = worker.lanes[call.lane].kind == LaneKind::Stream;
         }
         Self { calls, channels, rank: None, steps: worker.steps.clone() }
