@@ -54,6 +54,11 @@ pub struct Counter {
     pub value: f64,
 }
 
+impl Counter {
+    /// A GPU has a counter of this name followed by its UUID, whose value is 1. It ties the driver's GPU to a worker's.
+    pub const UUID_PREFIX: &str = "uuid:";
+}
+
 impl Default for Worker {
     fn default() -> Self {
         Self {

@@ -53,6 +53,7 @@ fn counters_are_stored_and_survive_a_merge() {
         ("gpu:1", "temperature_celsius", 62.0),
         ("gpu:1", "sm_clock_mhz", 1401.0),
         ("gpu:1", "throttle_reasons", 4.0),
+        ("gpu:1", "uuid:GPU-2", 1.0),
         ("gpu:0", "memory_used_bytes", 2.0 * 1024f64.powi(3)),
     ] {
         assert_eq!(series("gpu", device, name).get(..2), Some(&[value; 2][..]), "{device} {name}");

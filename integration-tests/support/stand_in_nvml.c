@@ -1,5 +1,6 @@
 /* Stands in for NVIDIA's libnvidia-ml.so.1: two GPUs with fixed readings, of which the second cannot measure power. */
 #include <stdint.h>
+#include <stdio.h>
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3 };
 typedef uintptr_t device; /* 1 + the GPU's index */
@@ -12,6 +13,10 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *gpu) { return *gpu = i
 int nvmlDeviceGetTemperature(device gpu, int sensor, unsigned *celsius) { return *celsius = 60 + gpu, SUCCESS; }
 int nvmlDeviceGetClockInfo(device gpu, int clock, unsigned *mhz) { return *mhz = 1400 + clock, SUCCESS; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(device gpu, uint64_t *reasons) { return *reasons = 4, SUCCESS; }
+
+int nvmlDeviceGetUUID(device gpu, char *uuid, unsigned length) {
+  return snprintf(uuid, length, "GPU-%u", (unsigned)gpu), SUCCESS;
+}
 
 int nvmlDeviceGetPowerUsage(device gpu, unsigned *milliwatts) {
   *milliwatts = 250500;

@@ -1,5 +1,6 @@
 //! NVIDIA GPUs' counters, from NVML. The library is loaded at run time, so one binary serves all hosts.
 
+use fleetprof_common::Counter;
 use nvml_wrapper::{
     Nvml,
     enum_wrappers::device::{Clock, TemperatureSensor},
@@ -69,6 +70,9 @@ fn read(nvml: &Nvml, note: Note) -> Result<(), NvmlError> {
         ];
         for (name, value) in readings {
             value.into_iter().for_each(|value| note(&format!("gpu:{index}"), name, value));
+        }
+        if let Ok(uuid) = gpu.uuid() {
+            note(&format!("gpu:{index}"), &format!("{}{uuid}", Counter::UUID_PREFIX), 1.0);
         }
     }
     Ok(())
