@@ -46,4 +46,5 @@ pub(crate) use job::Job;
 pub use parts::{Part, Parts};
 pub(crate) use replay::{Replay, Scenario};
 pub(crate) use step::{TimedStep, Work, WorkKey};
+pub(crate) use syncs::DeviceSync;
 pub(crate) use timeline::Timeline;

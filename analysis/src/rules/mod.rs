@@ -12,6 +12,7 @@ mod diagnosis;
 mod doubt;
 mod excess;
 mod finding;
+mod fixes;
 mod hang;
 mod input;
 mod network;
