@@ -11,6 +11,7 @@ mod field;
 mod group;
 mod ids;
 mod lane;
+mod innermost;
 pub mod limits;
 mod named;
 pub mod names;
@@ -36,6 +37,7 @@ pub use ids::{
     CallId, ChannelId, CollectiveId, DeviceId, GroupId, HostId, LaneId, LinkId, NodeId, OpId, SpanId, StepId, StringId,
     TimelineId, WorkerId,
 };
+pub use innermost::Innermost;
 pub use lane::{Device, DeviceKind, Lane, LaneKind};
 pub use plan::{BadOption, Plan, SERVICE_PORTS};
 pub use record::{OversizedRecord, Record};

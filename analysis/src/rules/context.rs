@@ -1,102 +1,266 @@
-//! The code around a slow op or a gap: its module or named range, and its Python frames.
+//! Where in the user's code an op ran or the CPU stood: its module, its named range, and its file and line.
+//!
+//! A line comes from the best source that the trace has: the hook's samples of the stack, then traced Python calls,
+//! then the line that the module is known by.
 
-use fleetprof_common::{Counts, Field, HostTime, Kind, LaneKind, LinkId, NodeId, Span, StringId, WorkerId};
+use std::collections::BTreeMap;
+
+use fleetprof_common::{
+    Counts, Field, HostTime, Innermost, Kind, LaneId, LaneKind, LinkId, Node, NodeId, Span, StringId, TimeRange,
+    Worker, WorkerId,
+};
 use fleetprof_files::Result;
 use fleetprof_proto::v1::NodeDefinition;
-use fleetprof_store::Profile;
-use fleetprof_vocabulary::node;
+use fleetprof_store::{Modules, Profile};
+use fleetprof_vocabulary::{
+    node,
+    python::{self, Frame, Line},
+    pytorch,
+};
 
+use super::finding::Finding;
 use crate::words;
 
 const SHOWN_FRAMES: usize = 3;
 const SHOWN_FRAME_BYTES: usize = 80;
 const SHOWN_RANGE_BYTES: usize = 120;
+const SHOWN_SOURCE_BYTES: usize = 200;
 
 #[derive(Default)]
 pub(super) struct Context {
-    /// The innermost module, scope or range that the job named.
+    /// A path such as `transformer.h.1.mlp`. A trace with no modules gives a scope, or a range that the user named.
+    pub(super) module: Option<String>,
+    /// `file:line`, in the user's own code.
+    pub(super) source: Option<String>,
+    /// The innermost module, scope or named range.
     pub(super) range: Option<String>,
-    /// The innermost Python frames, outermost first.
+    /// The innermost traced Python calls, outermost first.
     frames: Vec<String>,
 }
 
-/// A runtime's own ranges count for nothing and have no label. A module has one.
-fn is_named_by_the_job(span: &Span) -> bool {
+/// What a worker's threads show of some ranges of time.
+struct Seen<'a> {
+    worker: &'a Worker,
+    /// The frames and named ranges that were open at one instant, outermost first.
+    open: Vec<Span>,
+    /// How often the stack was found at each line.
+    samples: BTreeMap<Line<'a>, usize>,
+}
+
+fn is_module(span: &Span) -> bool {
+    span.kind == Kind::Frame && span.label != StringId::EMPTY
+}
+
+/// A runtime's own ranges count for nothing and have no label.
+fn is_named_range(span: &Span) -> bool {
     match span.kind {
         Kind::Annotation => span.counts == Counts::Cpu || span.label != StringId::EMPTY,
         Kind::Compile => true,
-        _ => false,
+        _ => is_module(span),
     }
 }
 
-/// When the CPU began, or launched, the longest run of a node.
-fn longest_run(profile: &Profile, worker: WorkerId, node: NodeId) -> Result<HostTime> {
-    let fields = [Field::Node, Field::Kind, Field::Lane, Field::Start, Field::SelfTime, Field::Link];
+fn range_of(span: &Span) -> TimeRange {
+    TimeRange { start: span.start, end: span.end() }
+}
+
+impl<'a> Seen<'a> {
+    /// What was open on `thread`, or on any, at one instant, and the samples in `ranges`.
+    fn read(
+        profile: &'a Profile,
+        id: WorkerId,
+        thread: Option<LaneId>,
+        instant: HostTime,
+        ranges: &[TimeRange],
+    ) -> Result<Self> {
+        let worker = &profile.workers[id];
+        let frames: Vec<Option<Frame>> = worker.nodes.iter().map(|node| Frame::parse(&node.definition.name)).collect();
+        let ranges = Innermost::of(ranges.iter().map(|&range| (range, ())).collect());
+        let mut seen = Self { worker, open: Vec::new(), samples: BTreeMap::new() };
+        let mut trains = vec![false; worker.lanes.len()];
+        let fields =
+            [Field::Node, Field::Kind, Field::Counts, Field::Lane, Field::Label, Field::Start, Field::Duration];
+        profile.scan(id, Some(&fields), None, |spans| {
+            for span in spans.rows.iter().filter(|span| worker.lanes[span.lane].kind == LaneKind::Thread) {
+                let frame = frames[span.node].filter(|_| span.kind == Kind::Frame);
+                trains[span.lane] |= matches!(frame, Some(Frame::Sample(_) | Frame::Backward { .. }))
+                    || matches!(span.kind, Kind::StepMarker | Kind::Launch);
+                if thread.is_some_and(|thread| thread != span.lane) {
+                    continue;
+                }
+                match frame {
+                    Some(Frame::Sample(line)) if ranges.at(span.start).is_some() => {
+                        *seen.samples.entry(line).or_default() += 1;
+                    }
+                    _ if range_of(span).contains(instant) => seen.open.push(*span),
+                    _ => {}
+                }
+            }
+        })?;
+        // Other threads, such as one that prepares batches, run Python and modules of their own meanwhile.
+        if thread.is_none() && trains.contains(&true) {
+            seen.open.retain(|span| span.kind != Kind::Frame || trains[span.lane]);
+        }
+        seen.open.sort_by_key(|span| (span.start, -span.duration_ns));
+        Ok(seen)
+    }
+
+    fn name(&self, span: &Span) -> &'a str {
+        &self.worker.nodes[span.node].definition.name
+    }
+
+    fn title(&self, span: &Span) -> String {
+        if is_module(span) { self.worker.string(span.label) } else { self.name(span) }.to_owned()
+    }
+
+    fn frames(&self) -> impl DoubleEndedIterator<Item = &Span> {
+        self.open.iter().filter(|span| span.kind == Kind::Frame)
+    }
+
+    fn line(&self) -> Option<Line<'a>> {
+        let innermost_first = || self.frames().rev().filter_map(|span| Frame::parse(self.name(span)));
+        let sampled = self.samples.iter().max_by_key(|&(_, count)| count).map(|(&line, _)| line);
+        let traced = innermost_first().find_map(|frame| match frame {
+            Frame::Call(line) if python::is_users_file(line.file) => Some(line),
+            _ => None,
+        });
+        match innermost_first().find(|frame| frame.is_module()) {
+            // The stack only shows the call that began the backward pass.
+            Some(Frame::Backward { line, .. }) => line.or(sampled).or(traced),
+            Some(Frame::Forward { line, .. }) => sampled.or(traced).or(line),
+            _ => sampled.or(traced),
+        }
+    }
+
+    fn into_context(self) -> Context {
+        let is_users_range = |span: &&Span| {
+            span.kind == Kind::Annotation && is_named_range(span) && !pytorch::is_own_range(self.name(span))
+        };
+        let module = self.frames().rfind(|span| is_module(span)).or_else(|| self.open.iter().rfind(is_users_range));
+        let calls: Vec<&Span> = self.frames().filter(|span| !is_module(span)).collect();
+        let innermost = calls[calls.len().saturating_sub(SHOWN_FRAMES)..].iter();
+        let shown = |span: &&Span| words::short(self.name(span).trim_start_matches('$'), SHOWN_FRAME_BYTES);
+        Context {
+            module: module.map(|span| self.title(span)),
+            source: self.line().map(|line| line.to_string()),
+            range: self.open.iter().rfind(|span| is_named_range(span)).map(|span| self.title(span)),
+            frames: innermost.map(shown).collect(),
+        }
+    }
+}
+
+/// The span on the CPU that is, or that launched, the longest run of a node.
+fn longest_run(profile: &Profile, worker: WorkerId, node: NodeId) -> Result<Span> {
+    let fields = [Field::Node, Field::Kind, Field::Lane, Field::Start, Field::Duration, Field::SelfTime, Field::Link];
     let mut longest = Span::default();
     profile.scan(worker, Some(&fields), None, |spans| {
         let runs = spans.rows.iter().filter(|span| span.node == node);
         longest = runs.copied().chain([longest]).max_by_key(|span| (span.self_ns, span.start)).unwrap_or_default();
     })?;
-    let mut start = longest.start;
-    if longest.link != LinkId::NONE && profile.workers[worker].lanes[longest.lane].kind == LaneKind::Stream {
+    let link = longest.link;
+    if link != LinkId::NONE && profile.workers[worker].lanes[longest.lane].kind == LaneKind::Stream {
         profile.scan(worker, Some(&fields), None, |spans| {
-            if let Some(launch) = spans.rows.iter().find(|span| span.kind == Kind::Launch && span.link == longest.link)
-            {
-                start = launch.start;
-            }
+            longest =
+                *spans.rows.iter().find(|span| span.kind == Kind::Launch && span.link == link).unwrap_or(&longest);
         })?;
     }
-    Ok(start)
+    Ok(longest)
 }
 
-/// The stack that made a node of a graph.
-fn frames_of_definition(profile: &Profile, definition: &NodeDefinition) -> Vec<String> {
-    let innermost = &definition.frames[definition.frames.len().saturating_sub(SHOWN_FRAMES)..];
-    let frames = innermost.iter().filter_map(|&id| profile.frames.get(id as usize));
-    frames.map(|it| format!("{}:{} {}", it.file.rsplit('/').next().unwrap_or_default(), it.line, it.function)).collect()
+/// The time around an instant in which the sampled thread stayed in one call or one gap. None if no thread was sampled.
+fn stretch_around(profile: &Profile, id: WorkerId, instant: HostTime) -> Result<Option<TimeRange>> {
+    let worker = &profile.workers[id];
+    let is_sample = |node: &Node| matches!(Frame::parse(&node.definition.name), Some(Frame::Sample(_)));
+    let samples: Vec<bool> = worker.nodes.iter().map(is_sample).collect();
+    if !samples.contains(&true) {
+        return Ok(None);
+    }
+    let mut sampled = None;
+    let mut gaps = vec![TimeRange { start: HostTime::UNKNOWN, end: HostTime::MAX }; worker.lanes.len()];
+    let mut calls: Vec<Option<TimeRange>> = vec![None; worker.lanes.len()];
+    profile.scan(id, Some(&[Field::Node, Field::Kind, Field::Lane, Field::Start, Field::Duration]), None, |spans| {
+        for span in &spans.rows {
+            let range = range_of(span);
+            let gap = &mut gaps[span.lane];
+            match span.kind {
+                Kind::Frame if samples[span.node] => sampled = Some(span.lane),
+                Kind::Frame | Kind::Annotation | Kind::StepMarker => {}
+                _ if range.end <= instant => gap.start = gap.start.max(range.end),
+                _ if instant < range.start => gap.end = gap.end.min(range.start),
+                _ => calls[span.lane] = Some(calls[span.lane].map_or(range, |call| call.hull(range))),
+            }
+        }
+    })?;
+    Ok(sampled.map(|lane| calls[lane].unwrap_or(gaps[lane])))
 }
 
 impl Context {
-    /// What was open on a worker's threads at one instant.
-    pub(super) fn at(profile: &Profile, id: WorkerId, instant: HostTime) -> Result<Self> {
-        let worker = &profile.workers[id];
-        let fields =
-            [Field::Node, Field::Kind, Field::Counts, Field::Lane, Field::Label, Field::Start, Field::Duration];
-        let mut open = Vec::<Span>::new();
-        profile.scan(id, Some(&fields), None, |spans| {
-            let around = spans.rows.iter().filter(|span| span.start <= instant && instant < span.end());
-            open.extend(around.filter(|span| worker.lanes[span.lane].kind == LaneKind::Thread));
-        })?;
-        open.sort_by_key(|span| span.start);
-        let name = |span: &Span| &worker.nodes[span.node].definition.name;
-        let frames: Vec<&Span> = open.iter().filter(|span| span.kind == Kind::Frame).collect();
-        let innermost = frames[frames.len().saturating_sub(SHOWN_FRAMES)..].iter();
-        Ok(Self {
-            range: open.iter().rfind(|span| is_named_by_the_job(span)).map(name).cloned(),
-            frames: innermost.map(|span| words::short(name(span).trim_start_matches('$'), SHOWN_FRAME_BYTES)).collect(),
-        })
+    /// Where the CPU was at one instant of a gap or a call.
+    pub(super) fn at(profile: &Profile, worker: WorkerId, instant: HostTime) -> Result<Self> {
+        let around = stretch_around(profile, worker, instant)?;
+        Ok(Seen::read(profile, worker, None, instant, around.as_slice())?.into_context())
+    }
+
+    /// Where the CPU was during the runs of one gap or call. The longest gives the module, and all give samples.
+    pub(super) fn during(profile: &Profile, worker: WorkerId, ranges: &[TimeRange]) -> Result<Self> {
+        let Some(&longest) = ranges.iter().max_by_key(|range| range.duration_ns()) else { return Ok(Self::default()) };
+        let mut seen = Seen::read(profile, worker, None, longest.middle(), &[longest])?;
+        // The others may lie in other modules, so their samples count only if the longest has none.
+        if seen.samples.is_empty() && ranges.len() > 1 {
+            seen = Seen::read(profile, worker, None, longest.middle(), ranges)?;
+        }
+        Ok(seen.into_context())
     }
 
     /// Where an op's longest run was called from.
     pub(super) fn of_op(profile: &Profile, worker: WorkerId, name: &str) -> Result<Self> {
-        let nodes = &profile.workers[worker].nodes;
-        let Some(place) = nodes.iter().position(|node| node.definition.name == name) else {
+        let tables = &profile.workers[worker];
+        let Some(place) = tables.nodes.iter().position(|node| node.definition.name == name) else {
             return Ok(Self::default());
         };
-        let mut context = Self::at(profile, worker, longest_run(profile, worker, NodeId::at(place))?)?;
-        // A compiled op knows better where it came from than what ran at the time.
-        let definition = &nodes[place].definition;
-        context.range = node::scope(definition).or(context.range);
-        if !definition.frames.is_empty() {
-            context.frames = frames_of_definition(profile, definition);
+        let run = longest_run(profile, worker, NodeId::at(place))?;
+        let mut context = Self::default();
+        // What the CPU did while a device ran says nothing of a kernel whose launch is not known.
+        if tables.lanes[run.lane].kind == LaneKind::Thread {
+            // A runtime may run its ops on threads of its own, while the job's thread waits inside its ranges.
+            let has_modules = Modules::exist_in(tables);
+            let thread = has_modules.then_some(run.lane);
+            context = Seen::read(profile, worker, thread, range_of(&run).middle(), &[range_of(&run)])?.into_context();
         }
+        context.add_definition(profile, &tables.nodes[place].definition);
         Ok(context)
+    }
+
+    /// An op of a graph knows better where it came from than what ran at the time.
+    fn add_definition(&mut self, profile: &Profile, definition: &NodeDefinition) {
+        if let Some(scope) = node::scope(definition) {
+            self.module = Some(scope.clone());
+            self.range = Some(scope);
+        }
+        // An eager op's definition has the stack of its first run, which need not be the slow one.
+        if definition.frames.is_empty() || self.source.is_some() {
+            return;
+        }
+        let stack: Vec<_> = definition.frames.iter().filter_map(|&id| profile.frames.get(id as usize)).collect();
+        let users = stack.iter().rfind(|frame| python::is_users_file(&frame.file));
+        self.source = users.map(|frame| format!("{}:{}", frame.file, frame.line));
+        let innermost = stack[stack.len().saturating_sub(SHOWN_FRAMES)..].iter();
+        self.frames = innermost
+            .map(|it| format!("{}:{} {}", it.file.rsplit('/').next().unwrap_or_default(), it.line, it.function))
+            .collect();
+    }
+
+    pub(super) fn locate(&self, finding: Finding) -> Finding {
+        Finding { module: self.module.clone(), source: self.source.clone(), ..finding }
     }
 
     pub(super) fn sentence(&self, subject: &str) -> Option<String> {
         let range = self.range.iter().map(|range| format!("in {}", words::short(range, SHOWN_RANGE_BYTES)));
-        let frames = (!self.frames.is_empty()).then(|| format!("under {}", self.frames.join(" > ")));
-        let places: Vec<String> = range.chain(frames).collect();
+        let code = match self.frames.is_empty() {
+            true => self.source.as_ref().map(|source| format!("at {}", words::short(source, SHOWN_SOURCE_BYTES))),
+            false => Some(format!("under {}", self.frames.join(" > "))),
+        };
+        let places: Vec<String> = range.chain(code).collect();
         (!places.is_empty()).then(|| format!("{subject} is {}.", places.join(", ")))
     }
 }

@@ -3,13 +3,14 @@
 use fleetprof_common::{Counts, Kind};
 use fleetprof_vocabulary::{
     Meaning, StepSign, kernels,
+    python::Frame,
     pytorch::{self, Category},
     runtime,
 };
 
-use crate::{recorder::Recorder, timeline::Class};
+use crate::timeline::Class;
 
-pub(super) fn classify(name: &str, category: Category, recorder: &mut Recorder) -> Class {
+pub(super) fn classify(name: &str, category: Category) -> Class {
     let on_stream = |meaning| Class { never_nests: true, ..Class::new(name, meaning, Counts::Accelerator) };
     match category {
         Category::Kernel(_) => on_stream(kernels::meaning(name)),
@@ -22,12 +23,14 @@ pub(super) fn classify(name: &str, category: Category, recorder: &mut Recorder) 
             Class { runtime_call, ..Class::new(name, Meaning::of(kind), Counts::Cpu) }
         }
         Category::Frame => {
-            let mut class = Class::new(name, Meaning::of(Kind::Frame), Counts::Nothing);
-            if pytorch::is_module_call(name) {
-                class.label = recorder.intern(name.as_bytes());
-                class.step_sign = Some(StepSign::Range);
+            let frame = Frame::parse(name);
+            Class {
+                is_module_call: matches!(frame, Some(Frame::Forward { .. } | Frame::Instance(_))),
+                step_sign: matches!(frame, Some(Frame::Instance(_))).then_some(StepSign::Range),
+                // The hook's own frames are no part of a traced stack.
+                never_nests: matches!(frame, Some(Frame::Forward { .. } | Frame::Sample(_))),
+                ..Class::new(name, Meaning::of(Kind::Frame), Counts::Nothing)
             }
-            class
         }
         Category::Op | Category::Annotation => {
             let plain = if category == Category::Op { Kind::Op } else { Kind::Annotation };

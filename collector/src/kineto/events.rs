@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use fleetprof_common::{HostTime, Kind, caveat::TraceCaveat, limits::MAX_DURATION_NS};
+use fleetprof_common::{HostTime, Kind, TimeRange, caveat::TraceCaveat, limits::MAX_DURATION_NS};
 use fleetprof_vocabulary::pytorch::{self, Category};
 use foldhash::HashMap;
 
@@ -11,6 +11,7 @@ use super::{
     classes::classify,
     json::{Cursor, Stop, integer, nanoseconds, unescape},
     lanes::Lanes,
+    modules::Modules,
     raw::Raw,
     tensors::Tensors,
 };
@@ -41,6 +42,7 @@ pub(super) struct Events {
     lanes: Lanes,
     tensors: Tensors,
     calls: Calls,
+    modules: Modules,
     odd_names: u64,
     has_unfinished: bool,
 }
@@ -76,8 +78,14 @@ impl Events {
                 timeline.markers.push(Marker { number, from_job: false, start, end: start + duration_ns });
             }
         }
-        let class = self.class(form, name, timeline, recorder);
+        let class = self.class(form, name, timeline);
         let lane = self.lanes.of(&raw, category, timeline, recorder);
+        let range = TimeRange { start, end: start + duration_ns };
+        if category == Category::Frame && timeline.classes[class].is_module_call {
+            self.modules.hold_call(class, lane, range);
+            return Ok(true);
+        }
+        self.modules.note_op(&raw, lane, range);
 
         let mut details = Details::default();
         if !raw.shapes.is_empty() || !raw.input_types.is_empty() {
@@ -130,7 +138,7 @@ impl Events {
     }
 
     #[inline(always)]
-    fn class(&mut self, form: Form, name: &[u8], timeline: &mut Timeline, recorder: &mut Recorder) -> ClassId {
+    fn class(&mut self, form: Form, name: &[u8], timeline: &mut Timeline) -> ClassId {
         let place = self.classes.iter().position(|classes| classes.form == form).unwrap_or_else(|| {
             self.classes.push(Classes { form, by_name: HashMap::default() });
             self.classes.len() - 1
@@ -138,10 +146,8 @@ impl Events {
         cached(&mut self.classes[place].by_name, name, || {
             self.odd_names += u64::from(name.iter().any(|&byte| byte < b' ') || str::from_utf8(name).is_err());
             timeline.add_class(match form {
-                Form::Span(category) => classify(&unescape(name), category, recorder),
-                Form::Allocation => {
-                    Class { is_allocation: true, ..classify(pytorch::ALLOCATION, Category::Ignored, recorder) }
-                }
+                Form::Span(category) => classify(&unescape(name), category),
+                Form::Allocation => Class { is_allocation: true, ..classify(pytorch::ALLOCATION, Category::Ignored) },
             })
         })
     }
@@ -154,6 +160,7 @@ impl Events {
         if self.has_unfinished {
             recorder.caveat(TraceCaveat::UnfinishedSpans);
         }
+        self.modules.finish(timeline, recorder);
         self.lanes.apply_names(timeline);
         self.lanes.process_id
     }

@@ -7,6 +7,7 @@ mod groups;
 mod header;
 mod json;
 mod lanes;
+mod modules;
 mod raw;
 mod tensors;
 #[cfg(test)]

@@ -17,6 +17,8 @@ pub(super) struct Raw<'a> {
     pub(super) input_types: &'a [u8],
     pub(super) bytes: &'a [u8],
     pub(super) finished: &'a [u8],
+    pub(super) autograd_sequence: &'a [u8],
+    pub(super) forward_thread: &'a [u8],
     /// The name that a metadata event gives.
     pub(super) given_name: &'a [u8],
     /// Few events have any of these.
@@ -68,6 +70,8 @@ impl<'a> Raw<'a> {
             b"Input type" => self.input_types = value,
             b"bytes" | b"Bytes" => self.bytes = value,
             b"finished" => self.finished = value,
+            b"Sequence number" => self.autograd_sequence = value,
+            b"Fwd thread id" => self.forward_thread = value,
             b"name" => self.given_name = value,
             b"Collective name" => self.call().collective = value,
             b"Process Group Name" => self.call().group_name = value,

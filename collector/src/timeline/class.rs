@@ -19,6 +19,7 @@ pub(crate) struct Class {
     pub(crate) runtime_call: Option<runtime::Call>,
     /// Part of the CPU's hand-off of a collective, which may say more of it than its kernel does.
     pub(crate) is_hand_off: bool,
+    pub(crate) is_module_call: bool,
     /// Work on a GPU's stream does not nest: what overlaps there runs side by side.
     pub(crate) never_nests: bool,
     /// Not a span but an allocation, of `Details::payload_bytes`, by the op around it.

@@ -25,6 +25,7 @@ mod meaning;
 pub mod node;
 mod pattern;
 pub mod placement;
+pub mod python;
 pub mod pytorch;
 pub mod runtime;
 pub mod tensorflow;

@@ -4,7 +4,7 @@ use fleetprof_common::{DeviceKind, Kind};
 
 use crate::{
     Meaning, StepSign, collectives,
-    pattern::{look_up, matches},
+    pattern::{look_up, matches, matches_any},
 };
 
 /// A step marker's name is this and a number.
@@ -66,6 +66,25 @@ const OPS: &[(&str, Kind)] = &[
     ("enumerate(DataLoader)*", Kind::Input),
     ("enumerate(DataPipe)*", Kind::Input),
     ("* (dynamo_timed)", Kind::Compile),
+    // The hook's ranges.
+    ("torch.compile", Kind::Compile),
+    ("torch.save", Kind::Checkpoint),
+    ("torch.distributed.checkpoint.*save*", Kind::Checkpoint),
+];
+
+/// The ranges that PyTorch names itself.
+const OWN_RANGES: &[&str] = &[
+    "Optimizer.*",
+    "DistributedDataParallel*",
+    "DataParallel.*",
+    "FullyShardedDataParallel.*",
+    "FSDP::*",
+    "PP:*",
+    "Forward *",
+    "Backward *",
+    "Torch-Compiled Region*",
+    "## Call CompiledFxGraph*",
+    "Step with no ops",
 ];
 
 const STEP_SIGNS: &[(&str, StepSign)] = &[
@@ -102,6 +121,11 @@ pub fn is_hand_off(name: &str, kind: Kind) -> bool {
 
 pub fn step_sign(name: &str) -> Option<StepSign> {
     look_up(STEP_SIGNS, name)
+}
+
+/// Whether an annotation is PyTorch's and not the user's.
+pub fn is_own_range(name: &str) -> bool {
+    matches_any(OWN_RANGES, name)
 }
 
 /// Whether a Python frame is the call of a module.

@@ -45,6 +45,13 @@ pub enum HookCaveat {
     GroupsUnknown {
         calls: u64,
     },
+    ModuleCallsDropped {
+        calls: u64,
+    },
+    ModulesEndedByCompile,
+    SamplesThinned {
+        samples: u64,
+    },
     StartedLate {
         step: i64,
         wanted: i64,
@@ -146,6 +153,17 @@ impl HookCaveat {
                 "The hook could not tell the group of {}. Call fleetprof.attach() before the job makes its \
                  process groups, or start it with `fleetprof run`.",
                 phrase::count(calls, "collective call")
+            ),
+            Self::ModuleCallsDropped { calls } => format!(
+                "The hook left out the last {}, so their ops have no module. Capture fewer steps.",
+                phrase::count(calls, "module call")
+            ),
+            Self::ModulesEndedByCompile => {
+                "The job compiled during the capture, so the ops from then on have no module.".into()
+            }
+            Self::SamplesThinned { samples } => format!(
+                "The capture was long, so the hook dropped {} of the stack evenly. A short gap may have no line.",
+                phrase::count(samples, "sample")
             ),
             Self::StartedLate { step, wanted } => {
                 format!("Tracing began at step {step}, the first it could, not at {wanted}.")

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod lost_work;
+mod modules;
 mod steps;
 
 use fleetprof_common::{Device, Kind, LaneKind};
@@ -101,7 +102,7 @@ fn an_op_keeps_its_shapes_and_types_and_a_module_its_name() {
     assert_eq!(sent.strings[product.shapes], "[[2,3],[3,4]]");
     assert_eq!(sent.strings[product.input_types], r#"["c10::Float8_e4m3fn","long int"]"#);
     assert_eq!(product.float_ops, 48);
-    assert_eq!((module.kind, sent.strings[module.label].as_str()), (Kind::Frame, "nn.Module: Linear_0"));
+    assert_eq!((module.kind, sent.strings[module.label].as_str()), (Kind::Frame, "Linear_0"));
 }
 
 #[test]
