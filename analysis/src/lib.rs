@@ -4,13 +4,13 @@
 //! serde types that users get, and [`render`] turns them into text. The command line, HTTP and gRPC all ask through a
 //! [`Query`].
 
+mod advisor;
 pub mod answers;
 mod error;
 mod explorer;
 mod export;
 mod model;
 mod op_table;
-mod peers;
 mod query;
 pub mod render;
 mod rules;

@@ -11,10 +11,11 @@ use fleetprof_tfprof::{Options, View};
 use serde::Serialize;
 
 use crate::{
+    advisor,
     answers::{diagnosis::DiagnosisAnswer, diff::DiffAnswer, hosts::HostsAnswer, steps::StepsAnswer, top::TopAnswer},
     error::{QueryError, UsageFault, UsageFaults},
     model::Job,
-    peers, render,
+    render,
     rules::Diagnosis,
     tool::{Format, Tool},
 };
@@ -195,7 +196,8 @@ impl Query {
     }
 
     fn advise(&self, selection: &Selection) -> Result<Answer, QueryError> {
-        let mut advice = fleetprof_tfprof::advise(selection, peers::sets(selection.profile)?.as_deref())?;
+        let diagnosis = selection.profile.is_folder().then(|| diagnose_selection(selection)).transpose()?;
+        let mut advice = fleetprof_tfprof::advise(selection, diagnosis.map(advisor::diagnosed).as_ref())?;
         if !self.ignored_options.is_empty() {
             advice.caveats.push(ViewCaveat::AdvisorIgnoresOptions { options: self.ignored_options.clone() }.into());
         }

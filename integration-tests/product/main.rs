@@ -9,6 +9,7 @@ mod counters;
 mod damaged;
 mod devices;
 mod diagnosis;
+mod diff;
 mod duplicates;
 mod faults;
 mod folders;

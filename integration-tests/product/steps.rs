@@ -1,11 +1,11 @@
-//! The common clock, `steps` and `diff`.
+//! The common clock, and `steps`.
 
 use serde_json::{Value, json};
 
 use crate::{
     kineto::{exported, op},
     simulation::{Simulation, slow},
-    support::{assert_holds, named, run, text},
+    support::{assert_holds, named},
     traces::{Scratch, write},
 };
 
@@ -197,36 +197,4 @@ fn an_op_that_blocks_on_its_own_collective_is_not_compute() {
         ("user_annotation", "gloo:all_reduce", 2, 10.0, 20.0),
     ]);
     assert_eq!(["compute", "transfer"].map(|key| ms(&scratch.ask("steps", &[])["steps"][0], key)), [10.0, 20.0]);
-}
-
-#[test]
-fn diff_finds_the_part_op_and_host_and_calls_noise_noise() {
-    let (before, after) = (Simulation::default().merged(), slow(3, "backward", 30e3).merged());
-    let diff = |after: &Scratch| {
-        run(&["diff", text(&before.path("out")), text(&after.path("out")), "--format", "json"]).exits(0).json()
-    };
-    let answer = diff(&after);
-    assert_eq!([&answer["verdict"], &answer["hosts"][0]["name"]], ["slower", "h1"]);
-    assert_eq!([&answer["ops"][0]["name"], &answer["ops"][0]["host"]["name"]], ["backward", "h1"]);
-    assert!((ms(&answer["step"], "change") - 30.0).abs() < 1.5);
-    let changed = |key: &str| {
-        answer[key]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["significant"] == true)
-            .map(|it| it["name"].clone())
-            .collect::<Value>()
-    };
-    assert_eq!(
-        [changed("parts"), changed("ops"), changed("hosts")],
-        [json!(["compute", "wait"]), json!(["backward"]), json!(["h1"])]
-    );
-
-    assert_eq!(
-        diff(&Simulation { steps: 7, first_step: |_| (2, 1), ..Simulation::default() }.merged())["verdict"],
-        "unchanged"
-    );
-    assert_eq!(diff(&Simulation { steps: 2, ..slow(3, "backward", 30e3) }.merged())["verdict"], "unknown");
-    before.run(&["diff", "out", "out/profile.pb"]).exits(1).says(&["diff needs the session folder"]);
 }

@@ -29,7 +29,7 @@ mod sums;
 mod view;
 mod views;
 
-pub use advise::{Advice, advise};
+pub use advise::{Advice, Balance, Diagnosed, DiagnosedFinding, advise};
 pub use answer::{Error, ViewAnswer, view};
 pub use fleetprof_vocabulary::node;
 pub use merged_graph::{Graph, GraphNode, Input, Member};

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use fleetprof_analysis::render::status::own_frame;
 
-use super::worker::{Presence, ProcessState, Worker};
+use super::worker::{LongTask, Presence, ProcessState, Worker};
 
 /// Where no hook sees a wait, this share of the workers standing still in one stack count as waiting.
 const SAME_STACK_SHARE: f64 = 0.75;
+/// A checkpoint or compile that lasts longer is taken to be stuck. NCCL's collectives time out then, by default.
+const LONGEST_TASK_NS: i64 = 600_000_000_000;
 
-/// In order of how surely it is the cause of a hang.
+/// In order of how surely it is why no step runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Activity {
     Stopped,
     Exited,
+    Busy(LongTask),
     Silent,
     InOwnCode,
     Unreachable,
@@ -26,15 +29,19 @@ pub(super) struct Observed<'a> {
 }
 
 impl<'a> Observed<'a> {
-    /// A wait counts only once it has lasted `least_wait_ns`.
-    pub(super) fn new(worker: &'a Worker, least_wait_ns: i64) -> Self {
-        let activity = match worker.presence {
+    /// A wait counts only once it has lasted `least_wait_ns`. After a long task, a worker has `overdue_ns` to end its step.
+    pub(super) fn new(worker: &'a Worker, least_wait_ns: i64, overdue_ns: i64) -> Self {
+        let long_task = worker.long_task.filter(|seen| {
+            seen.lasted_ns < LONGEST_TASK_NS && worker.step_age_ns().saturating_sub(seen.step_age_ns) < overdue_ns
+        });
+        let activity = match (worker.presence, long_task) {
             _ if worker.is_stopped() => Activity::Stopped,
-            Presence::Exited => Activity::Exited,
-            Presence::Unreachable => Activity::Unreachable,
-            Presence::Silent => Activity::Silent,
-            Presence::Answers if worker.heartbeat.waiting_ns >= least_wait_ns => Activity::Waiting,
-            Presence::Answers => Activity::InOwnCode,
+            (Presence::Exited, _) => Activity::Exited,
+            (Presence::Unreachable, _) => Activity::Unreachable,
+            (_, Some(seen)) => Activity::Busy(seen.task),
+            (Presence::Silent, None) => Activity::Silent,
+            (Presence::Answers, None) if worker.heartbeat.waiting_ns >= least_wait_ns => Activity::Waiting,
+            (Presence::Answers, None) => Activity::InOwnCode,
         };
         Self { worker, activity }
     }
@@ -50,6 +57,8 @@ impl<'a> Observed<'a> {
         match self.activity {
             Activity::Stopped => "is stopped by a signal or a debugger, and gives no stack".into(),
             Activity::Exited => "has exited".into(),
+            Activity::Busy(LongTask::Checkpoint) => format!("saves a checkpoint{place}"),
+            Activity::Busy(LongTask::Compile) => format!("compiles{place}"),
             Activity::Silent => silence(self.worker.process_state()).into(),
             Activity::InOwnCode => format!("is in its own code{place}"),
             Activity::Unreachable => "cannot be reached: its agent does not answer".into(),

@@ -42,6 +42,8 @@ enum Explanation {
     /// Some wait, and it is not clear for whom.
     Unclear,
     NobodyWaits,
+    /// Some save a checkpoint or compile.
+    LongTask,
 }
 
 pub(super) fn check(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
@@ -52,7 +54,7 @@ pub(super) fn check(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
     let least_wait_ns = (LEAST_WAIT_SHARE * overdue_ns).min(LONG_WAIT_NS) as i64;
     let is_warm = stepping().any(|worker| worker.heartbeat.finished >= WARM_UP_STEPS);
 
-    let observed = workers.iter().map(|worker| Observed::new(worker, least_wait_ns));
+    let observed = workers.iter().map(|worker| Observed::new(worker, least_wait_ns, overdue_ns as i64));
     let mut observed: Vec<Observed> = observed.filter(Observed::matters).collect();
     if is_warm && job_stalled_ns as f64 >= overdue_ns {
         let waits_are_inferred = activity::infer_waits_from_stacks(&mut observed, least_wait_ns);
@@ -75,6 +77,7 @@ fn explain(observed: &[Observed], waits_are_inferred: bool) -> Option<Explanatio
     let may_wait_too = !waits_are_inferred && doing(likeliest).any(|one| one.worker.has_hidden_waits());
     let is_to_blame = match likeliest {
         Activity::Waiting => return Some(Explanation::AllWait),
+        Activity::Busy(_) => return Some(Explanation::LongTask),
         Activity::Exited if waiting == 0 => return None,
         Activity::Stopped | Activity::Exited => true,
         Activity::InOwnCode if may_wait_too => false,
@@ -105,6 +108,7 @@ fn summary(explanation: Explanation, stalled_ns: i64, first: &Observed, alike: &
              process that is not attached: {first}."
         ),
         Explanation::Unclear => format!("No step for {stalled}. It is not clear who holds up whom: {first}."),
+        Explanation::LongTask => format!("No step for {stalled}, while {first}.{more}"),
         Explanation::NobodyWaits => {
             format!("No step for {stalled}, and no worker is known to wait for another: {first}.")
         }
@@ -118,6 +122,7 @@ impl Stop {
         let likeliest = observed.chunk_by(|a, b| a.activity == b.activity).next()?;
         let (first, alike) = likeliest.split_first()?;
         let names_culprits = matches!(explanation, Explanation::Frozen | Explanation::NeverArrived);
+        let is_stall = matches!(explanation, Explanation::NobodyWaits | Explanation::LongTask);
         let describe = |(place, one): (usize, &Observed)| {
             let heartbeat = &one.worker.heartbeat;
             let has_stack = place < MAX_STACKS && one.worker.presence == Presence::Answers;
@@ -132,7 +137,7 @@ impl Stop {
             }
         };
         Some(Self {
-            kind: if explanation == Explanation::NobodyWaits { Kind::Stall } else { Kind::Hang },
+            kind: if is_stall { Kind::Stall } else { Kind::Hang },
             hang: Hang { stalled_ns, workers: observed.iter().enumerate().map(describe).collect() },
             summary: summary(explanation, stalled_ns, first, alike),
         })

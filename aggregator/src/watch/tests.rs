@@ -35,6 +35,8 @@ struct Simulation {
     sees_waits: bool,
     /// The share of each rank's own time for which it had no core.
     queued: Vec<f64>,
+    /// By rank and step: the part of its own time that it spends on a checkpoint.
+    saving_ms: fn(usize, i64) -> f64,
     /// Ranks whose agents say nothing, and ranks that their agents leave out.
     unreachable: Vec<usize>,
     exited: Vec<usize>,
@@ -51,6 +53,7 @@ impl Simulation {
             beats: (0..ranks).map(beat).collect(),
             sees_waits: true,
             queued: vec![0.0; ranks],
+            saving_ms: |_, _| 0.0,
             unreachable: Vec::new(),
             exited: Vec::new(),
         }
@@ -79,7 +82,7 @@ impl Simulation {
                     let (wait_ns, queued_ns) = (duration_ns - own[rank] as i64, (own[rank] * self.queued[rank]) as i64);
                     let (end_ns, wait_ns) =
                         (self.step_end_ns + rank as i64 * SECOND, self.sees_waits.then_some(wait_ns));
-                    let save_or_compile_ns = 0;
+                    let save_or_compile_ns = ((self.saving_ms)(rank, number) * MS) as i64;
                     beat.steps.push(StepSummary {
                         number,
                         count: 1,
@@ -91,6 +94,7 @@ impl Simulation {
                     });
                     (beat.finished, beat.step) = (beat.finished + 1, Some(number + 1));
                     (beat.open_ns, beat.silent_ns, beat.waiting_ns, beat.still_ns) = (0, 0, 0, 0);
+                    (beat.saving_ns, beat.compiling_ns) = (0, 0);
                 }
             }
             self.tick();
@@ -170,6 +174,54 @@ fn regular_pauses_are_named_and_a_single_one_is_not() {
     assert_eq!(job.alerts(false), []);
     job.train(10, |rank, step| if rank == 2 && step % 3 == 0 { 180.0 } else { 100.0 });
     assert_eq!(job.alerts(true), [(Kind::Straggler, vec![2])]);
+}
+
+#[test]
+fn regular_checkpoints_on_one_rank_name_no_straggler() {
+    let saving_ms = |rank: usize, step: i64| if rank == 0 && step % 3 == 0 { 80.0 } else { 0.0 };
+    let mut job = Simulation { saving_ms, ..Simulation::new(4) };
+    job.train(30, |rank, step| 100.0 + saving_ms(rank, step));
+    assert_eq!(job.alerts(false), []);
+}
+
+#[test]
+fn a_long_checkpoint_or_compile_is_a_stall_for_ten_minutes() {
+    type Task = fn(&mut WorkerBeat);
+    let tasks: [(Task, &str); 3] = [
+        (|beat| beat.saving_ns = beat.open_ns, "while rank 0 on h0 (last step 99) saves a checkpoint"),
+        (|beat| beat.compiling_ns = beat.open_ns, "compiles"),
+        (|beat| (beat.compiling_ns, beat.silent_ns, beat.open_ns) = (1, beat.open_ns, 0), "compiles"),
+    ];
+    for (task, words) in tasks {
+        let mut job = trained(3);
+        let state = |rank, beat: &mut WorkerBeat| if rank == 0 { task(beat) } else { waits(beat) };
+        job.stand(599, state);
+        assert_eq!(job.alerts(false), [(Kind::Stall, vec![])]);
+        assert!(job.watch.alerts()[0].summary.contains(words), "{:?}", job.watch.alerts());
+        assert_eq!(job.watch.progress(None, ["h0".to_string()].iter()), Progress::Stalled);
+        job.stand(601, state);
+        assert_eq!(job.alerts(true), [(Kind::Hang, vec![0])]);
+    }
+}
+
+#[test]
+fn after_a_checkpoint_a_rank_has_the_usual_time_to_end_its_step() {
+    for (seconds, alert) in [(22, (Kind::Stall, vec![])), (23, (Kind::Hang, vec![0]))] {
+        let mut job = trained(3);
+        job.stand(seconds, |rank, beat| match rank {
+            0 => beat.saving_ns = if beat.open_ns <= 15 * SECOND { beat.open_ns } else { 0 },
+            _ => waits(beat),
+        });
+        assert_eq!(job.alerts(true), [alert]);
+    }
+}
+
+#[test]
+fn a_rank_that_is_stopped_in_a_checkpoint_hangs() {
+    let mut job = trained(3);
+    job.beats[0].saving_ns = SECOND;
+    job.stand(10, |rank, beat| if rank == 0 { falls_silent(beat, "T") } else { waits(beat) });
+    assert_eq!(job.alerts(false), [(Kind::Hang, vec![0])]);
 }
 
 #[test]

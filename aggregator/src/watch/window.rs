@@ -15,7 +15,7 @@ const LEAST_EARLIER_SLICES: usize = 2;
 pub(super) struct Sums {
     steps: f64,
     duration_ns: f64,
-    /// The steps less their waits for other ranks.
+    /// The steps less their waits for other ranks, and less checkpoints and compiles, which are no fault of a host.
     own_ns: f64,
     /// The part of that for which the training thread had no core.
     queued_ns: f64,
@@ -33,7 +33,7 @@ impl Sums {
     fn add(&mut self, steps: &Steps) {
         self.steps += f64::from(steps.count);
         self.duration_ns += f64::from(steps.duration_ns);
-        self.own_ns += f64::from(steps.duration_ns - steps.wait_ns.unwrap_or(0.0));
+        self.own_ns += steps.own_ns();
         self.queued_ns += f64::from(steps.queued_ns);
     }
 
@@ -72,8 +72,7 @@ impl<'a> Window<'a> {
             if let Some(slice) = slices.get_mut(slices_back) {
                 slice.add(steps);
                 whole.add(steps);
-                let own_ns = steps.wait_ns.map(|wait_ns| f64::from(steps.duration_ns - wait_ns));
-                own_ns_per_step.push(own_ns.map(|own_ns| own_ns / f64::from(steps.count)));
+                own_ns_per_step.push(steps.wait_ns.map(|_| steps.own_ns() / f64::from(steps.count)));
             } else if let Some(slice) = earlier.get_mut(slices_back - SLICES) {
                 slice.add(steps);
             }

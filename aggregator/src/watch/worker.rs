@@ -50,6 +50,22 @@ pub(super) struct Steps {
     pub(super) save_or_compile_ns: f32,
 }
 
+/// Work that may hold up a step for minutes, and is no fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum LongTask {
+    Checkpoint,
+    Compile,
+}
+
+/// A long task, as of the last heartbeat that showed it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct SeenTask {
+    pub(super) task: LongTask,
+    /// How long it had lasted, and how long its step had.
+    pub(super) lasted_ns: i64,
+    pub(super) step_age_ns: i64,
+}
+
 /// A worker's steps have been slower than they were.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Slowed {
@@ -65,6 +81,18 @@ pub(super) struct Worker {
     pub(super) presence: Presence,
     pub(super) history: VecDeque<Steps>,
     pub(super) slowed: Option<Slowed>,
+    /// The latest in the step under way.
+    pub(super) long_task: Option<SeenTask>,
+}
+
+impl SeenTask {
+    fn of(heartbeat: &WorkerBeat) -> Option<Self> {
+        let tasks = [(LongTask::Checkpoint, heartbeat.saving_ns), (LongTask::Compile, heartbeat.compiling_ns)];
+        let (task, ns) = tasks.into_iter().find(|&(_, ns)| ns > 0)?;
+        // Native code may hold the GIL meanwhile, so the task is taken to go on while the process is silent.
+        let until_now = |ns: i64| ns.saturating_add(heartbeat.silent_ns);
+        Some(Self { task, lasted_ns: until_now(ns), step_age_ns: until_now(heartbeat.open_ns) })
+    }
 }
 
 impl Steps {
@@ -80,6 +108,10 @@ impl Steps {
             queued_ns: part(summary.queued_ns),
             save_or_compile_ns: part(summary.save_or_compile_ns),
         }
+    }
+
+    pub(super) fn own_ns(&self) -> f64 {
+        f64::from(self.duration_ns - self.wait_ns.unwrap_or(0.0) - self.save_or_compile_ns).max(0.0)
     }
 
     fn summary(&self) -> StepSummary {
@@ -104,6 +136,7 @@ impl Worker {
             presence: Presence::Answers,
             history: VecDeque::new(),
             slowed: None,
+            long_task: None,
         }
     }
 
@@ -119,6 +152,8 @@ impl Worker {
             }
             self.history.push_back(steps);
         }
+        let is_same_step = heartbeat.step == self.heartbeat.step;
+        self.long_task = SeenTask::of(&heartbeat).or(self.long_task.filter(|_| is_same_step));
         self.heartbeat = heartbeat;
         self.heartbeat_came = now;
     }

@@ -27,8 +27,10 @@ pub(crate) struct WorkerAnswer {
     steps: Vec<WorkerStep>,
     /// The chosen step.
     step: i64,
-    /// Largest excess over the peers first.
+    /// Largest excess over the peers first. Only the device's, if `cpu_ops` has the CPU's.
     ops: Vec<StepOp>,
+    /// Those of a CPU that feeds a device. They run beside `ops`, and delay the step only while the device is idle.
+    cpu_ops: Vec<StepOp>,
     ops_left_out: usize,
     peer_parts: Option<[i64; 5]>,
     #[serde(serialize_with = "caveat::as_sentences")]
@@ -79,9 +81,15 @@ pub(super) fn answer(
     let sample = others.step_by(member.peers.len().div_ceil(SAMPLED_PEERS).max(1));
     let peer_steps: Vec<&TimedStep> =
         sample.filter_map(|&peer| session.members[peer].step_numbered(step.number)).collect();
-    let mut ops = compare_ops(session, step, &peer_steps);
-    let ops_left_out = ops.len().saturating_sub(MOST_OPS);
+    let (mut ops, mut cpu_ops) = if member.timeline.has_cpu_lane() {
+        let on_device = compare_ops(step, &peer_steps, |step| device_rows(session, step));
+        (on_device, compare_ops(step, &peer_steps, |step| rows(session, step, |activity| !is_on_device(activity))))
+    } else {
+        (compare_ops(step, &peer_steps, |step| rows(session, step, |_| true)), Vec::new())
+    };
+    let ops_left_out = ops.len().saturating_sub(MOST_OPS) + cpu_ops.len().saturating_sub(MOST_OPS);
     ops.truncate(MOST_OPS);
+    cpu_ops.truncate(MOST_OPS);
 
     let first_listed = chosen.saturating_sub(MOST_STEPS / 2).min(steps.len().saturating_sub(MOST_STEPS));
     let listed = steps.iter().skip(first_listed).take(MOST_STEPS).map(|step| WorkerStep {
@@ -96,6 +104,7 @@ pub(super) fn answer(
         steps: listed.collect(),
         step: step.number,
         ops,
+        cpu_ops,
         ops_left_out,
         peer_parts: (!peer_steps.is_empty()).then(|| as_array(peer_parts)),
         caveats: selection.caveats.clone(),
@@ -119,9 +128,35 @@ fn row_of<'a>(session: &'a LoadedSession, work: &Work) -> Option<(&'a str, StepO
         Activity::BetweenOps => ("(untraced, between ops)", StepOpKind::Gap),
         Activity::Compile => ("(compiling)", StepOpKind::Gap),
         Activity::Checkpoint => ("(saving a checkpoint)", StepOpKind::Gap),
-        Activity::DeviceGap => ("(device idle, with work launched)", StepOpKind::Gap),
         _ => return None,
     })
+}
+
+/// Some of a row's time in one step.
+struct Entry<'a> {
+    row: (&'a str, StepOpKind),
+    ns: f64,
+}
+
+fn is_on_device(activity: Activity) -> bool {
+    matches!(activity, Activity::Compute | Activity::Copy | Activity::DeviceGap)
+}
+
+fn rows<'a>(session: &'a LoadedSession, step: &TimedStep, includes: impl Fn(Activity) -> bool) -> Vec<Entry<'a>> {
+    let work = step.work.iter().filter(|work| includes(work.key.activity));
+    work.filter_map(|work| Some(Entry { row: row_of(session, work)?, ns: work.ns })).collect()
+}
+
+/// The device's ops, and the time that it stood idle for no other worker's sake.
+fn device_rows<'a>(session: &'a LoadedSession, step: &TimedStep) -> Vec<Entry<'a>> {
+    let mut entries = rows(session, step, is_on_device);
+    entries.push(Entry {
+        row: ("(device idle, until its input comes)", StepOpKind::Input),
+        ns: step.parts.input_ns as f64,
+    });
+    entries.push(Entry { row: ("(device idle)", StepOpKind::Gap), ns: step.parts.idle_ns as f64 });
+    entries.retain(|entry| entry.ns > 0.0);
+    entries
 }
 
 #[derive(Default)]
@@ -130,17 +165,17 @@ struct RowTimes {
     peers_ns: f64,
 }
 
-fn compare_ops(session: &LoadedSession, step: &TimedStep, peer_steps: &[&TimedStep]) -> Vec<StepOp> {
+fn compare_ops<'a>(
+    step: &TimedStep,
+    peer_steps: &[&TimedStep],
+    entries: impl Fn(&TimedStep) -> Vec<Entry<'a>>,
+) -> Vec<StepOp> {
     let mut rows = HashMap::<(&str, StepOpKind), RowTimes>::default();
-    for work in &step.work {
-        if let Some(row) = row_of(session, work) {
-            rows.entry(row).or_default().own_ns += work.ns;
-        }
+    for entry in entries(step) {
+        rows.entry(entry.row).or_default().own_ns += entry.ns;
     }
-    for work in peer_steps.iter().flat_map(|step| &step.work) {
-        if let Some(row) = row_of(session, work) {
-            rows.entry(row).or_default().peers_ns += work.ns / peer_steps.len() as f64;
-        }
+    for entry in peer_steps.iter().flat_map(|step| entries(step)) {
+        rows.entry(entry.row).or_default().peers_ns += entry.ns / peer_steps.len() as f64;
     }
     let ops = rows.into_iter().map(|((name, kind), times)| StepOp {
         name: name.into(),

@@ -1,66 +1,69 @@
-//! Whether a load is spread evenly over several workers or servers.
+//! Whether the load is even. The diagnosis decides that, and the advisor only reports it, so the two cannot disagree.
 
-use fleetprof_common::stats;
+use fleetprof_common::{Caveat, phrase};
 
 use super::report::Report;
-use crate::metrics::Metric;
 
-/// The greatest load is uneven at this many times the median of the others.
-const OVER_MEDIAN: f64 = 1.2;
-/// It is also uneven at this many times the least, which finds one idle server among many busy ones.
-const OVER_LEAST: f64 = 2.0;
+const NEEDS_FOLDER: &str =
+    "A profile.pb does not show who waits for whom. Give the session folder, or the trace files.";
 
-pub(super) struct Load {
-    pub(super) name: String,
-    pub(super) amount: f64,
+/// What the diagnosis found, in its own sentences. It needs the job model, which lies above this crate.
+#[derive(Debug, Clone)]
+pub struct Diagnosed {
+    pub verdict: &'static str,
+    pub balance: Balance,
+    pub findings: Vec<DiagnosedFinding>,
+    pub caveats: Vec<Caveat>,
 }
 
-/// What is compared, in the words of the report.
-pub(super) struct Comparison<'a> {
-    pub(super) among: &'a str,
-    pub(super) measure: &'a str,
-    /// How an amount is printed.
-    pub(super) metric: Metric,
-    pub(super) fix: &'a str,
+/// What a verdict says of the load.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Balance {
+    Even {
+        workers: usize,
+    },
+    UnevenWorkers,
+    UnevenServers,
+    /// The verdict is on something else, such as the network.
+    OtherFault,
+    Unknown {
+        why: String,
+    },
 }
 
-impl Comparison<'_> {
-    /// None for fewer than two loads.
-    pub(super) fn report(&self, mut loads: Vec<Load>) -> Option<Report> {
-        let Self { among, measure, metric, fix } = self;
-        loads.sort_by(|a, b| b.amount.total_cmp(&a.amount));
-        let [most, .., least] = &loads[..] else { return None };
-        let typical = stats::median(loads[1..].iter().map(|load| load.amount));
-        let [most_text, least_text, typical_text] =
-            [most.amount, least.amount, typical].map(|amount| metric.format(amount.round() as i64));
+#[derive(Debug, Clone)]
+pub struct DiagnosedFinding {
+    pub cause: &'static str,
+    /// With what a fix would save.
+    pub summary: String,
+    pub advice: String,
+}
 
-        let uneven = format!("uneven load among {among}, in {measure}");
-        Some(Report::line(if most.amount > OVER_MEDIAN * typical {
-            let ratio = if typical > 0.0 { format!(" ({:.1}x)", most.amount / typical) } else { String::new() };
-            format!("{uneven}: {} has {most_text}, and the others typically {typical_text}{ratio}. {fix}", most.name)
-        } else if most.amount > OVER_LEAST * least.amount {
-            format!("{uneven}: {} has only {least_text}, and the busiest {most_text}. {fix}", least.name)
-        } else {
-            format!("balanced load among {} {among}, in {measure}: from {least_text} to {most_text}", loads.len())
-        }))
+impl Diagnosed {
+    /// Whether it is worth a report even for one process, which may drive several devices or have a bottleneck.
+    pub(super) fn says_something(&self) -> bool {
+        !self.findings.is_empty() || matches!(self.balance, Balance::Even { workers: 2.. })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn report(amounts: &[f64]) -> Option<String> {
-        let comparison = Comparison { among: "workers", measure: "time", metric: Metric::Micros, fix: "Fix it." };
-        let loads = amounts.iter().zip('a'..).map(|(&amount, name)| Load { name: name.into(), amount });
-        comparison.report(loads.collect()).map(|report| report.joined())
-    }
-
-    #[test]
-    fn one_busy_or_one_idle_member_is_uneven() {
-        assert_eq!(report(&[100.0]), None);
-        assert_eq!(report(&[100.0, 119.0]).unwrap(), "balanced load among 2 workers, in time: from 100us to 119us");
-        assert!(report(&[100.0, 150.0, 100.0]).unwrap().contains("b has 150us, and the others typically 100us (1.5x)"));
-        assert!(report(&[100.0, 100.0, 40.0, 100.0]).unwrap().contains("c has only 40us, and the busiest 100us"));
-    }
+/// The verdict, and then a report for each finding. `diagnosed` is None for a profile that cannot be diagnosed.
+pub(super) fn reports(diagnosed: Option<&Diagnosed>) -> Vec<Report> {
+    let cannot_tell = |why: &str| Report::line(format!("cannot tell whether the load is even. {why}"));
+    let Some(Diagnosed { verdict, balance, findings, .. }) = diagnosed else {
+        return vec![cannot_tell(NEEDS_FOLDER)];
+    };
+    let with_verdict = |load: &str| Report::line(format!("{load}the verdict of `diagnose` is {verdict}"));
+    let first = match balance {
+        Balance::Even { workers } => {
+            with_verdict(&format!("balanced load among {}: ", phrase::count(workers, "worker")))
+        }
+        Balance::UnevenWorkers => with_verdict("uneven load among workers: "),
+        Balance::UnevenServers => with_verdict("uneven load among parameter servers: "),
+        Balance::OtherFault => with_verdict(""),
+        Balance::Unknown { why } => cannot_tell(why),
+    };
+    let report = |DiagnosedFinding { cause, summary, advice }: &DiagnosedFinding| {
+        Report::line(format!("{cause}: {summary} {advice}"))
+    };
+    [first].into_iter().chain(findings.iter().map(report)).collect()
 }

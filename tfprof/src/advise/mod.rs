@@ -11,7 +11,8 @@ mod traffic;
 
 use std::{collections::BTreeMap, fmt};
 
-use fleetprof_common::{Caveat, WorkerId, caveat};
+pub use balance::{Balance, Diagnosed, DiagnosedFinding};
+use fleetprof_common::{Caveat, caveat};
 use fleetprof_files::Result;
 use fleetprof_proto::tensorflow::tfprof::{AdviceProto, advice_proto};
 use fleetprof_store::Selection;
@@ -36,11 +37,8 @@ struct Checker {
     reports: Vec<Report>,
 }
 
-/// Runs every checker on the average step of the selected workers.
-///
-/// `peers` are the sets of workers that do the same work, such as those of one pipeline stage. Load is compared within
-/// each set, or with None among all workers.
-pub fn advise(selection: &Selection, peers: Option<&[Vec<WorkerId>]>) -> Result<Advice> {
+/// Runs every checker on the average step of the selected workers. `diagnosed` is None for a lone `profile.pb`.
+pub fn advise(selection: &Selection, diagnosed: Option<&Diagnosed>) -> Result<Advice> {
     let nodes = Nodes::measure(selection, None, false)?;
     let mut checkers = BTreeMap::from([
         ("AcceleratorUtilizationChecker", Checker { reports: accelerator::check(&nodes)? }),
@@ -48,8 +46,8 @@ pub fn advise(selection: &Selection, peers: Option<&[Vec<WorkerId>]>) -> Result<
         ("OperationChecker", Checker { reports: operations::check(&nodes) }),
     ]);
     let mut caveats = selection.caveats.clone();
-    let reports = job::check(selection, &nodes.graph, peers, &mut caveats)?;
-    // A single process gives it nothing to check, and then the answer is tfprof's own.
+    let reports = job::check(selection, &nodes.graph, diagnosed, &mut caveats)?;
+    // If it has nothing to say of a single process, the answer is tfprof's own.
     if !reports.is_empty() {
         checkers.insert("JobChecker", Checker { reports });
     }

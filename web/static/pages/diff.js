@@ -29,6 +29,22 @@ function changes(title, noun, rows) {
   return rows.length > 0 && card(title, legend([["idle", "before"], ["compute", "after"]]), sortedTable(`by-${noun.toLowerCase()}`, rows, columns));
 }
 
+/** @param {CauseChange[]} rows @param {Cause | null} leading */
+function causes(rows, leading) {
+  return rows.length > 0 && card("Causes", note("What a fix would save, where the diagnosis finds the cause"), sortedTable("by-cause", rows, [
+    { title: "Cause", key: "name", by: (row) => row.cause, cell: (row) => row.cause },
+    numbers("Before", (row) => row.before_ns, time),
+    numbers("After", (row) => row.after_ns, time),
+    numbers("Change", (row) => row.change_ns, change),
+    { title: "Finding", kind: "name", cell: (row) => named(row.summary) },
+  ], (row) => row.cause === leading));
+}
+
+/** @param {SetAside | null} steps */
+function setAside(steps) {
+  return steps && changes("Steps that were set aside", "Figure", steps.each ? [steps.each, steps.per_step] : [steps.per_step]);
+}
+
 /** @param {Context} context */
 export async function diffPage(context) {
   /** @type {SessionList} */
@@ -46,10 +62,13 @@ export async function diffPage(context) {
   const diff = await ask(context, "query/diff", { before });
   return [
     head,
-    verdict(diff.verdict, diff.summary, note("Times are means for one worker and step. A change in bold is beyond the noise.")),
+    verdict(diff.verdict, diff.summary, note("Times are means for one worker and typical step. A change in bold is beyond the noise.")),
     caveats(diff.caveats, true),
+    causes(diff.causes, diff.cause),
     h("div", { class: "columns even" },
       changes("The step", "Part", [diff.step, ...diff.parts]), changes("Own work by host", "Host", diff.hosts)),
+    setAside(diff.set_aside),
+    changes("Own work by rank", "Rank", diff.ranks.map(({ host, ...row }) => ({ ...row, name: `${row.name} on ${host}` }))),
     changes("Ops", "Op", diff.ops),
   ];
 }

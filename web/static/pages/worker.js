@@ -21,19 +21,33 @@ function stepChart(id, steps, chosen) {
   return styled(h("div", { class: "steps" }, steps.map(column)), { gap: steps.length > 100 ? "0" : "2px" });
 }
 
-/** @param {StepOp[]} ops @param {WorkerStep} step */
-function opsCard(ops, step) {
+/**
+ * @param {string} id @param {string} title @param {StepOp[]} ops @param {WorkerStep} step
+ * @param {number} mostDelayNs The most that an op's excess can have delayed the step.
+ */
+function opsCard(id, title, ops, step, mostDelayNs = Infinity) {
   const scale = most(ops.flatMap((op) => [op.ns, op.peers_ns]));
   const excess = (/** @type {StepOp} */ op) => (op.peers_ns === null ? null : op.ns - op.peers_ns);
-  return card(`Ops in step ${step.step}`, legend([["compute", "this worker"], ["idle", "its peers"]]),
-    ops.length === 0 ? empty("No ops were traced in this step") : sortedTable("step-ops", ops, [
+  return card(`${title} in step ${step.step}`, legend([["compute", "this worker"], ["idle", "its peers"]]),
+    ops.length === 0 ? empty("No ops were traced in this step") : sortedTable(id, ops, [
       { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, op.kind === "op" ? pageLink("ops", { search: op.name }) : null) },
       { title: "Kind", cell: (op) => op.kind },
       { title: "", kind: "wide", cell: (op) => h("div", { class: "pair" }, bar(op.ns, scale), bar(op.peers_ns ?? 0, scale, "idle")) },
       numbers("Here", (op) => op.ns, time),
       numbers("Peers", (op) => op.peers_ns, time),
       numbers("Excess", excess, change),
-    ], (op) => (excess(op) ?? 0) > NOTABLE * step.duration_ns));
+    ], (op) => Math.min(excess(op) ?? 0, mostDelayNs) > NOTABLE * step.duration_ns));
+}
+
+/** @param {WorkerAnswer} answer @param {WorkerStep} step */
+function opsCards({ ops, cpu_ops }, step) {
+  if (cpu_ops.length === 0) return opsCard("step-ops", "Ops", ops, step);
+  const [, input, , , idle] = step.parts;
+  return [
+    opsCard("step-ops", "The device's ops", ops, step),
+    note(`The CPU runs beside the device, and delays the step only while the device is idle: for ${time(input + idle)} here.`),
+    opsCard("cpu-ops", "The CPU's ops", cpu_ops, step, input + idle),
+  ];
 }
 
 /** The view's step, or the one with most own time from there to `last`. @param {Context} context @param {number} id @returns {Promise<WorkerAnswer>} */
@@ -75,6 +89,6 @@ export async function workerPage(context) {
         ...PARTS.map((name, part) => numbers(capital(name), (/** @type {typeof sides[0]} */ side) => side.parts[part], time)),
       ])),
       card("Its steps", note(`${answer.steps[0].step} to ${answer.steps.at(-1)?.step}`), stepChart(id, answer.steps, step))),
-    opsCard(answer.ops, step),
+    opsCards(answer, step),
   ];
 }

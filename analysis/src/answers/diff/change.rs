@@ -4,24 +4,22 @@ use fleetprof_common::phrase;
 use serde::Serialize;
 use ts_rs::TS;
 
-use super::side::{Estimate, LEAST_STEPS};
+use crate::model::Part;
 
-/// Two runs differ by about this share of a figure, even where the steps of each run agree.
-const DRIFT: f64 = 0.02;
-/// A change below this share of a step is never significant, however small the figure itself is.
-const LEAST_SHARE_OF_STEP: f64 = 0.005;
 /// An op's change is put down to one host where it is this many times as large there as on the mean worker.
 const ONE_HOST_FACTOR: f64 = 1.5;
+/// A change explains another only if it is at least this share of it.
+const LEAST_EXPLAINED_SHARE: f64 = 0.2;
 
-/// Times are means for one worker and step.
+/// Times are means for one worker and typical step.
 #[derive(Debug, Clone, Serialize, TS)]
 pub struct Change {
     pub name: String,
     pub before_ns: i64,
     pub after_ns: i64,
     pub change_ns: i64,
-    /// A change within this is no evidence. Absent where there are too few steps to tell.
-    pub noise_ns: Option<i64>,
+    /// A change within this is no evidence.
+    pub noise_ns: i64,
     pub significant: bool,
 }
 
@@ -33,34 +31,39 @@ pub struct OpChange {
     pub host: Option<Change>,
 }
 
+/// Of one host's workers, or of one rank.
 #[derive(Debug, Serialize, TS)]
-pub struct HostChange {
+pub struct WorkChange {
     /// The step less transfer and wait.
     #[serde(flatten)]
     pub own_work: Change,
     pub parts: Vec<Change>,
 }
 
-/// Close to Student's t at 99.5%.
-fn critical_t(steps: usize) -> f64 {
-    3.0 + 12.0 / (steps as f64).powf(1.5)
+#[derive(Debug, Serialize, TS)]
+pub struct RankChange {
+    pub rank: i64,
+    /// Where it runs in the later profile.
+    pub host: String,
+    #[serde(flatten)]
+    pub work: WorkChange,
+}
+
+/// Pairs a list of the parts' changes with the parts.
+pub(super) fn by_part(parts: &[Change]) -> impl Iterator<Item = (Part, &Change)> {
+    Part::ALL.into_iter().zip(parts)
 }
 
 impl Change {
-    pub(super) fn new(name: &str, before: Estimate, after: Estimate, step_ns: f64) -> Self {
-        let steps = before.steps.min(after.steps);
-        let scatter_ns = critical_t(steps) * (before.variance_of_mean + after.variance_of_mean).sqrt();
-        let drift_ns = DRIFT * before.mean_ns.max(after.mean_ns);
-        let noise_ns = (steps >= LEAST_STEPS).then(|| scatter_ns.max(drift_ns).max(LEAST_SHARE_OF_STEP * step_ns));
-        let before_ns = before.mean_ns.round() as i64;
-        let after_ns = after.mean_ns.round() as i64;
+    pub(super) fn with_noise(name: &str, before_ns: f64, after_ns: f64, noise_ns: f64) -> Self {
+        let [before, after, noise] = [before_ns, after_ns, noise_ns].map(|ns| ns.round() as i64);
         Self {
             name: name.into(),
-            before_ns,
-            after_ns,
-            change_ns: after_ns.saturating_sub(before_ns),
-            noise_ns: noise_ns.map(|ns| ns.round() as i64),
-            significant: noise_ns.is_some_and(|noise_ns| (after.mean_ns - before.mean_ns).abs() > noise_ns),
+            before_ns: before,
+            after_ns: after,
+            change_ns: after.saturating_sub(before),
+            noise_ns: noise,
+            significant: (after_ns - before_ns).abs() > noise_ns,
         }
     }
 
@@ -73,10 +76,20 @@ impl Change {
         (self.significant, self.change_ns.unsigned_abs())
     }
 
-    /// As `+1.20 ms`.
-    pub(crate) fn signed_time(&self) -> String {
-        format!("{}{}", if self.change_ns < 0 { '-' } else { '+' }, phrase::time(self.size_ns()))
+    pub(super) fn explains(&self, step: &Self) -> bool {
+        self.significant
+            && self.change_ns.signum() == step.change_ns.signum()
+            && self.size_ns() > LEAST_EXPLAINED_SHARE * step.size_ns()
     }
+
+    pub(crate) fn signed_time(&self) -> String {
+        signed_time(self.change_ns)
+    }
+}
+
+/// As `+1.20 ms`.
+pub(crate) fn signed_time(ns: i64) -> String {
+    format!("{}{}", if ns < 0 { '-' } else { '+' }, phrase::time((ns as f64).abs()))
 }
 
 impl OpChange {

@@ -1,104 +1,107 @@
-//! The times of one of the two profiles, by step.
+//! One of the two profiles: the times of its typical steps, and its diagnosis's findings.
 
 use std::collections::BTreeMap;
 
 use fleetprof_common::{Caveat, stats};
 use fleetprof_store::Selection;
-use foldhash::HashMap;
 
+use super::{
+    times::Times,
+    typical::{JobStep, LEAST_STEPS, SortedSteps},
+};
 use crate::{
     error::{Absent, QueryError},
-    model::{Activity, Job, Part, TimedStep, Timeline},
+    model::{Activity, Job, TimedStep, Timeline},
+    rules::{Cause, Diagnosis, Finding},
 };
 
-/// With fewer steps than this, a change cannot be told from noise.
-pub(super) const LEAST_STEPS: usize = 3;
 /// A capture's first step lacks the time before its first span. It is left out where that time is more than this
 /// share of a step, because it would look short.
 const NOTABLE_MISSING_SHARE: f64 = 0.02;
+/// A step saves or compiles if that takes this share of it. Less cannot be why it is long.
+const NOTABLE_SAVE_OR_COMPILE: f64 = 0.05;
 
-/// Something that takes time in every step.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Figure<'a> {
-    Step,
-    Part(Part),
-    /// The step less transfer and wait.
-    OwnWork,
-    Op(&'a str),
-}
-
-/// A figure's mean over the steps.
-#[derive(Clone, Copy)]
-pub(super) struct Estimate {
-    pub(super) mean_ns: f64,
-    pub(super) variance_of_mean: f64,
-    pub(super) steps: usize,
-}
-
-/// The times of some timelines, summed for each step number.
-#[derive(Default)]
-pub(super) struct Times<'a> {
-    /// How many of them have the step.
-    timelines: BTreeMap<i64, u32>,
-    sums_ns: HashMap<Figure<'a>, BTreeMap<i64, f64>>,
-}
-
-impl<'a> Times<'a> {
-    fn add(&mut self, step: &TimedStep, op_names: &[&'a str]) {
-        *self.timelines.entry(step.number).or_default() += 1;
-        let mut add = |figure, ns: f64| *self.sums_ns.entry(figure).or_default().entry(step.number).or_default() += ns;
-        add(Figure::Step, step.duration_ns as f64);
-        add(Figure::OwnWork, step.parts.own_ns() as f64);
-        for part in Part::ALL {
-            add(Figure::Part(part), step.parts[part] as f64);
-        }
-        for work in step.work.iter().filter(|work| work.key.activity.is_op() && work.key.activity != Activity::Host) {
-            add(Figure::Op(op_names[work.key.op]), work.ns);
-        }
-    }
-
-    pub(super) fn op_names(&self) -> impl Iterator<Item = &'a str> {
-        self.sums_ns.keys().filter_map(|figure| if let Figure::Op(name) = figure { Some(*name) } else { None })
-    }
-
-    /// For the mean timeline. A figure that is absent from a step takes no time there.
-    pub(super) fn estimate(&self, figure: Figure<'a>) -> Estimate {
-        let sums_ns = self.sums_ns.get(&figure);
-        let in_step = |(step, &timelines): (&i64, &u32)| {
-            sums_ns.and_then(|sums| sums.get(step)).map_or(0.0, |ns| ns / f64::from(timelines))
-        };
-        let values: Vec<f64> = self.timelines.iter().map(in_step).collect();
-        Estimate {
-            mean_ns: stats::mean(values.iter().copied()),
-            variance_of_mean: stats::variance(&values) / values.len().max(1) as f64,
-            steps: values.len(),
-        }
-    }
+pub(super) struct Rank<'a> {
+    pub(super) host: &'a str,
+    /// Without ops.
+    pub(super) times: Times<'a>,
 }
 
 pub(super) struct Side<'a> {
+    pub(super) steps: SortedSteps,
     pub(super) job: Times<'a>,
     pub(super) hosts: BTreeMap<&'a str, Times<'a>>,
+    pub(super) ranks: BTreeMap<i64, Rank<'a>>,
+    /// Those that have a price, the largest first.
+    pub(super) findings: Vec<Finding>,
     pub(super) caveats: Vec<Caveat>,
 }
 
 impl<'a> Side<'a> {
     pub(super) fn read(selection: &Selection<'a>) -> Result<Self, QueryError> {
-        let profile = selection.profile;
-        let job = Job::read(profile, "diff")?;
-        let caveats = [selection.caveats.clone(), job.caveats()].concat();
-        let mut side = Self { job: Times::default(), hosts: BTreeMap::new(), caveats };
-        for timeline in job.timelines.iter().filter(|timeline| selection.includes_worker(timeline.worker)) {
-            for step in whole_steps(timeline) {
-                side.job.add(step, &job.op_names);
-                side.hosts.entry(&profile.host_of(timeline.worker).name).or_default().add(step, &job.op_names);
-            }
-        }
-        if side.hosts.is_empty() {
+        let job = Job::read(selection.profile, "diff")?;
+        let timelines: Vec<&Timeline> =
+            job.timelines.iter().filter(|timeline| selection.includes_worker(timeline.worker)).collect();
+        let steps = SortedSteps::of(job_steps(&timelines));
+        if steps.typical.is_empty() {
             return Err(Absent::StepsToCompare.into());
+        }
+        let mut side = Self {
+            steps,
+            job: Times::default(),
+            hosts: BTreeMap::new(),
+            ranks: BTreeMap::new(),
+            findings: priced_findings(&job, selection)?,
+            caveats: [selection.caveats.clone(), job.caveats()].concat(),
+        };
+        for timeline in timelines {
+            side.add(&job, timeline);
         }
         Ok(side)
     }
+
+    fn add(&mut self, job: &Job<'a>, timeline: &Timeline) {
+        let host: &'a str = &job.profile.host_of(timeline.worker).name;
+        let is_typical =
+            |step: &&TimedStep| self.steps.typical.binary_search_by_key(&step.number, |it| it.number).is_ok();
+        for step in whole_steps(timeline).iter().filter(is_typical) {
+            for times in [&mut self.job, self.hosts.entry(host).or_default()] {
+                times.add_step(timeline, step);
+                times.add_ops(step, &job.op_names);
+            }
+            if let Some(rank) = job.profile.info(timeline.worker).rank {
+                let rank = self.ranks.entry(rank).or_insert_with(|| Rank { host, times: Times::default() });
+                rank.times.add_step(timeline, step);
+            }
+        }
+    }
+}
+
+fn priced_findings(job: &Job, selection: &Selection) -> Result<Vec<Finding>, QueryError> {
+    let is_selected = |finding: &Finding| {
+        finding.workers.is_empty() || finding.workers.iter().any(|&worker| selection.includes_worker(worker))
+    };
+    let findings = Diagnosis::of(job)?.findings.into_iter();
+    Ok(findings.filter(|finding| finding.cause != Cause::Hang && is_selected(finding)).collect())
+}
+
+/// By rising number.
+fn job_steps(timelines: &[&Timeline]) -> Vec<JobStep> {
+    let mut by_number = BTreeMap::<i64, Vec<&TimedStep>>::new();
+    for step in timelines.iter().flat_map(|timeline| whole_steps(timeline)) {
+        by_number.entry(step.number).or_default().push(step);
+    }
+    let job_step = |(number, steps): (i64, Vec<&TimedStep>)| JobStep {
+        number,
+        duration_ns: stats::mean(steps.iter().map(|step| step.duration_ns as f64)),
+        saves_or_compiles: steps.into_iter().any(saves_or_compiles),
+    };
+    by_number.into_iter().map(job_step).collect()
+}
+
+fn saves_or_compiles(step: &TimedStep) -> bool {
+    let work = step.work.iter().filter(|work| matches!(work.key.activity, Activity::Checkpoint | Activity::Compile));
+    work.map(|work| work.ns).sum::<f64>() > NOTABLE_SAVE_OR_COMPILE * step.duration_ns as f64
 }
 
 fn whole_steps(timeline: &Timeline) -> &[TimedStep] {

@@ -1,94 +1,128 @@
-//! The verdict of a diff, and its few sentences.
+//! The few sentences of a diff.
 
 use fleetprof_common::phrase;
-use serde::Serialize;
-use ts_rs::TS;
 
 use super::{
-    change::{Change, HostChange, OpChange},
-    side::LEAST_STEPS,
+    answer::DiffAnswer,
+    change::{Change, WorkChange, by_part},
+    set_aside::SetAside,
+    typical::LEAST_STEPS,
+    verdict::{DiffVerdict, Evidence},
 };
-use crate::{model::Part, words};
+use crate::{model::Part, short_names, words::Who};
 
-/// A change is named as a cause only if it is at least this share of the step's change.
-const LEAST_EXPLAINED_SHARE: f64 = 0.2;
-const OP_NAME_WIDTH: usize = 80;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
-#[serde(rename_all = "snake_case")]
-pub enum DiffVerdict {
-    Slower,
-    Faster,
-    Unchanged,
-    Unknown,
-}
-
-impl DiffVerdict {
-    pub(super) fn of(step: &Change) -> Self {
-        match step.noise_ns {
-            None => Self::Unknown,
-            Some(_) if !step.significant => Self::Unchanged,
-            Some(_) if step.change_ns > 0 => Self::Slower,
-            Some(_) => Self::Faster,
-        }
+pub(super) fn summary(diff: &DiffAnswer, evidence: Evidence) -> String {
+    let mut sentences = vec![on_the_step(diff, evidence)];
+    let on_unusual = diff.set_aside.as_ref().map(on_unusual_steps);
+    if diff.step.significant && diff.verdict != DiffVerdict::Unknown {
+        sentences.extend(on_the_cause(diff));
+        sentences.extend(on_some_workers(diff).or_else(|| in_a_part(diff)));
+        sentences.extend(in_an_op(diff));
+        sentences.extend(on_unusual);
+    } else {
+        sentences.extend(on_unusual);
+        sentences.extend(on_the_cause(diff));
     }
-}
-
-/// `hosts` and `ops` have the most important change first.
-pub(super) fn summary(step: &Change, parts: &[Change], hosts: &[HostChange], ops: &[OpChange]) -> String {
-    let [before, after] = [step.before_ns, step.after_ns].map(|ns| phrase::time(ns as f64));
-    let went = format!("A step went from {before} to {after} ({})", step.signed_time());
-    let direction = match DiffVerdict::of(step) {
-        DiffVerdict::Unknown => {
-            return format!("{went}, but it takes {LEAST_STEPS} steps in each profile to tell that from noise.");
-        }
-        DiffVerdict::Unchanged => {
-            let noise = phrase::time(step.noise_ns.unwrap_or_default() as f64);
-            return format!("{went}, which is within the noise of ±{noise}.");
-        }
-        DiffVerdict::Slower => "slower",
-        DiffVerdict::Faster => "faster",
-    };
-    let mut sentences =
-        vec![format!("{went}, {} {direction}.", phrase::percent(step.size_ns(), step.before_ns as f64))];
-    sentences.extend(on_a_host(step, hosts).or_else(|| in_a_part(step, parts)));
-    sentences.extend(in_an_op(step, ops));
+    if evidence == Evidence::FewSteps {
+        sentences.push(format!(
+            "A profile has under {LEAST_STEPS} typical steps, so the noise is partly assumed: capture more to be sure."
+        ));
+    }
     sentences.join(" ")
 }
 
-fn explains(change: &Change, step: &Change) -> bool {
-    change.significant
-        && change.change_ns.signum() == step.change_ns.signum()
-        && change.size_ns() > LEAST_EXPLAINED_SHARE * step.size_ns()
+fn from_to(change: &Change) -> String {
+    format!("from {} to {}", phrase::time(change.before_ns as f64), phrase::time(change.after_ns as f64))
+}
+
+fn on_the_step(diff: &DiffAnswer, evidence: Evidence) -> String {
+    let step = &diff.step;
+    let subject = if diff.set_aside.is_some() { "A typical step" } else { "A step" };
+    let went = format!("{subject} went {} ({})", from_to(step), step.signed_time());
+    let noise = phrase::time(step.noise_ns as f64);
+    if evidence == Evidence::NoTypicalStep {
+        format!("{went}, but one profile has only steps that save a checkpoint or compile. Capture more.")
+    } else if step.significant {
+        let direction = if step.change_ns > 0 { "slower" } else { "faster" };
+        format!("{went}, {} {direction}.", phrase::percent(step.size_ns(), step.before_ns as f64))
+    } else if diff.verdict == DiffVerdict::Unknown {
+        format!("{went}, but noise of ±{noise} could explain that.")
+    } else {
+        format!("{went}, which is within the noise of ±{noise}.")
+    }
+}
+
+fn on_unusual_steps(set_aside: &SetAside) -> String {
+    let named = |steps: &[i64], side: &str| match steps {
+        [] => None,
+        [only] => Some(format!("step {only} {side}")),
+        _ => Some(format!("steps {} {side}", phrase::ranges(steps))),
+    };
+    let sides = [named(&set_aside.before_steps, "before"), named(&set_aside.after_steps, "after")];
+    let sides: Vec<String> = sides.into_iter().flatten().collect();
+    let opening = format!("Set aside as not typical: {}.", sides.join(", and "));
+    let cost = &set_aside.per_step;
+    match &set_aside.each {
+        _ if cost.significant => {
+            format!("{opening} What such steps add to the mean step {} {}.", grew(cost.change_ns), from_to(cost))
+        }
+        Some(each) if each.significant => {
+            format!("{opening} The extra time of such a step {} {}.", grew(each.change_ns), from_to(each))
+        }
+        Some(_) => format!("{opening} Such a step takes about as much extra time as it did."),
+        None => opening,
+    }
+}
+
+fn grew(change_ns: i64) -> &'static str {
+    if change_ns > 0 { "grew" } else { "shrank" }
+}
+
+fn on_the_cause(diff: &DiffAnswer) -> Option<String> {
+    let cause = diff.causes.iter().find(|change| Some(change.cause) == diff.cause)?;
+    let by = phrase::time((cause.change_ns as f64).abs());
+    let when = if cause.change_ns > 0 { "Now" } else { "Before" };
+    Some(format!(
+        "The cause that {} is {}, by {by} a step. {when}: {}",
+        grew(cause.change_ns),
+        cause.cause,
+        cause.summary
+    ))
 }
 
 fn largest_cause<'a>(changes: impl Iterator<Item = &'a Change>, step: &Change) -> Option<&'a Change> {
-    changes.filter(|change| explains(change, step)).max_by_key(|change| change.importance())
+    changes.filter(|change| change.explains(step)).max_by_key(|change| change.importance())
 }
 
-/// None if all hosts changed, since none of them is the cause then.
-fn on_a_host(step: &Change, hosts: &[HostChange]) -> Option<String> {
-    if hosts.iter().all(|host| explains(&host.own_work, step)) {
-        return None;
-    }
-    let host = hosts.iter().find(|host| explains(&host.own_work, step))?;
-    let is_own = |part: &Part| !matches!(part, Part::Transfer | Part::Wait);
-    let own_parts = Part::ALL.iter().zip(&host.parts).filter(|(part, _)| is_own(part)).map(|(_, change)| change);
-    let part = largest_cause(own_parts, step).map(|part| format!(", most in {}", part.name)).unwrap_or_default();
-    let work = &host.own_work;
-    Some(format!("The own work of {} changed most, by {} a worker{part}.", work.name, work.signed_time()))
+/// None if most workers changed, since the change is the whole job's then.
+fn on_some_workers(diff: &DiffAnswer) -> Option<String> {
+    let explains = |work: &WorkChange| work.own_work.explains(&diff.step);
+    let (who, most) = if diff.ranks.is_empty() {
+        let hosts: Vec<_> = diff.hosts.iter().filter(|host| explains(host)).collect();
+        let most = *hosts.first().filter(|_| 2 * hosts.len() <= diff.hosts.len())?;
+        (Who::new(hosts.iter().map(|host| (host.own_work.name.as_str(), None))), most)
+    } else {
+        let ranks: Vec<_> = diff.ranks.iter().filter(|rank| explains(&rank.work)).collect();
+        let most = *ranks.first().filter(|_| 2 * ranks.len() <= diff.ranks.len())?;
+        (Who::new(ranks.iter().map(|rank| (rank.host.as_str(), Some(rank.rank)))), &most.work)
+    };
+    let own_parts = by_part(&most.parts).filter(|(part, _)| !matches!(part, Part::Transfer | Part::Wait));
+    let part = largest_cause(own_parts.map(|(_, change)| change), &diff.step);
+    let part = part.map(|part| format!(", most in {}", part.name)).unwrap_or_default();
+    let up_to = if who.ranks.len() > 1 || who.hosts.len() > 1 { "up to " } else { "" };
+    Some(format!("The own work of {who} changed most, by {up_to}{}{part}.", most.own_work.signed_time()))
 }
 
-fn in_a_part(step: &Change, parts: &[Change]) -> Option<String> {
-    let part = largest_cause(parts.iter(), step)?;
+fn in_a_part(diff: &DiffAnswer) -> Option<String> {
+    let part = largest_cause(diff.parts.iter(), &diff.step)?;
     Some(format!("The largest change is in {}, {}.", part.name, part.signed_time()))
 }
 
-fn in_an_op(step: &Change, ops: &[OpChange]) -> Option<String> {
-    let op = ops.iter().find(|op| op.host.iter().chain([&op.mean]).any(|change| explains(change, step)))?;
+fn in_an_op(diff: &DiffAnswer) -> Option<String> {
+    let op = diff.ops.iter().find(|op| op.host.iter().chain([&op.mean]).any(|change| change.explains(&diff.step)))?;
     let by = match op.on_one_host() {
-        Some(host) => format!("{} on {}", host.signed_time(), host.name),
+        Some(host) => format!("{} for the mean worker on {}", host.signed_time(), host.name),
         None => op.mean.signed_time(),
     };
-    Some(format!("The op that changed most is {}, by {by}.", words::short(&op.mean.name, OP_NAME_WIDTH)))
+    Some(format!("The op that changed most is {}, by {by}.", short_names::of(&op.mean.name)))
 }

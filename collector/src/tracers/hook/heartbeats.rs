@@ -20,7 +20,7 @@ const MISSED: Duration = Duration::from_millis(1500);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// A step is overdue once it has taken this many times as long as the one before.
 const OVERDUE_FACTOR: i64 = 5;
-/// The time that a job gets to compile its first step, or to evaluate on its way to a session's first step.
+/// The time that a job gets to save, to compile, or to evaluate on its way to a session's first step.
 const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
 /// One or more steps in a row. It travels as an array, in the order of these fields.
@@ -98,7 +98,15 @@ impl Heartbeats {
     /// Whether the process is on its way to another step. `waited` is the time since it joined the session.
     pub(super) fn expects_step(&self, start_step: Option<i64>, waited: Duration) -> bool {
         let answers = self.heard.is_some_and(|heard| self.is_busy || heard.elapsed() < LEAST_PATIENCE);
-        if !answers || self.latest.ended {
+        if self.latest.ended {
+            return false;
+        }
+        // Native code that saves or compiles may hold the GIL, so that no heartbeat comes meanwhile.
+        let task_ns = self.latest.saving_ns.max(self.latest.compiling_ns);
+        if let Some(heard) = self.heard.filter(|_| task_ns > 0) {
+            return Duration::from_nanos(task_ns as u64) + heard.elapsed() < LONG_PATIENCE;
+        }
+        if !answers {
             return false;
         }
         let Some(step) = self.latest.step else { return waited < LONG_PATIENCE };
