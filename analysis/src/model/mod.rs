@@ -12,14 +12,17 @@
 
 mod action;
 mod activity;
+mod attendance;
 mod background;
 mod bands;
+mod bandwidth;
 mod build;
 mod caveats;
 mod cohort;
 mod device_lane;
 mod device_time;
 mod events;
+mod exposure;
 mod fragments;
 mod hidden_collectives;
 mod job;
@@ -39,7 +42,9 @@ mod untraced_waits;
 mod windows;
 
 pub(crate) use activity::{Activity, ByActivity};
+pub(crate) use attendance::Attendance;
 pub(crate) use bands::{Band, coarsen};
+pub(crate) use bandwidth::bus_bytes;
 pub(crate) use cohort::{Cohort, LEAST_STEPS};
 pub(crate) use device_time::DeviceTime;
 pub(crate) use job::Job;
