@@ -1,63 +1,67 @@
-//! A straggler whose ops take longer than its peers', or the code between them does in every step.
+//! A straggler whose ops take longer than its peers' on as many calls, or whose code between them does in every step.
+//!
+//! The device or the host is suspected only as far as the trace shows that the work is equal.
 
 use fleetprof_files::Result;
 
 use super::{
-    context::Context,
     excess::Excess,
     finding::{Cause, Finding},
+    pause,
 };
-use crate::{
-    model::{Activity, WorkKey},
-    words,
-};
+use crate::{model::Activity, short_names};
 
-const ADVICE: &str = "Compare the op's shapes there with the others'. If they are equal, check the host for throttling \
-                      and other load, or replace it.";
-const SHOWN_OP_BYTES: usize = 80;
-/// One op is named if all others together add less than this share of what it does.
-const NEGLIGIBLE_REST: f64 = 0.25;
-/// It is also named if they add less than this many times as much, and slow down by less than the next share of its rate.
-const MOST_REST: f64 = 3.0;
-const SIMILAR_SLOWDOWN: f64 = 0.5;
-
-/// The op that adds most, unless the others have slowed down about as much.
-fn worst_op(excess: &Excess) -> Option<WorkKey> {
-    let ops = excess.by_key.iter().filter(|(key, _)| key.activity.is_op());
-    let (&key, worst) =
-        ops.max_by(|(a_key, a), (b_key, b)| a.excess_ns().total_cmp(&b.excess_ns()).then(b_key.op.cmp(&a_key.op)))?;
-    let rest = excess.times(|other| other.activity.is_op() && other != key);
-    let rest_is_as_slow = rest.excess_ns() * worst.peers_ns > SIMILAR_SLOWDOWN * worst.excess_ns() * rest.peers_ns;
-    let stands_out = rest.excess_ns() < NEGLIGIBLE_REST * worst.excess_ns()
-        || (!rest_is_as_slow && rest.excess_ns() < MOST_REST * worst.excess_ns());
-    stands_out.then_some(key)
-}
+const DEVICE_ADVICE: &str = "Check that device's clocks, temperature and error counts, and whether another process uses \
+                             it. If it stays slow, replace it or leave its host out of the job.";
+const HOST_ADVICE: &str = "Check that host for other load, throttling and too few cores. If it stays slow, replace it.";
+const ONE_OP_ADVICE: &str = "Slow hardware seldom slows one op alone. Look first for work that depends on the data, such \
+                             as routing to experts or a sparse lookup, then for another library version or setting there.";
+const NO_SHAPES_ADVICE: &str = "Compare that worker's batch sizes and sequence lengths with the others', or capture with \
+                                shapes. If they are equal, check its hardware for throttling and \
+                                other load.";
+const CODE_ADVICE: &str = "See what that code does on this worker and not on the others, such as logging, reading a file or \
+                           waiting for a lock.";
 
 pub(super) fn explain_ops(excess: &Excess) -> Result<Finding> {
-    let Some(key) = worst_op(excess) else {
-        let times = excess.against_peers(excess.times_of(Activity::Compute));
-        return Ok(excess.finding(Cause::Compute, &format!("computes slowly across its ops: {times}"), ADVICE));
+    let has_shapes = excess.suspects.iter().all(|suspect| suspect.growth.as_ref().is_some_and(|it| it.has_shapes));
+    let worst_op = excess.worst_op(excess.computing());
+    let advice = match worst_op {
+        _ if !has_shapes => NO_SHAPES_ADVICE,
+        Some(_) => ONE_OP_ADVICE,
+        None if excess.has_device() => DEVICE_ADVICE,
+        None => HOST_ADVICE,
     };
-    let name = excess.job().op_names[key.op];
-    let short_name = words::short(name, SHOWN_OP_BYTES);
-    let predicate = format!("is slow in {short_name}: {}", excess.against_peers(excess.by_key[&key]));
-    let context = Context::of_op(excess.job().profile, excess.first_worker(), name)?;
-    let evidence = context.sentence(&short_name).into_iter().collect();
-    Ok(Finding { op: Some(name.into()), evidence, ..excess.finding(Cause::Compute, &predicate, ADVICE) })
+    let mut finding = match worst_op {
+        Some((name, times)) => {
+            let predicate = format!("is slow in {}: {}", short_names::of(name), excess.against_peers(times));
+            excess.at_op(name, excess.finding(Cause::Compute, &predicate, advice))?
+        }
+        None => {
+            let times = excess.against_peers(excess.times_of(excess.computing()));
+            excess.finding(Cause::Compute, &format!("computes slowly across its ops: {times}"), advice)
+        }
+    };
+    finding.evidence.push(match has_shapes {
+        true => "Its calls and their shapes are like the others', so it does not have more work.".into(),
+        false => "The trace has no shapes for these ops, so it cannot tell slow hardware from larger inputs.".into(),
+    });
+    Ok(finding)
 }
 
-/// `activity` is the one that adds most, and `context` is that of the longest gap. One gap that lies in no named range
-/// is left to be a pause.
-pub(super) fn explain_gaps(excess: &Excess, activity: Activity, context: &Context) -> Option<Finding> {
-    if activity != Activity::BetweenOps || !excess.is_in_every_step() {
-        return None;
-    }
-    let times = excess.against_peers(excess.times_of(activity));
-    if !excess.is_one_gap(activity) {
-        let predicate = format!("is slow between its ops, in Python or in launching them: {times}");
-        return Some(excess.finding(Cause::Compute, &predicate, ADVICE));
-    }
-    let range = context.range.clone()?;
-    let predicate = format!("spends time outside any op in {range}: {times}");
-    Some(Finding { op: Some(range), ..excess.finding(Cause::Compute, &predicate, ADVICE) })
+/// Of a worker that has no device.
+pub(super) fn explain_many_gaps(excess: &Excess) -> Result<Finding> {
+    let times = excess.against_peers(excess.times_of(&[Activity::BetweenOps]));
+    let finding =
+        excess.finding(Cause::Compute, &format!("is slow in the Python between its ops: {times}"), HOST_ADVICE);
+    Ok(excess.context_of_gaps()?.locate(finding))
+}
+
+/// One gap in every step. If it lies in no module or named range, it is a pause.
+pub(super) fn explain_one_gap(excess: &Excess) -> Result<Finding> {
+    let context = excess.context_of_gaps()?;
+    let Some(range) = context.range.clone() else { return Ok(pause::explain(excess, &context)) };
+    let times = excess.against_peers(excess.times_of(&[Activity::BetweenOps]));
+    let cause = if excess.has_device() { Cause::Launch } else { Cause::Compute };
+    let finding = excess.finding(cause, &format!("spends time outside any op in {range}: {times}"), CODE_ADVICE);
+    Ok(context.locate(Finding { op: Some(range), evidence: Vec::from_iter(context.sentence("The gap")), ..finding }))
 }

@@ -1,8 +1,15 @@
-//! What a host's and its GPUs' counters say of why it is slow.
+//! What the counters of a blamed host, and of a blamed worker's own GPU, say of why it is slow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fleetprof_common::{Counter, phrase::percent, stats};
+use fleetprof_common::{Counter, Device, TimelineId, phrase::percent, stats};
+use fleetprof_files::Result;
+
+use super::finding::{Cause, Finding, Verdict};
+use crate::model::Job;
+
+/// A finding gets the counters of this many of its hosts and devices.
+const MOST_SHOWN: usize = 3;
 
 /// A use of the CPUs that is evidence from a share of their time on.
 struct CpuUse {
@@ -23,7 +30,7 @@ const CPU_USES: [CpuUse; 3] = [
 /// What all hosts share sets none of them apart, so a share must also be this much above the others'.
 const LEAST_CPU_LEAD: f64 = 0.05;
 const LEAST_SWAPPED_PAGES: f64 = 256.0;
-/// A GPU is slow below this share of the other hosts' clock.
+/// A GPU is slow below this share of the other GPUs' clock.
 const SLOW_CLOCK: f64 = 0.9;
 /// The bits of the `throttle_reasons` counter. A reason is evidence if it is in the next share of the samples.
 const THROTTLES: [(u64, &str); 3] = [(0x60, "heat"), (0x84, "its power limit"), (0x08, "a hardware slowdown")];
@@ -60,12 +67,12 @@ impl<'a> HostSamples<'a> {
     }
 }
 
-pub(super) struct Counters<'a> {
+struct Counters<'a> {
     hosts: BTreeMap<&'a str, HostSamples<'a>>,
 }
 
 impl<'a> Counters<'a> {
-    pub(super) fn new(samples: &'a [Counter]) -> Self {
+    fn new(samples: &'a [Counter]) -> Self {
         let mut hosts = BTreeMap::<&str, HostSamples>::new();
         for sample in samples {
             let host = hosts.entry(&sample.host).or_default();
@@ -74,7 +81,7 @@ impl<'a> Counters<'a> {
         Self { hosts }
     }
 
-    pub(super) fn evidence(&self, host: &str) -> Vec<String> {
+    fn of_host(&self, host: &str) -> Vec<String> {
         let Some(own) = self.hosts.get(host) else { return Vec::new() };
         let others = || self.hosts.iter().filter(|(name, _)| **name != host).map(|(_, samples)| samples);
         let mut evidence = Vec::new();
@@ -90,24 +97,69 @@ impl<'a> Counters<'a> {
         if swapped >= LEAST_SWAPPED_PAGES {
             evidence.push(format!("{host} swapped {swapped:.0} pages during the capture."));
         }
-        let usual_mhz = stats::median(others().flat_map(HostSamples::mean_clocks_mhz).map(|(_, mhz)| mhz));
-        for (device, mhz) in own.mean_clocks_mhz().filter(|&(_, mhz)| mhz < SLOW_CLOCK * usual_mhz) {
-            evidence
-                .push(format!("{host}'s {device} ran at {mhz:.0} MHz, and the other hosts' GPUs at {usual_mhz:.0}."));
+        evidence
+    }
+
+    /// The name that the host's counters give a device. Their index is the driver's, and the device's is its process's,
+    /// which differs where the process sees only some GPUs. `used` are the devices of all workers on the host.
+    fn name_of(&self, host: &str, device: &Device, used: &[&Device]) -> Option<&str> {
+        let own = self.hosts.get(host)?;
+        let has_uuids = own.series.keys().any(|(_, name)| name.starts_with(Counter::UUID_PREFIX));
+        if let Some(uuid) = device.uuid.as_ref().filter(|_| has_uuids) {
+            let is_its_uuid = |name: &str| name.strip_prefix(Counter::UUID_PREFIX) == Some(uuid);
+            return own.series.keys().find(|(_, name)| is_its_uuid(name)).map(|&(gpu, _)| gpu);
         }
-        for (device, samples) in own.by_device("throttle_reasons") {
+        let gpus: BTreeSet<&str> = own.series.keys().map(|&(gpu, _)| gpu).filter(|&gpu| gpu != "host").collect();
+        let names: BTreeSet<String> = used.iter().map(|device| device.name()).collect();
+        // The two numberings agree if the workers' numbers cover all of the host's GPUs.
+        gpus.get(device.name().as_str()).copied().filter(|_| gpus.iter().all(|&gpu| names.contains(gpu)))
+    }
+
+    fn of_gpu(&self, host: &str, gpu: &str) -> Vec<String> {
+        let mut evidence = Vec::new();
+        let Some(own) = self.hosts.get(host) else { return evidence };
+        let clocks = self.hosts.iter().flat_map(|(&name, samples)| samples.mean_clocks_mhz().map(move |it| (name, it)));
+        let usual_mhz =
+            stats::median(clocks.filter(|&(name, (it, _))| (name, it) != (host, gpu)).map(|(_, (_, mhz))| mhz));
+        if let Some((_, mhz)) = own.mean_clocks_mhz().find(|&(it, mhz)| it == gpu && mhz < SLOW_CLOCK * usual_mhz) {
+            evidence.push(format!("{host}'s {gpu} ran at {mhz:.0} MHz, and the other GPUs at {usual_mhz:.0}."));
+        }
+        for (_, samples) in own.by_device("throttle_reasons").filter(|&(it, _)| it == gpu) {
             for (bits, reason) in THROTTLES {
                 let share = stats::mean(samples.iter().map(|&reasons| f64::from(reasons as u64 & bits != 0)));
                 if share >= LEAST_THROTTLED_SHARE {
-                    evidence.push(format!(
-                        "{host}'s {device} was throttled by {reason} {} of the time.",
-                        percent(share, 1.0)
-                    ));
+                    let share = percent(share, 1.0);
+                    evidence.push(format!("{host}'s {gpu} was throttled by {reason} {share} of the time."));
                 }
             }
         }
         evidence
     }
+
+    fn of_timeline(&self, job: &Job, timeline: TimelineId) -> Option<Vec<String>> {
+        let device_of = |id: TimelineId| {
+            let timeline = &job.timelines[id];
+            job.profile.workers[timeline.worker].devices.get(timeline.device?.index())
+        };
+        let host = &job.profile.summary.hosts[job.host_of(timeline)].name;
+        let neighbours = job.timeline_ids().filter(|&id| job.host_of(id) == job.host_of(timeline));
+        let used: Vec<&Device> = neighbours.filter_map(device_of).collect();
+        Some(self.of_gpu(host, self.name_of(host, device_of(timeline)?, &used)?))
+    }
+}
+
+/// Adds what the counters show to the findings that blame hardware. A GPU's count only where that GPU computes slowly.
+pub(super) fn add_evidence(job: &Job, findings: &mut [Finding]) -> Result<()> {
+    let samples = job.profile.counters()?;
+    let counters = Counters::new(&samples);
+    for finding in findings.iter_mut().filter(|it| !matches!(it.verdict, Verdict::Imbalance | Verdict::Bottleneck)) {
+        finding.evidence.extend(finding.hosts.iter().take(MOST_SHOWN).flat_map(|host| counters.of_host(host)));
+        if finding.cause == Cause::Compute {
+            let gpus = finding.timelines.iter().take(MOST_SHOWN).filter_map(|&id| counters.of_timeline(job, id));
+            finding.evidence.extend(gpus.flatten());
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -115,6 +167,19 @@ mod tests {
     use fleetprof_common::HostTime;
 
     use super::*;
+
+    fn samples(series: &[(&str, &str, &str, [f64; 2])]) -> Vec<Counter> {
+        let samples = series.iter().flat_map(|&(host, device, name, values)| {
+            values.map(|value| Counter {
+                host: host.into(),
+                device: device.into(),
+                name: name.into(),
+                time: HostTime::UNKNOWN,
+                value,
+            })
+        });
+        samples.collect()
+    }
 
     #[test]
     fn only_what_is_amiss_is_evidence() {
@@ -129,23 +194,46 @@ mod tests {
             ("good", "gpu:0", "sm_clock_mhz", [1980.0, 1980.0]),
             ("good", "gpu:0", "throttle_reasons", [1.0, 1.0]),
         ];
-        let samples = series.iter().flat_map(|&(host, device, name, values)| {
-            values.map(|value| Counter {
-                host: host.into(),
-                device: device.into(),
-                name: name.into(),
-                time: HostTime::UNKNOWN,
-                value,
-            })
-        });
-        let samples: Vec<Counter> = samples.collect();
-        let expected = [
-            "bad's CPUs were taken by the hypervisor 20% of the time.",
-            "bad swapped 1000 pages during the capture.",
-            "bad's gpu:1 ran at 1000 MHz, and the other hosts' GPUs at 1980.",
+        let samples = samples(&series);
+        let counters = Counters::new(&samples);
+        let of_host =
+            ["bad's CPUs were taken by the hypervisor 20% of the time.", "bad swapped 1000 pages during the capture."];
+        let of_gpu = [
+            "bad's gpu:1 ran at 1000 MHz, and the other GPUs at 1980.",
             "bad's gpu:1 was throttled by heat 50% of the time.",
         ];
-        assert_eq!(Counters::new(&samples).evidence("bad"), expected);
-        assert_eq!(Counters::new(&samples).evidence("good"), [""; 0]);
+        assert_eq!(counters.of_host("bad"), of_host);
+        assert_eq!(counters.of_gpu("bad", "gpu:1"), of_gpu);
+        assert!(
+            [counters.of_host("good"), counters.of_gpu("good", "gpu:0"), counters.of_gpu("bad", "gpu:0")]
+                .concat()
+                .is_empty()
+        );
+    }
+
+    #[test]
+    fn a_gpu_is_slow_under_nine_tenths_of_the_others_clock() {
+        let evidence = |mhz: f64| {
+            let samples =
+                samples(&[("a", "gpu:0", "sm_clock_mhz", [mhz; 2]), ("a", "gpu:1", "sm_clock_mhz", [1000.0; 2])]);
+            Counters::new(&samples).of_gpu("a", "gpu:0").len()
+        };
+        assert_eq!([evidence(899.0), evidence(901.0)], [1, 0]);
+    }
+
+    #[test]
+    fn a_device_is_tied_by_its_uuid_and_by_its_number_only_where_that_is_safe() {
+        let samples = samples(&[
+            ("a", "gpu:0", "uuid:GPU-x", [1.0; 2]),
+            ("a", "gpu:1", "uuid:GPU-y", [1.0; 2]),
+            ("b", "gpu:0", "sm_clock_mhz", [1.0; 2]),
+            ("b", "gpu:1", "sm_clock_mhz", [1.0; 2]),
+        ]);
+        let counters = Counters::new(&samples);
+        let gpu = |index, uuid: Option<&str>| Device { index, uuid: uuid.map(Into::into), ..Device::default() };
+        assert_eq!(counters.name_of("a", &gpu(0, Some("GPU-y")), &[]), Some("gpu:1"));
+        assert_eq!(counters.name_of("a", &gpu(0, Some("GPU-z")), &[&gpu(0, None), &gpu(1, None)]), None);
+        assert_eq!(counters.name_of("b", &gpu(1, None), &[&gpu(0, None), &gpu(1, None)]), Some("gpu:1"));
+        assert_eq!(counters.name_of("b", &gpu(0, None), &[&gpu(0, None), &gpu(0, None)]), None);
     }
 }

@@ -4,12 +4,13 @@ use fleetprof_common::{Caveat, TimelineId, WorkerId, caveat::JobCaveat, stats};
 
 use super::{
     baseline::Baseline,
-    counters::Counters,
+    counters,
     doubt::Doubt,
     finding::{Cause, Finding, Verdict},
+    fixes::Fixes,
     hang, network, server, stage, stragglers,
     typical::{self, Typical},
-    workload,
+    variation,
 };
 use crate::{
     error::QueryError,
@@ -19,8 +20,6 @@ use crate::{
 /// A replay with nothing changed should give the measured step within this share.
 const MOST_REPLAY_ERROR: f64 = 0.02;
 const HEAVIEST_OPS: usize = 3;
-/// A finding gets the counters of this many of its hosts as evidence.
-const HOSTS_WITH_COUNTERS: usize = 3;
 /// Servers are priced without a replay, and their savings may overlap. They take at most this share of the ideal step.
 const MOST_SERVER_SHARE: f64 = 0.99;
 
@@ -111,13 +110,7 @@ impl Diagnosis {
         diagnosis.findings.sort_by(|a, b| b.saving_ns.total_cmp(&a.saving_ns));
         diagnosis.findings.splice(..0, hang::finding(job));
 
-        let samples = job.profile.counters()?;
-        let counters = Counters::new(&samples);
-        for finding in diagnosis.findings.iter_mut().filter(|finding| finding.verdict != Verdict::Imbalance) {
-            finding
-                .evidence
-                .extend(finding.hosts.iter().take(HOSTS_WITH_COUNTERS).flat_map(|host| counters.evidence(host)));
-        }
+        counters::add_evidence(job, &mut diagnosis.findings)?;
         let found = diagnosis.findings.iter().map(|finding| finding.verdict);
         diagnosis.verdict = verdict(found, knows_waits, diagnosis.doubt.is_some());
         Ok(diagnosis)
@@ -160,7 +153,7 @@ impl Diagnosis {
     }
 
     fn run_rules(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
-        let baseline = Baseline::of(cohort);
+        let baseline = Baseline::of(cohort)?;
         let mut caveats = Vec::new();
         let replayed_ns = baseline.replay.reproduced_step_ns();
         if (replayed_ns - self.step_ns).abs() > MOST_REPLAY_ERROR * self.step_ns {
@@ -169,8 +162,9 @@ impl Diagnosis {
         self.findings = stragglers::findings(&baseline, &mut caveats)?;
         self.caveats.extend(caveats.into_iter().map(Caveat::from));
         if !cohort.job.collectives.is_empty() {
-            let rules = [stage::finding, workload::finding, network::finding];
+            let rules = [stage::finding, network::finding];
             self.findings.extend(rules.into_iter().filter_map(|rule| rule(&baseline)));
+            self.findings.extend(variation::finding(&mut Fixes::on(&baseline)));
         }
         if self.findings.is_empty() && self.doubt.is_none() {
             self.doubt = Doubt::after_finding_nothing(&baseline);

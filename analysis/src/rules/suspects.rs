@@ -1,168 +1,179 @@
-//! Finds the timelines whose own work takes longer than their peers', by more than noise explains.
+//! Feeds the detector with the timelines' own times, and says in what way each of its outliers is slow.
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use fleetprof_common::{TimelineId, stats};
 
-use crate::model::Cohort;
+use super::{
+    detector::{Confidence, Outlier, Row, SlowSteps, Table, Thresholds},
+    load::Growth,
+    side::Side,
+    typical::Typical,
+};
+use crate::model::{Activity, ByActivity, Cohort, Work};
 
-/// The least excess that is worth a name, as a share of the step.
-const LEAST_EXCESS: f64 = 0.05;
-/// The same where most of the members have it, and the odd ones out are the fast ones.
-const LEAST_EXCESS_OF_MOST: f64 = 0.2;
-/// The least that a slow step must add to count as one, and the least if it is the only one.
-const LEAST_SPIKE: f64 = 0.2;
-const LEAST_LONE_SPIKE: f64 = 0.8;
-/// Those shares are of this quantile of the steps, which slow steps do not raise.
+/// The detector's shares are of this quantile of the steps, which slow steps do not raise.
 const CALM_STEP_QUANTILE: f64 = 0.25;
-/// An excess is steady if this share of the steps have the next share of its median.
-const STEADY_SHARE_OF_STEPS: f64 = 0.8;
-const STEADY_SHARE_OF_EXCESS: f64 = 1.0 / 3.0;
-/// A steady excess must be this many standard errors, and the next over the number of steps more, since few steps
-/// tell the noise badly.
-const STANDARD_ERRORS: f64 = 3.5;
-const STANDARD_ERRORS_FOR_FEW_STEPS: f64 = 6.0;
-/// Turns a median absolute deviation into a standard deviation.
-const DEVIATION_SCALE: f64 = 1.48;
-/// A slow step first stands out by this many deviations, and must then be the next times the most that a peer's does.
-const SPIKE_DEVIATIONS: f64 = 5.0;
-const SPIKE_OVER_PEERS: f64 = 2.0;
-/// Slow steps on more hosts than this go round the job, and are no host's fault.
-const MOST_SPIKING_HOSTS: usize = 2;
+/// An excess of untraced time is one gap if the longest gap of a step makes up this share of it.
+const ONE_GAP_SHARE: f64 = 0.5;
 
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum SlowSteps {
-    All,
-    /// Places among the cohort's steps.
-    Only(Vec<usize>),
+/// Where most of a suspect's excess lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Symptom {
+    /// Its kernels, or its ops if it has no device.
+    Ops,
+    /// The ops and the many gaps of a CPU that feeds a device.
+    Launches,
+    /// Many gaps between the ops of a worker that has no device.
+    ManyGaps,
+    /// One gap between ops, in every step.
+    OneGap,
+    Input,
+    /// A gap before the first op of every step.
+    UntracedInput,
+    /// A gap in some steps.
+    Pause,
+    /// A gap that falls on other members in other steps, or could.
+    MovingPause,
+    /// More calls or larger shapes.
+    MoreWork,
+}
+
+/// What the suspects of one role are compared with.
+pub(super) struct Peers {
+    /// Those that are slow in no step.
+    pub(super) members: Vec<TimelineId>,
+    /// By step: the mean of those that are not slow in it.
+    pub(super) work: Vec<Typical>,
 }
 
 pub(super) struct Suspect {
     pub(super) member: TimelineId,
+    pub(super) side: Side,
     pub(super) steps: SlowSteps,
+    /// In each of those steps.
+    pub(super) excess_ns: f64,
+    pub(super) confidence: Confidence,
+    pub(super) symptom: Symptom,
+    pub(super) peers: Arc<Peers>,
+    /// How its calls and shapes compare with its peers', if the symptom could come from those.
+    pub(super) growth: Option<Growth>,
 }
 
-/// One role's members, as they were judged.
-pub(super) struct Judgement {
-    pub(super) suspects: Vec<Suspect>,
-    /// The rest, if their data is whole.
-    pub(super) peers: Vec<TimelineId>,
-}
+impl Suspect {
+    /// Places among the cohort's steps.
+    pub(super) fn slow_steps(&self, cohort: &Cohort) -> Vec<usize> {
+        cohort.all_steps().filter(|&step| self.steps.holds(step)).collect()
+    }
 
-/// One member's own time by step, and its excess over the peers that it was last compared with.
-struct Row {
-    member: TimelineId,
-    own_ns: Vec<f64>,
-    excess_ns: Vec<f64>,
-    is_peer: bool,
-}
+    /// Whether a fix of this suspect changes that work. A launch that blocks leaves a gap on the device too.
+    pub(super) fn answers_for(&self, step: usize, work: &Work) -> bool {
+        let activity = work.key.activity;
+        (self.side.holds(activity) || activity == Activity::DeviceGap) && self.steps.holds(step)
+    }
 
-/// What an excess must pass.
-struct Bar {
-    step_ns: f64,
-    /// A usual member's standard deviation.
-    noise_ns: f64,
-    /// The most that a usual step adds.
-    spike_ns: f64,
-    least_share: f64,
-}
-
-impl Bar {
-    fn judge(&self, excess_ns: &[f64]) -> Option<SlowSteps> {
-        let count = excess_ns.len() as f64;
-        let least_ns = self.least_share * self.step_ns;
-        let usual_ns = stats::median(excess_ns.iter().copied());
-        let steps_with_it = excess_ns.iter().filter(|&&ns| ns > STEADY_SHARE_OF_EXCESS * usual_ns).count();
-        let chance_ns = (STANDARD_ERRORS + STANDARD_ERRORS_FOR_FEW_STEPS / count) * self.noise_ns / count.sqrt();
-        if usual_ns >= least_ns && usual_ns > chance_ns && steps_with_it as f64 >= STEADY_SHARE_OF_STEPS * count {
-            return Some(SlowSteps::All);
+    /// The mean over its slow steps.
+    fn excess_by_activity(&self, cohort: &Cohort) -> ByActivity<f64> {
+        let steps = self.slow_steps(cohort);
+        let mut excess_ns = ByActivity::<f64>::default();
+        for &step in &steps {
+            let own = cohort.step(self.member, step).work.iter().map(|work| (work.key, work.ns));
+            let peers = self.peers.work[step].iter().map(|(key, ns)| (key, -ns));
+            for (key, ns) in own.chain(peers).filter(|(key, _)| self.side.holds(key.activity)) {
+                excess_ns[key.activity] += ns / steps.len() as f64;
+            }
         }
-        let spike_ns = self.spike_ns.max(LEAST_SPIKE * self.step_ns);
-        let steps: Vec<usize> = (0..excess_ns.len()).filter(|&step| excess_ns[step] > spike_ns).collect();
-        let lost_ns: f64 = steps.iter().map(|&step| excess_ns[step]).sum();
-        let stands_out = steps.len() > 1 || lost_ns >= LEAST_LONE_SPIKE * self.step_ns;
-        (!steps.is_empty() && stands_out && lost_ns >= least_ns * count).then_some(SlowSteps::Only(steps))
+        excess_ns
+    }
+
+    fn find_symptom(&self, cohort: &Cohort) -> Symptom {
+        use Activity::*;
+        let excess_ns = self.excess_by_activity(cohort);
+        let gaps = self.slow_steps(cohort).into_iter().map(|step| cohort.step(self.member, step).longest_gap);
+        let longest_gap_ns = stats::median(gaps.map(|gap| gap.duration_ns())) as f64;
+        let is_one_gap = longest_gap_ns > ONE_GAP_SHARE * excess_ns[BetweenOps];
+        let is_steady = self.steps == SlowSteps::All;
+        let has_device = cohort.job.timelines[self.member].device.is_some();
+
+        let between_ops = match (is_one_gap, has_device) {
+            (false, true) => Symptom::Launches,
+            _ if !is_steady => Symptom::Pause,
+            (false, false) => Symptom::ManyGaps,
+            (true, _) => Symptom::OneGap,
+        };
+        let cpu_ops = if has_device { Symptom::Launches } else { Symptom::Ops };
+        let parts = [
+            (between_ops, excess_ns[BetweenOps]),
+            (if is_steady { Symptom::UntracedInput } else { Symptom::Pause }, excess_ns[BeforeFirstOp]),
+            (Symptom::Input, excess_ns[Input]),
+            (cpu_ops, excess_ns[Host] + excess_ns[Sync]),
+            (Symptom::Ops, excess_ns[Compute] + excess_ns[Copy]),
+        ];
+        let mut by_symptom = BTreeMap::<Symptom, f64>::new();
+        parts.into_iter().for_each(|(symptom, ns)| *by_symptom.entry(symptom).or_default() += ns);
+        by_symptom.into_iter().max_by(|(_, a), (_, b)| a.total_cmp(b)).map_or(Symptom::Ops, |(symptom, _)| symptom)
     }
 }
 
-/// Sets each row's excess to its own time less the mean of the other peers'.
-fn compare_with(rows: &mut [Row], peers: &[TimelineId]) {
-    let mut sums_ns = vec![0.0; rows[0].own_ns.len()];
-    for row in rows.iter_mut() {
-        row.is_peer = peers.contains(&row.member);
-        if row.is_peer {
-            sums_ns.iter_mut().zip(&row.own_ns).for_each(|(sum, own)| *sum += own);
-        }
-    }
-    for row in rows {
-        let own_weight = f64::from(row.is_peer && peers.len() > 1);
-        let excess = |(own, sum): (&f64, &f64)| own - (sum - own_weight * own) / (peers.len() as f64 - own_weight);
-        row.excess_ns = row.own_ns.iter().zip(&sums_ns).map(excess).collect();
-    }
-}
-
-fn robust_deviation(values: &[f64]) -> f64 {
-    let usual = stats::median(values.iter().copied());
-    DEVIATION_SCALE * stats::median(values.iter().map(|value| (value - usual).abs()))
-}
-
-/// The members to compare with, fastest first. One that lost events may look faster or slower than it is, and is left
-/// out unless all did.
-fn whole_members(cohort: &Cohort, rows: &[Row]) -> Vec<TimelineId> {
-    let all_are_lossy = rows.iter().all(|row| cohort.is_lossy(row.member));
-    let whole = rows.iter().filter(|row| all_are_lossy || !cohort.is_lossy(row.member));
-    let mut means: Vec<_> = whole.map(|row| (stats::mean(row.own_ns.iter().copied()), row.member)).collect();
-    means.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-    means.into_iter().map(|(_, member)| member).collect()
-}
-
-/// Slow steps that go round the members are the job's, not a host's.
-fn spikes_go_round(cohort: &Cohort, suspects: &[Suspect], members: usize) -> bool {
-    let spiking = suspects.iter().filter(|suspect| suspect.steps != SlowSteps::All);
-    let mut hosts: Vec<_> = spiking.map(|suspect| cohort.job.host_of(suspect.member)).collect();
-    let count = hosts.len();
-    hosts.dedup();
-    hosts.len() > MOST_SPIKING_HOSTS || 2 * count > members
-}
-
-pub(super) fn judge(cohort: &Cohort, role: &[TimelineId]) -> Judgement {
+/// A row for each of the cohort's members.
+fn table(cohort: &Cohort, side: Side) -> Table {
     let row = |&member: &TimelineId| {
-        let own_ns = cohort.steps_of(member).iter().map(|step| step.own_work_ns()).collect();
-        Row { member, own_ns, excess_ns: Vec::new(), is_peer: false }
+        // Without a lane of its own, most of a CPU's time does not show.
+        let shows_less = side == Side::Cpu && !cohort.job.timelines[member].has_cpu_lane();
+        Row {
+            own_ns: cohort.steps_of(member).iter().map(|step| side.time_ns(step)).collect(),
+            role: 2 * cohort.role_of(member) + usize::from(shows_less),
+            host: cohort.job.host_of(member).index(),
+            is_whole: !cohort.is_lossy(member),
+        }
     };
-    let mut rows: Vec<Row> = role.iter().map(row).collect();
-    let mut whole = whole_members(cohort, &rows);
-
-    // As many as half may be slow together, so the first comparison is with the faster half.
-    let faster = &whole[..whole.len().div_ceil(2)];
-    compare_with(&mut rows, faster);
-    let compared = || rows.iter().filter(|row| faster != [row.member]).map(|row| &row.excess_ns);
-    let calm_ns = stats::median(compared().map(|excess| robust_deviation(excess)));
-    // A slow member's own unevenness is no noise, unless there is no third member to tell.
-    let noise_ns =
-        if role.len() > 2 { stats::median(compared().map(|excess| stats::variance(excess).sqrt())) } else { calm_ns };
-    let step_ns = stats::quantile(cohort.durations_ns(), CALM_STEP_QUANTILE);
-    let bar = Bar { step_ns, noise_ns, spike_ns: SPIKE_DEVIATIONS * calm_ns, least_share: LEAST_EXCESS };
-    let odd: Vec<TimelineId> =
-        rows.iter().filter(|row| bar.judge(&row.excess_ns).is_some()).map(|row| row.member).collect();
-    let peers: Vec<TimelineId> = whole.iter().copied().filter(|member| !odd.contains(member)).collect();
-    if peers.is_empty() {
-        return Judgement { suspects: Vec::new(), peers: whole };
+    Table {
+        rows: cohort.members.iter().map(row).collect(),
+        step_ns: stats::quantile(cohort.durations_ns(), CALM_STEP_QUANTILE),
+        thresholds: Thresholds::default(),
     }
+}
 
-    // The second is with all that did not stand out in the first.
-    compare_with(&mut rows, &peers);
-    let odd_rows = || rows.iter().filter(|row| odd.contains(&row.member));
-    let peers_spike_ns = match peers.len() {
-        // A lone peer's slow steps show as the others' fast ones.
-        1 => stats::most(odd_rows().flat_map(|row| &row.excess_ns).map(|ns| -ns)),
-        _ => stats::most(rows.iter().filter(|row| row.is_peer).flat_map(|row| row.excess_ns.iter().copied())),
+/// `outliers` are in the order of their rows.
+fn peers(cohort: &Cohort, table: &Table, outliers: &[Outlier], role: usize) -> Peers {
+    let mut rows: Vec<usize> = (0..table.rows.len()).filter(|&row| table.rows[row].role == role).collect();
+    if rows.iter().any(|&row| table.rows[row].is_whole) {
+        rows.retain(|&row| table.rows[row].is_whole);
+    }
+    let members_without = |is_slow: &dyn Fn(&Outlier) -> bool| -> Vec<TimelineId> {
+        let is_sound =
+            |row: &&usize| !outliers.binary_search_by_key(*row, |it| it.row).is_ok_and(|at| is_slow(&outliers[at]));
+        rows.iter().filter(is_sound).map(|&row| cohort.members[row]).collect()
     };
-    let least_share = if 2 * odd.len() > role.len() { LEAST_EXCESS_OF_MOST } else { LEAST_EXCESS };
-    let bar = Bar { spike_ns: SPIKE_OVER_PEERS * peers_spike_ns, least_share, ..bar };
-    let mut suspects: Vec<Suspect> =
-        odd_rows().filter_map(|row| Some(Suspect { member: row.member, steps: bar.judge(&row.excess_ns)? })).collect();
-    if spikes_go_round(cohort, &suspects, role.len()) {
-        suspects.retain(|suspect| suspect.steps == SlowSteps::All);
+    let work_in = |step| Typical::over(cohort, &members_without(&|outlier| outlier.steps.holds(step)), step..step + 1);
+    Peers { members: members_without(&|_| true), work: cohort.all_steps().map(work_in).collect() }
+}
+
+/// The devices come before the CPUs. A member may be a suspect on both sides.
+pub(super) fn find(cohort: &Cohort) -> Vec<Suspect> {
+    let has_cpu_lanes = cohort.members.iter().any(|&member| cohort.job.timelines[member].has_cpu_lane());
+    let sides: &[Side] = if has_cpu_lanes { &[Side::Device, Side::Cpu] } else { &[Side::Both] };
+    let mut suspects = Vec::new();
+    for &side in sides {
+        let table = table(cohort, side);
+        let outliers = table.outliers();
+        let mut peers_by_role = BTreeMap::<usize, Arc<Peers>>::new();
+        for outlier in &outliers {
+            let role = table.rows[outlier.row].role;
+            let peers = peers_by_role.entry(role).or_insert_with(|| peers(cohort, &table, &outliers, role).into());
+            let mut suspect = Suspect {
+                member: cohort.members[outlier.row],
+                side,
+                steps: outlier.steps.clone(),
+                excess_ns: outlier.excess_ns,
+                confidence: outlier.confidence,
+                symptom: Symptom::Ops,
+                peers: peers.clone(),
+                growth: None,
+            };
+            suspect.symptom = suspect.find_symptom(cohort);
+            suspects.push(suspect);
+        }
     }
-    whole.retain(|&member| suspects.iter().all(|suspect| suspect.member != member));
-    Judgement { suspects, peers: whole }
+    suspects
 }

@@ -1,78 +1,58 @@
-//! Work that varies between workers from step to step, so that each step waits for another one. No host is to blame.
+//! Named workers that are given more to do than their peers: more calls, or larger shapes. Their hardware is sound.
 
-use std::collections::BTreeSet;
-
-use fleetprof_common::{
-    TimelineId,
-    phrase::{percent, time},
-    stats,
-};
+use fleetprof_common::{phrase::percent, stats};
+use fleetprof_files::Result;
 
 use super::{
-    baseline::Baseline,
+    excess::Excess,
     finding::{Cause, Finding, Verdict},
-    typical::{self, Typical},
 };
 use crate::model::Activity;
 
-/// The least cost that is worth a finding, as a share of the step. Times on a shared CPU vary by themselves, so it
-/// takes less only where it is kernels that vary.
-const LEAST_COST: f64 = 0.22;
-const LEAST_COST_OF_KERNELS: f64 = 0.1;
+const SHAPES_ADVICE: &str = "Give every worker the same number of tokens or samples, for example by packing sequences or grouping them by length.";
+const CALLS_ADVICE: &str = "Give every worker the same number of batches, and share out what only these workers do.";
+const OCCASIONAL_CALLS_ADVICE: &str =
+    "If that is an evaluation, split it over all workers, run it less often, or leave it to another job.";
+/// Calls are said to be more if they make up this share of the extra work.
+const MOSTLY_CALLS: f64 = 0.5;
 
-const COMPUTE_ADVICE: &str =
-    "Even out the batches across workers, for example by packing sequences or grouping them by length.";
-const INPUT_ADVICE: &str = "Prefetch more batches, so that a slow one is hidden.";
-const GAP_ADVICE: &str = "Look for garbage collection or logging that workers do at different steps, and do it on all at \
-                          once. Check that the hosts have free cores.";
+/// Both are shares of what the peers have.
+fn is_more_calls(more_calls: f64, more_work: f64) -> bool {
+    more_calls > 0.0 && more_calls >= MOSTLY_CALLS * more_work
+}
 
-pub(super) fn finding(baseline: &Baseline) -> Option<Finding> {
-    let cohort = baseline.cohort;
-    let means: Vec<Typical> = baseline.peers.iter().map(|peers| Typical::where_present(cohort, peers)).collect();
-    let medians = typical::median_activities(cohort);
-    let saving_by_evening_ns = |is_evened: fn(Activity) -> bool| {
-        baseline.saving_ns(|member, step, work| match work.key.activity {
-            activity if !is_evened(activity) => baseline.work_ns(member, step, work),
-            activity if activity.is_op() => means[cohort.role_of(member)].evened_ns(work),
-            activity => medians[cohort.role_of(member)][activity] * f64::from(work.share_of_time),
-        })
-    };
-    let saving_ns = saving_by_evening_ns(|_| true);
-    if saving_ns < LEAST_COST_OF_KERNELS * baseline.fixed_ns {
-        return None;
-    }
-    let of_compute_ns = saving_by_evening_ns(|activity| activity == Activity::Compute);
-    let on_devices = cohort.members.iter().all(|&member| cohort.job.timelines[member].device.is_some());
-    let kernels_vary = on_devices && of_compute_ns >= LEAST_COST_OF_KERNELS * baseline.fixed_ns;
-    if saving_ns < LEAST_COST * baseline.fixed_ns && !kernels_vary {
-        return None;
-    }
+pub(super) fn explain(excess: &Excess) -> Result<Finding> {
+    let growths = || excess.suspects.iter().filter_map(|suspect| suspect.growth.as_ref());
+    let calls = stats::mean(growths().map(|growth| growth.calls)).round();
+    let peer_calls = stats::mean(growths().map(|growth| growth.peer_calls)).round();
+    let more_work = stats::mean(growths().map(|growth| growth.share));
+    let has_shapes = growths().all(|growth| growth.has_shapes);
 
-    let peers = || baseline.peers.iter().flatten().copied();
-    let own_ns = |member: TimelineId, step: usize| cohort.step(member, step).own_work_ns();
-    let slowest_in = |step| peers().max_by(|&a, &b| own_ns(a, step).total_cmp(&own_ns(b, step)));
-    let slowest: Vec<TimelineId> = cohort.all_steps().filter_map(slowest_in).collect();
-    let different = slowest.iter().collect::<BTreeSet<_>>().len();
-    // What one worker does in every step is no variation.
-    if different < 2 {
-        return None;
-    }
-
-    let is_input = |activity| matches!(activity, Activity::Input | Activity::BeforeFirstOp);
-    let (subject, advice) = if 2.0 * of_compute_ns >= saving_ns {
-        ("Compute", COMPUTE_ADVICE)
-    } else if 2.0 * saving_by_evening_ns(is_input) >= saving_ns {
-        ("The wait for input", INPUT_ADVICE)
+    let (evidence, advice) = if !has_shapes || is_more_calls(calls / peer_calls.max(1.0) - 1.0, more_work) {
+        let advice = if excess.is_in_every_step() { CALLS_ADVICE } else { OCCASIONAL_CALLS_ADVICE };
+        (format!("It makes {calls} calls where the others make {peer_calls}, so its hardware is not blamed."), advice)
     } else {
-        ("The time between ops", GAP_ADVICE)
+        let larger = percent(more_work, 1.0);
+        (format!("Its ops get larger shapes, worth {larger} more work, so its hardware is not blamed."), SHAPES_ADVICE)
     };
-    let longest_ns = stats::mean(slowest.iter().enumerate().map(|(step, &member)| own_ns(member, step)));
-    let usual_ns = stats::mean(peers().flat_map(|member| cohort.steps_of(member)).map(|step| step.own_work_ns()));
-    let summary = format!(
-        "{subject} varies between workers from step to step: each step's slowest works {}, {} above the mean.",
-        time(longest_ns),
-        percent(longest_ns - usual_ns, usual_ns)
-    );
-    let evidence = vec![format!("In {} steps, {different} different workers were the slowest.", slowest.len())];
-    Some(Finding { saving_ns, evidence, ..Finding::new(Verdict::Imbalance, Cause::Workload, summary, advice) })
+    let on_cpu = excess.times_of(&[Activity::Host, Activity::Sync, Activity::BetweenOps]);
+    let computing = excess.times_of(excess.computing());
+    let times = if on_cpu.excess_ns() > computing.excess_ns() { on_cpu } else { computing };
+    let finding = excess.finding(Cause::Workload, &format!("has more work: {}", excess.against_peers(times)), advice);
+    let finding = Finding { verdict: Verdict::Imbalance, evidence: vec![evidence], ..finding };
+    match growths().next().and_then(|growth| growth.op.as_deref()) {
+        Some(name) => excess.at_op(name, finding),
+        None => Ok(finding),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_must_make_up_half_of_the_extra_work() {
+        assert!(!is_more_calls(0.19, 0.4) && is_more_calls(0.21, 0.4));
+        assert!(!is_more_calls(0.0, 0.0));
+    }
 }
