@@ -158,7 +158,7 @@ fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers
     let caller = Caller::new(calls.iter().map(|event| event.call).collect(), worker, &info.job).with_rank(info.rank);
     calls.iter_mut().zip(&caller.calls).for_each(|(event, &call)| event.call = call);
 
-    let flat = layers.lay(device, &calls);
+    let flat = layers.lay(device);
     let windows = windows::cut(events, device, worker, info);
     let issues = queueing::issues(events, device, &calls);
     let mut steps = bare_steps(source, device, &calls, &windows);
@@ -168,7 +168,7 @@ fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers
     if let Some(device) = fed_device {
         let mut lane = DeviceLane::of(events, device, &calls, &source.syncs, &windows);
         let on_device = layers::lay_device(device, &lane.gaps);
-        let on_cpu = layers.lay_cpu(&source.syncs, &events.cpu_calls);
+        let on_cpu = layers.lay_cpu(&source.syncs);
         let waits = queueing::waits(&on_cpu, &events.cpu_calls);
         let lanes = Lanes::Two { device: &mut lane.device_actions, cpu: &mut lane.cpu_actions };
         queueing = queueing::schedule(&calls, &issues, &waits, &windows, lanes);

@@ -10,7 +10,10 @@ use std::{
 use fleetprof_common::{StepId, TimelineId, caveat::JobCaveat, stats};
 use foldhash::HashMap;
 
-use super::{job::Job, parts::Parts, step::TimedStep};
+#[path = "layout/mod.rs"]
+mod layout;
+use layout::Layout;
+use super::{activity::Activity, job::Job, parts::Parts, step::TimedStep};
 
 /// It takes this many steps to tell a fault from noise.
 pub(crate) const LEAST_STEPS: usize = 3;
@@ -22,6 +25,8 @@ const LEAST_INPUT_SHARE: f64 = 0.02;
 /// It is a warm-up if it is this many times as long as usual, and exceeds that by the next times what any other does.
 const WARM_UP_FACTOR: f64 = 1.15;
 const WARM_UP_EXCESS_FACTOR: f64 = 2.0;
+/// It is none if this share of its excess has a cause that the job has at other times too.
+const LEAST_EXPLAINED_SHARE: f64 = 0.5;
 
 pub(crate) struct Cohort<'a> {
     pub(crate) job: &'a Job<'a>,
@@ -31,7 +36,8 @@ pub(crate) struct Cohort<'a> {
     pub(crate) numbers: Vec<i64>,
     /// By timeline, then by step. Empty for a timeline that is no member.
     steps: Vec<Vec<&'a TimedStep>>,
-    /// Members that should take equally long: all of them, or in a pipeline those of one stage.
+    pub(crate) layout: Layout,
+    /// Members that should take equally long: all of them, or in a pipeline those of each stage in turn.
     pub(crate) roles: Vec<Vec<TimelineId>>,
     /// By timeline: a place in `roles`.
     role_of: Vec<usize>,
@@ -65,7 +71,8 @@ impl<'a> Cohort<'a> {
             steps[member] = by_number.values().map(|steps| steps[place]).collect();
         }
 
-        let roles = job.stages(&members);
+        let layout = Layout::of(job);
+        let roles = layout.roles(&members);
         let mut role_of = vec![0; job.timelines.len()];
         for (role, members) in roles.iter().enumerate() {
             members.iter().for_each(|&member| role_of[member] = role);
@@ -75,7 +82,7 @@ impl<'a> Cohort<'a> {
             caveats.push(JobCaveat::TooFewSteps { who: job.who(&left_out).to_string() });
         }
         let numbers = by_number.into_keys().collect();
-        let mut cohort = Self { job, members, numbers, steps, roles, role_of, left_out, caveats };
+        let mut cohort = Self { job, members, numbers, steps, layout, roles, role_of, left_out, caveats };
         cohort.drop_broken_steps();
         cohort.drop_first_step();
         cohort
@@ -142,6 +149,23 @@ impl<'a> Cohort<'a> {
         }
     }
 
+    /// How much longer than usual the first step stands still for causes that are no start-up: a checkpoint, and input
+    /// or compiling that a later step has about as much of. Later steps may hide their input behind the device's work.
+    fn recurring_excess_ns(&self) -> f64 {
+        let of_member = |member: TimelineId, activity: Activity| {
+            let Some((first, rest)) = self.steps[member].split_first() else { return 0.0 };
+            let spent_ns = |step: &TimedStep| -> f64 {
+                step.work.iter().filter(|work| work.key.activity == activity).map(|work| work.ns).sum()
+            };
+            let most_later_ns = stats::most(rest.iter().map(|step| spent_ns(step)));
+            let recurs = activity == Activity::Checkpoint || spent_ns(first) <= WARM_UP_EXCESS_FACTOR * most_later_ns;
+            let usual_ns = stats::median(rest.iter().map(|step| step.totals_ns[activity]));
+            if recurs { (first.totals_ns[activity] - usual_ns).max(0) as f64 } else { 0.0 }
+        };
+        let causes = [Activity::Input, Activity::Compile, Activity::Checkpoint];
+        stats::most(self.members.iter().map(|&member| causes.map(|cause| of_member(member, cause)).iter().sum()))
+    }
+
     /// The first step may lack the input that came before it, or hold a warm-up or a late start.
     fn drop_first_step(&mut self) {
         let durations = self.durations_ns();
@@ -156,7 +180,8 @@ impl<'a> Cohort<'a> {
             steps[0].before_first_span_ns.is_none() && input_ns as f64 > LEAST_INPUT_SHARE * usual_ns
         });
         let is_warm_up = first_ns > WARM_UP_FACTOR * usual_ns
-            && first_ns - usual_ns > WARM_UP_EXCESS_FACTOR * (longest_ns - usual_ns);
+            && first_ns - usual_ns > WARM_UP_EXCESS_FACTOR * (longest_ns - usual_ns)
+            && self.recurring_excess_ns() < LEAST_EXPLAINED_SHARE * (first_ns - usual_ns);
         if is_warm_up {
             let step = self.remove(0);
             self.caveats.push(JobCaveat::LongFirstStep {

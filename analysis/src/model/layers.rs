@@ -7,7 +7,7 @@ use fleetprof_common::{HostTime, StepId};
 
 use super::{
     activity::Activity,
-    events::{CallEvent, DeviceEvents, Events, WorkerStep, cover},
+    events::{DeviceEvents, Events, WorkerStep, cover},
     fragments::{Fragment, flatten, overlay, union},
     syncs::DeviceSync,
 };
@@ -16,6 +16,8 @@ use super::{
 pub(super) struct CpuLayers {
     /// The ops that surely work. They are `Host` if the worker has devices.
     work: Vec<Fragment>,
+    /// The collectives that run on the CPU.
+    collectives: Vec<Fragment>,
     servers: Vec<Fragment>,
     inputs: Vec<Fragment>,
     stalls: Vec<Fragment>,
@@ -35,6 +37,8 @@ impl CpuLayers {
             served.iter().map(|span| span.fragment).partition(|it| it.activity == Activity::Server);
 
         let inputs = union(events.inputs.drain(..), Activity::Input);
+        let calls: Vec<_> = events.cpu_calls.iter().map(|event| event.call).collect();
+        let collectives = union(events.threads.take_waits(&calls), Activity::Collective);
         let ops = std::mem::take(&mut events.threads).into_ops(&inputs);
         note_last_ops(&ops, &mut events.steps);
         let (mut work, waiting_ops): (Vec<_>, Vec<_>) = ops.into_iter().partition(|op| op.activity != Activity::Host);
@@ -43,6 +47,7 @@ impl CpuLayers {
         }
         Self {
             work: flatten(work),
+            collectives,
             servers: overlay(flatten(server_ops), &flatten(transfers)),
             inputs,
             stalls: flatten(std::mem::take(&mut events.stalls)),
@@ -51,12 +56,13 @@ impl CpuLayers {
     }
 
     /// The flat timeline of one device, or of the CPU if the worker has none.
-    pub(super) fn lay(&mut self, device: Option<&DeviceEvents>, calls: &[CallEvent]) -> Vec<Fragment> {
+    pub(super) fn lay(&mut self, device: Option<&DeviceEvents>) -> Vec<Fragment> {
         let work = match device {
             Some(_) => overlay(on_device(device, Activity::Compute), &on_device(device, Activity::Copy)),
             None => std::mem::take(&mut self.work),
         };
-        let collectives = union(calls.iter().map(|event| event.call.range()), Activity::Collective);
+        let device_calls = device.into_iter().flat_map(|device| &device.calls).map(|event| event.call.range());
+        let collectives = union(device_calls.chain(self.collectives.iter().map(Fragment::range)), Activity::Collective);
         let device_inputs = on_device(device, Activity::Input);
         let device_wrappers = on_device(device, Activity::Host);
         let above_the_cpu = stack(work, &[&collectives, &self.servers, &device_inputs, &self.inputs, &self.stalls]);
@@ -64,15 +70,15 @@ impl CpuLayers {
     }
 
     /// The flat lane of a CPU that feeds devices, whatever those do meanwhile.
-    pub(super) fn lay_cpu(&self, syncs: &[DeviceSync], cpu_calls: &[CallEvent]) -> Vec<Fragment> {
+    pub(super) fn lay_cpu(&self, syncs: &[DeviceSync]) -> Vec<Fragment> {
         let waits = union(syncs.iter().map(DeviceSync::wait), Activity::DeviceWait);
         let as_fragment = |sync: &DeviceSync| Fragment {
             node: sync.call_node,
             ..Fragment::new(sync.range.start, sync.range.end, Activity::Sync)
         };
         let syncs = flatten(syncs.iter().filter(|sync| sync.is_explicit).map(as_fragment).collect());
-        let collectives = union(cpu_calls.iter().map(|event| event.call.range()), Activity::Collective);
-        stack(waits, &[&syncs, &self.work, &collectives, &self.servers, &self.inputs, &self.stalls, &self.waiting_ops])
+        let calls = stack(waits, &[&syncs, &self.work, &self.collectives]);
+        stack(calls, &[&self.servers, &self.inputs, &self.stalls, &self.waiting_ops])
     }
 }
 

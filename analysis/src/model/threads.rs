@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetprof_common::{HostTime, Kind, LaneId, NodeId, Span, SpanId};
+use fleetprof_common::{HostTime, Kind, LaneId, NodeId, Span, SpanId, TimeRange, collectives::Call};
 use foldhash::HashSet;
 
 use super::{
@@ -56,6 +56,29 @@ impl Threads {
                 .or_default()
                 .push(NestedSpan { fragment, is_enqueue: span.kind == Kind::Enqueue });
         }
+    }
+
+    /// The part of each call in which its thread may have stood still. A send or receive stays open from its posting
+    /// until the thread has waited for it, so only its time after the thread's last op counts, and it owns no ops.
+    pub(super) fn take_waits(&mut self, calls: &[Call]) -> Vec<TimeRange> {
+        let posted = || calls.iter().filter(|call| call.flow.is_one_way());
+        let ranges: HashSet<_> = posted().map(|call| (call.lane, call.start, call.end)).collect();
+        let lanes: HashSet<LaneId> = posted().map(|call| call.lane).collect();
+        let mut op_ends = BTreeMap::<LaneId, Vec<HostTime>>::new();
+        for (&lane, spans) in self.nested.iter_mut().filter(|(lane, _)| lanes.contains(lane)) {
+            spans.retain(|NestedSpan { fragment, .. }| {
+                fragment.activity != Activity::Collective || !ranges.contains(&(lane, fragment.start, fragment.end))
+            });
+            let ends = op_ends.entry(lane).or_default();
+            ends.extend(spans.iter().filter(|it| it.fragment.activity.is_op()).map(|it| it.fragment.end));
+            ends.sort_unstable();
+        }
+        let wait = |call: &Call| {
+            let ends = op_ends.get(&call.lane).filter(|_| call.flow.is_one_way());
+            let last_op = ends.and_then(|ends| ends[..ends.partition_point(|&end| end < call.end)].last());
+            TimeRange { start: last_op.map_or(call.start, |&end| end.max(call.start)), end: call.end }
+        };
+        calls.iter().map(wait).collect()
     }
 
     /// The self time of each op, thread after thread. `inputs` is flat, and says when the loop waited for a batch.

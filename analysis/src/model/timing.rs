@@ -23,6 +23,8 @@ pub(super) fn time_calls(timelines: &mut [Timeline], collectives: &[Collective])
             members.iter().map(|it| timelines[it.timeline].call_range(it.call).start).collect();
         starts.sort_unstable();
         let last_start = starts[starts.len() - 1];
+        let is_receive = |it: &&CallRef| timelines[it.timeline].caller.calls[it.call].flow == Flow::Receive;
+        let received = members.iter().find(is_receive).map(|it| timelines[it.timeline].call_range(it.call).end);
         for &CallRef { timeline, call } in members {
             let timeline = &mut timelines[timeline];
             let own = timeline.call_range(call);
@@ -30,8 +32,11 @@ pub(super) fn time_calls(timelines: &mut [Timeline], collectives: &[Collective])
                 || last_start - own.end <= own.duration_ns() / CLOCK_ERROR_DIVISOR;
             let awaited =
                 if waits_for_all { last_start } else { starts[starts.partition_point(|&it| it <= own.end) - 1] };
+            // A send on a CPU stays open until its thread waits for it, which may be long after the data has arrived.
+            let done =
+                received.filter(|_| !timeline.caller.calls[call].on_device).map_or(own.end, |it| it.min(own.end));
             timeline.timings[call] =
-                Timing { collective: Some(id), waits_for_all, transfer_ns: (own.end - awaited).max(0) };
+                Timing { collective: Some(id), waits_for_all, transfer_ns: (done - awaited).max(0) };
         }
     }
 }

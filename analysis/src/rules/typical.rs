@@ -2,11 +2,7 @@
 
 use std::ops::Range;
 
-use fleetprof_common::{
-    TimelineId,
-    collectives::{CallRef, Channel},
-    stats,
-};
+use fleetprof_common::{Axis, CollectiveKind, TimelineId, collectives::CallRef, stats};
 use foldhash::HashMap;
 
 use crate::model::{Activity, ByActivity, Cohort, Replay, Scenario, TimedStep, Work, WorkKey};
@@ -62,24 +58,41 @@ impl Typical {
     }
 }
 
-/// For each call: the median transfer time of the calls that have its channel and its place in their steps.
+/// What calls that should take equally long have in common, in whichever group they run. A slow worker slows its own
+/// groups' transfers too, so those are no yardstick for themselves.
+#[derive(PartialEq, Eq, Hash)]
+struct LikeCalls<'a> {
+    kind: CollectiveKind,
+    label: &'a str,
+    axis: Option<Axis>,
+    /// The calls of its collective, or 0 if it matches none.
+    members: usize,
+    bytes: i64,
+    /// Its place among its channel's calls in the step.
+    ordinal: usize,
+}
+
+/// For each call: the median transfer time of the calls that are like it.
 fn median_transfers(cohort: &Cohort) -> HashMap<CallRef, f64> {
-    // A channel lists its group's members, so it is hashed once for each timeline and not for each call.
-    let mut channel_numbers = HashMap::<&Channel, usize>::default();
-    let mut alike = HashMap::<(usize, usize), Vec<CallRef>>::default();
-    for &timeline in &cohort.members {
-        let caller = &cohort.job.timelines[timeline].caller;
-        let mut numbers = Vec::new();
-        for channel in &caller.channels {
-            let next = channel_numbers.len();
-            numbers.push(*channel_numbers.entry(channel).or_insert(next));
-        }
-        for step in cohort.steps_of(timeline) {
-            let mut counts = vec![0; caller.channels.len()];
+    let mut alike = HashMap::<LikeCalls, Vec<CallRef>>::default();
+    for &member in &cohort.members {
+        let timeline = &cohort.job.timelines[member];
+        for step in cohort.steps_of(member) {
+            let mut counts = vec![0; timeline.caller.channels.len()];
             for call in step.calls() {
-                let channel = caller.calls[call].channel;
-                counts[channel] += 1;
-                alike.entry((numbers[channel], counts[channel])).or_default().push(CallRef { timeline, call });
+                let call_ref = CallRef { timeline: member, call };
+                let channel = timeline.caller.channel_of(call);
+                let count = &mut counts[timeline.caller.calls[call].channel];
+                *count += 1;
+                let like = LikeCalls {
+                    kind: channel.kind,
+                    label: &channel.label,
+                    axis: cohort.layout.axis_of(call_ref),
+                    members: timeline.timings[call].collective.map_or(0, |id| cohort.job.collectives[id].members.len()),
+                    bytes: timeline.queueing[call].payload.bytes,
+                    ordinal: *count,
+                };
+                alike.entry(like).or_default().push(call_ref);
             }
         }
     }
