@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use fleetprof_collector::{DialList, DialSetting};
 use fleetprof_common::names;
-use fleetprof_files::{BadSettings, Credentials, declared_defaults};
-use serde::{Deserialize, Deserializer, Serialize};
+use fleetprof_files::{BadSettings, Credentials, declared_defaults, list_or_commas};
+use serde::{Deserialize, Serialize};
 
 use crate::dial::Dialer;
 
@@ -60,20 +60,6 @@ enum Fault {
     NoSpool,
     #[error("{} is a file: --watch takes a folder", .0.display())]
     WatchesFile(PathBuf),
-}
-
-/// A TOML file has lists. A variable has only text, in which commas separate the items.
-fn list_or_commas<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a list of strings")]
-    enum Written {
-        List(Vec<String>),
-        Joined(String),
-    }
-    Ok(match Written::deserialize(deserializer)? {
-        Written::List(items) => items,
-        Written::Joined(text) => text.split(',').map(String::from).collect(),
-    })
 }
 
 impl Default for Settings {

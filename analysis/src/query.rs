@@ -12,12 +12,20 @@ use serde::Serialize;
 
 use crate::{
     advisor,
-    answers::{diagnosis::DiagnosisAnswer, diff::DiffAnswer, hosts::HostsAnswer, steps::StepsAnswer, top::TopAnswer},
+    answers::{
+        diagnosis::DiagnosisAnswer,
+        diff::DiffAnswer,
+        hosts::HostsAnswer,
+        steps::StepsAnswer,
+        top::{StepMarkers, TopAnswer},
+        top_by::{Grouping, TopByAnswer},
+    },
     error::{QueryError, UsageFault, UsageFaults},
     model::Job,
     render,
     rules::Diagnosis,
     tool::{Format, Tool},
+    utilization::Utilization,
 };
 
 const DEFAULT_LIMIT: usize = 20;
@@ -32,6 +40,7 @@ pub struct Query {
     ignored_options: Vec<String>,
     /// How many ops to list. 0 lists all.
     limit: usize,
+    grouping: Option<Grouping>,
     each_step: bool,
 }
 
@@ -53,7 +62,8 @@ pub fn diagnose(profile: &Profile) -> Result<DiagnosisAnswer, QueryError> {
 
 fn diagnose_selection(selection: &Selection) -> Result<DiagnosisAnswer, QueryError> {
     let job = Job::read(selection.profile, Tool::Diagnose.name())?;
-    Ok(DiagnosisAnswer::new(&Diagnosis::of(&job)?, selection))
+    let diagnosis = Diagnosis::of(&job)?;
+    Ok(DiagnosisAnswer::new(&diagnosis, Utilization::of(&job, &diagnosis.steps)?, selection))
 }
 
 /// Checks each value alone, for options that are kept for views still to be chosen.
@@ -75,6 +85,7 @@ impl Query {
             view_options: Options::default(),
             ignored_options: Vec::new(),
             limit: DEFAULT_LIMIT,
+            grouping: None,
             each_step: false,
         }
     }
@@ -107,6 +118,7 @@ impl Query {
                 }
             }
             ("format", _) => self.format = self.parse_format(value)?,
+            ("by", Tool::Top) => self.grouping = Some(parse_value("by", "op, module or category", value)?),
             ("each_step", Tool::Steps) => self.each_step = parse_value("each_step", "true or false", value)?,
             ("limit", Tool::Top | Tool::Diff) => {
                 self.limit = parse_value("limit", "a whole number, or 0 for all", value)?;
@@ -148,10 +160,7 @@ impl Query {
                 let hosts = HostsAnswer::new(&selection);
                 Ok(self.render(&hosts, &hosts.caveats, render::hosts::text))
             }
-            Tool::Top => {
-                let top = TopAnswer::new(&selection, self.limit)?;
-                Ok(self.render(&top, &top.caveats, render::top::text))
-            }
+            Tool::Top => self.top(&selection),
             Tool::Steps => {
                 let steps = StepsAnswer::new(&Job::read(profile, self.tool.name())?, &selection);
                 Ok(self.render(&steps, &steps.caveats, |steps| render::steps::text(steps, self.each_step)))
@@ -183,6 +192,16 @@ impl Query {
         let after = Selection::new(after, &self.filter)?;
         let diff = DiffAnswer::new(&before, &after, self.limit)?;
         Ok(self.render(&diff, &diff.caveats, render::diff::text))
+    }
+
+    fn top(&self, selection: &Selection) -> Result<Answer, QueryError> {
+        if let Some(grouping) = self.grouping {
+            let top = TopByAnswer::new(selection, grouping, self.limit)?;
+            return Ok(self.render(&top, &top.caveats, render::flops::top_by));
+        }
+        let markers = if self.format == Format::Text { StepMarkers::SetAside } else { StepMarkers::Listed };
+        let top = TopAnswer::new(selection, self.limit, markers)?;
+        Ok(self.render(&top, &top.caveats, render::top::text))
     }
 
     fn view(&self, view: View, selection: &Selection) -> Result<Answer, QueryError> {

@@ -40,6 +40,7 @@ fn main() -> ExitCode {
 fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
     let settings = settings::Settings::load(&global)?;
     privacy::set(settings.general.umask);
+    settings.device_peaks.clone().install();
     if let Some(threads) = settings.general.threads {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get().into()).build_global()?;
     }
@@ -50,7 +51,9 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Agent(flags) => block_on(commands::serve::agent(flags.over(settings.agent)?)),
         Command::Run(args) => block_on(commands::run::run(args, settings)),
         Command::Top(args) => {
-            commands::query::run(Tool::Top, args.query, vec![("limit".into(), args.limit.to_string())], &settings)
+            let mut options = vec![("limit".into(), args.limit.to_string())];
+            options.extend(args.by.map(|by| ("by".into(), by)));
+            commands::query::run(Tool::Top, args.query, options, &settings)
         }
         Command::Status(args) => block_on(commands::status::status(args, &settings)),
         Command::Sessions(args) => block_on(commands::status::sessions(args, &settings)),

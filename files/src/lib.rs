@@ -12,5 +12,5 @@ mod trace_json;
 pub use credentials::{Credentials, CredentialsError, TextSource};
 pub use error::{Error, Result};
 pub use session::is_session_folder;
-pub use settings::{BadSettings, declared_defaults};
+pub use settings::{BadSettings, declared_defaults, list_or_commas};
 pub use text::{as_utf8, read_text};

@@ -5,12 +5,28 @@
 
 use std::{error::Error, fmt};
 
+use serde::{Deserialize, Deserializer};
+
 type Fault = Box<dyn Error + Send + Sync>;
 
 /// The settings as they are when no flag is given. Use it for `Default`, so that each default is written only once.
 pub fn declared_defaults<T: clap::Args>() -> T {
     let no_flags = T::augment_args(clap::Command::new("defaults")).try_get_matches_from(["defaults"]);
     no_flags.and_then(|matches| T::from_arg_matches(&matches)).expect("every setting is optional or has a default")
+}
+
+/// A TOML file has lists. A variable has only text, in which commas separate the items.
+pub fn list_or_commas<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a list of strings")]
+    enum Written {
+        List(Vec<String>),
+        Joined(String),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::List(items) => items,
+        Written::Joined(text) => text.split(',').map(String::from).collect(),
+    })
 }
 
 /// Every fault of some settings, so that the user can fix them all in one go. It prints them one to a line.

@@ -12,6 +12,7 @@ mod diagnosis;
 mod diff;
 mod duplicates;
 mod faults;
+mod flops;
 mod folders;
 mod hook_socket;
 mod http;

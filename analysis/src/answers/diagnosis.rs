@@ -13,6 +13,7 @@ use ts_rs::TS;
 pub use crate::{
     model::{Part, Parts},
     rules::{Cause, Verdict},
+    utilization::Utilization,
 };
 use crate::{
     rules::{Diagnosis, Finding},
@@ -51,6 +52,8 @@ pub struct DiagnosisAnswer {
     /// A worker's mean step.
     pub parts: Parts,
     pub heaviest_ops: Vec<HeavyOp>,
+    /// The whole job's, whatever the filter.
+    pub utilization: Utilization,
     #[serde(serialize_with = "caveat::as_sentences")]
     #[ts(type = "string[]")]
     pub caveats: Vec<Caveat>,
@@ -146,10 +149,10 @@ fn is_selected(finding: &Finding, selection: &Selection) -> bool {
 }
 
 impl DiagnosisAnswer {
-    pub(crate) fn new(diagnosis: &Diagnosis, selection: &Selection) -> Self {
+    pub(crate) fn new(diagnosis: &Diagnosis, utilization: Utilization, selection: &Selection) -> Self {
         let findings: Vec<&Finding> =
             diagnosis.findings.iter().filter(|finding| is_selected(finding, selection)).collect();
-        let mut caveats = [&selection.caveats[..], &diagnosis.caveats].concat();
+        let mut caveats = [&selection.caveats[..], &diagnosis.caveats, utilization.caveat.as_slice()].concat();
         if findings.len() < diagnosis.findings.len() {
             caveats.push(JobCaveat::FindingsHidden { findings: diagnosis.findings.len() - findings.len() }.into());
         }
@@ -172,6 +175,7 @@ impl DiagnosisAnswer {
             steps: diagnosis.steps.clone(),
             parts: Compared::mean_step(&compared).rounded(),
             heaviest_ops: ops.map(|op| HeavyOp { name: op.name.clone(), ns_per_step: op.ns.round() as i64 }).collect(),
+            utilization,
             caveats,
             compared,
         };

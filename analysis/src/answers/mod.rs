@@ -7,3 +7,4 @@ pub mod monitor;
 pub mod status;
 pub mod steps;
 pub mod top;
+pub mod top_by;

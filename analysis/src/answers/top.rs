@@ -1,7 +1,8 @@
 //! `top`: the heaviest ops of the whole capture, and how they differ between hosts.
 
-use fleetprof_common::{Caveat, caveat};
+use fleetprof_common::{Caveat, Kind, caveat};
 use fleetprof_store::Selection;
+use fleetprof_vocabulary::pytorch;
 use serde::Serialize;
 
 pub use crate::op_table::{Processor, Runs};
@@ -17,6 +18,9 @@ pub struct TopAnswer {
     pub ops_left_out: usize,
     /// Of all ops, also those left out.
     pub self_ns: i64,
+    /// The step markers' self time, where they were set aside.
+    #[serde(skip)]
+    pub outside_ops_ns: Option<i64>,
     #[serde(serialize_with = "caveat::as_sentences")]
     pub caveats: Vec<Caveat>,
 }
@@ -43,10 +47,25 @@ pub struct HostShare {
     pub lossy: bool,
 }
 
+/// A step marker is no op, and its self time is what the step spends outside any.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StepMarkers {
+    /// So that the rows add up to all self time, as those of the stored tables do.
+    Listed,
+    SetAside,
+}
+
+fn is_step_marker(op: &OpSums) -> bool {
+    pytorch::op(op.name).is_some_and(|meaning| meaning.kind == Kind::StepMarker)
+}
+
 impl TopAnswer {
     /// A `limit` of 0 keeps every op.
-    pub(crate) fn new(selection: &Selection, limit: usize) -> Result<Self, QueryError> {
-        let table = OpTable::read(selection)?;
+    pub(crate) fn new(selection: &Selection, limit: usize, markers: StepMarkers) -> Result<Self, QueryError> {
+        let mut table = OpTable::read(selection)?;
+        let self_ns = table.self_ns();
+        let set_aside = table.ops.extract_if(.., |op| markers == StepMarkers::SetAside && is_step_marker(op));
+        let outside_ops_ns = set_aside.map(|marker| marker.runs.self_ns).reduce(i64::saturating_add);
         let listed = if limit == 0 { table.ops.len() } else { limit.min(table.ops.len()) };
         let top_op = |op: &OpSums| {
             let shares = table.hosts.iter().zip(&op.by_host).map(|(host, &runs)| HostShare {
@@ -61,7 +80,8 @@ impl TopAnswer {
         Ok(Self {
             ops: table.ops[..listed].iter().map(top_op).collect(),
             ops_left_out: table.ops.len() - listed,
-            self_ns: table.self_ns(),
+            self_ns,
+            outside_ops_ns,
             caveats: selection.caveats.clone(),
         })
     }

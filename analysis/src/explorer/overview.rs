@@ -67,7 +67,7 @@ pub(super) fn answer(session: &LoadedSession, selection: &Selection) -> Overview
     };
     let hosts = session.profile.summary.hosts.iter();
     let hosts = hosts.map(|host| HostState { name: host.name.clone(), status: host.status, reason: host.reasons() });
-    let diagnosis = DiagnosisAnswer::new(&session.diagnosis, selection);
+    let diagnosis = DiagnosisAnswer::new(&session.diagnosis, session.utilization.clone(), selection);
     Overview {
         caveats: diagnosis.caveats.clone(),
         diagnosis,

@@ -16,6 +16,7 @@ use crate::{
     error::{Absent, QueryError},
     model::{Band, Job, Part, Parts, TimedStep, Timeline},
     rules::Diagnosis,
+    utilization::Utilization,
 };
 
 pub(super) struct LoadedSession {
@@ -25,6 +26,7 @@ pub(super) struct LoadedSession {
     /// By op.
     pub(super) op_names: Vec<String>,
     pub(super) diagnosis: Diagnosis,
+    pub(super) utilization: Utilization,
     /// The start of the capture.
     pub(super) origin: CommonTime,
     pub(super) duration_ns: i64,
@@ -81,6 +83,7 @@ impl LoadedSession {
     pub(super) fn read(profile: Profile) -> Result<Self, QueryError> {
         let job = Job::read_for_drawing(&profile)?;
         let diagnosis = Diagnosis::of(&job)?;
+        let utilization = Utilization::of(&job, &diagnosis.steps)?;
         let op_names = job.op_names.iter().map(|&name| name.into()).collect();
         let timelines = job.timelines;
 
@@ -106,7 +109,7 @@ impl LoadedSession {
         });
         let members = members.collect();
         let counters = counters::read(&profile, origin)?;
-        Ok(Self { profile, members, op_names, diagnosis, origin, duration_ns, counters })
+        Ok(Self { profile, members, op_names, diagnosis, utilization, origin, duration_ns, counters })
     }
 
     /// A time of the member's own clock, as the answers give it.

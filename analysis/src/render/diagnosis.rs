@@ -32,6 +32,7 @@ pub fn text(answer: &DiagnosisAnswer) -> String {
         );
         text += &workers_table(answer.compared.clone());
     }
+    text.extend(super::flops::utilization(&answer.utilization).map(|line| line + "\n"));
     text
 }
 

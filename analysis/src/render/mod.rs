@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod diff;
+pub mod flops;
 pub mod hosts;
 pub mod monitor;
 pub mod status;

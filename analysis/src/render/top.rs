@@ -30,6 +30,10 @@ pub fn text(answer: &TopAnswer) -> String {
     if answer.ops_left_out > 0 {
         text += &format!("... and {} more; --limit 0 shows all\n", answer.ops_left_out);
     }
+    if let Some(outside_ns) = answer.outside_ops_ns {
+        let share = phrase::percent(outside_ns as f64, answer.self_ns as f64);
+        text += &format!("The steps spend another {} ({share}) outside any op.\n", time(outside_ns));
+    }
     text
 }
 

@@ -86,6 +86,9 @@ impl QueryArgs {
 pub(crate) struct TopArgs {
     #[command(flatten)]
     pub(crate) query: QueryArgs,
+    /// op, module or category: sum the devices' time by that, with flops and the share of the peak
+    #[arg(long, value_name = "WHAT")]
+    pub(crate) by: Option<String>,
     /// How many ops to show; 0 for all
     #[arg(long, value_name = "N", default_value = "20")]
     pub(crate) limit: usize,

@@ -13,8 +13,9 @@ use std::{
 use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
 pub(crate) use flags::Flags;
 use fleetprof_aggregator::TokenAuthority;
+use fleetprof_analysis::DevicePeaks;
 use fleetprof_common::phrase::printable;
-use fleetprof_files::{BadSettings, Credentials, read_text};
+use fleetprof_files::{BadSettings, Credentials, list_or_commas, read_text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::privacy::Umask;
@@ -28,6 +29,10 @@ pub(crate) struct General {
     pub(crate) threads: Option<NonZeroU16>,
     #[arg(skip)]
     pub(crate) umask: Umask,
+    /// Peak teraflops a second for MFU, each as MODEL=N or MODEL:TYPE=N
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',', display_order = 902)]
+    #[serde(deserialize_with = "list_or_commas")]
+    device_peaks: Vec<String>,
 }
 
 /// The flags that every command takes.
@@ -45,6 +50,7 @@ pub(crate) struct GlobalFlags {
 /// The `agent` and `aggregator` commands lay their own flags over these.
 pub(crate) struct Settings {
     pub(crate) general: General,
+    pub(crate) device_peaks: DevicePeaks,
     pub(crate) agent: fleetprof_agent::Settings,
     pub(crate) aggregator: fleetprof_aggregator::Settings,
 }
@@ -124,7 +130,7 @@ impl Settings {
     pub(crate) fn load(flags: &GlobalFlags) -> Result<Self, BadSettings> {
         let mut faults = BadSettings::default();
         let mut values = read_sources(flags.config.as_deref(), &mut faults).map_err(BadSettings::of)?;
-        let general = flags.general.over(take(&mut values, &mut faults)).map_err(BadSettings::of)?;
+        let general: General = flags.general.over(take(&mut values, &mut faults)).map_err(BadSettings::of)?;
         let mut credentials = flags.credentials.over(take(&mut values, &mut faults)).map_err(BadSettings::of)?;
         let mut agent: fleetprof_agent::Settings = take(&mut values, &mut faults);
         let mut aggregator: fleetprof_aggregator::Settings = take(&mut values, &mut faults);
@@ -136,7 +142,8 @@ impl Settings {
         }
         agent.credentials = credentials.clone();
         aggregator.credentials = credentials;
-        faults.or_value(Some(Self { general, agent, aggregator }))
+        let device_peaks = faults.note(general.device_peaks.join(",").parse());
+        faults.or_value(device_peaks.map(|device_peaks| Self { general, device_peaks, agent, aggregator }))
     }
 }
 

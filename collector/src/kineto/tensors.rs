@@ -3,7 +3,7 @@
 use fleetprof_common::{Kind, StringId};
 use fleetprof_vocabulary::{
     element_types::ElementType,
-    flops::{Formula, elements},
+    flops::{Formula, Inputs, elements},
 };
 use foldhash::HashMap;
 use serde_json::Value;
@@ -22,7 +22,15 @@ pub(super) struct Tensors {
     /// By their text in the trace.
     lists: HashMap<Box<[u8]>, StringId>,
     /// By class, shapes and types.
-    details: HashMap<(ClassId, StringId, StringId), Details>,
+    known: HashMap<(ClassId, StringId, StringId), Known>,
+}
+
+/// What follows from one class, shapes and types.
+struct Known {
+    details: Details,
+    formula: Option<Formula>,
+    /// By the text of the inputs' values, for a formula that needs them.
+    float_ops: HashMap<Box<[u8]>, i64>,
 }
 
 impl Tensors {
@@ -30,13 +38,23 @@ impl Tensors {
     pub(super) fn read(&mut self, raw: &Raw, id: ClassId, class: &Class, recorder: &mut Recorder) -> Details {
         let shapes = self.intern(raw.shapes, recorder);
         let input_types = self.intern(raw.input_types, recorder);
-        *self.details.entry((id, shapes, input_types)).or_insert_with(|| {
+        let known = self.known.entry((id, shapes, input_types)).or_insert_with(|| {
             let mut details = Details { shapes, input_types, ..Details::default() };
+            let mut formula = None;
             if shapes != StringId::EMPTY {
-                add_sizes(&mut details, raw, class, recorder);
+                formula = Formula::of(&class.name);
+                details.float_ops = formula.map_or(0, |formula| count_flops(formula, raw));
+                add_bytes(&mut details, raw, class, recorder);
             }
-            details
-        })
+            Known { details, formula, float_ops: HashMap::default() }
+        });
+        match known.formula {
+            Some(formula) if formula.needs_values() && raw.input_values.len() <= MAX_LIST_BYTES => {
+                let float_ops = cached(&mut known.float_ops, raw.input_values, || count_flops(formula, raw));
+                Details { float_ops, ..known.details }
+            }
+            _ => known.details,
+        }
     }
 
     #[inline]
@@ -52,17 +70,30 @@ impl Tensors {
     }
 }
 
+fn shapes_in(list: &[u8]) -> Vec<Value> {
+    serde_json::from_slice(list).unwrap_or_default()
+}
+
+fn texts_in(list: &[u8]) -> Vec<String> {
+    serde_json::from_slice(list).unwrap_or_default()
+}
+
+/// 0 where they cannot be counted.
 #[cold]
-fn add_sizes(details: &mut Details, raw: &Raw, class: &Class, recorder: &mut Recorder) {
-    let shapes = || serde_json::from_slice::<Vec<Value>>(raw.shapes).unwrap_or_default();
-    if let Some(formula) = Formula::of(&class.name) {
-        details.float_ops = formula.count(&shapes()).unwrap_or(0);
-    }
+fn count_flops(formula: Formula, raw: &Raw) -> i64 {
+    let values = if formula.needs_values() { texts_in(raw.input_values) } else { Vec::new() };
+    formula
+        .count(&Inputs { shapes: &shapes_in(raw.shapes), types: &texts_in(raw.input_types), values: &values })
+        .unwrap_or(0)
+}
+
+#[cold]
+fn add_bytes(details: &mut Details, raw: &Raw, class: &Class, recorder: &mut Recorder) {
     if !class.is_hand_off && class.kind != Kind::Collective {
         return;
     }
-    let types: Vec<String> = serde_json::from_slice(raw.input_types).unwrap_or_default();
-    let shapes = shapes();
+    let types = texts_in(raw.input_types);
+    let shapes = shapes_in(raw.shapes);
     let mut tensors = shapes.iter().zip(&types).filter_map(|(shape, name)| {
         let element_type = ElementType::named(name)?;
         Some((element_type, element_type.bytes(elements(shape)?)))

@@ -13,6 +13,7 @@
 //! A look-up scans a table, so readers make one for each name and not for each event. This is a crate of its own so
 //! that the store can read format 1, whose spans left much of their meaning to their names.
 
+pub mod categories;
 pub mod cluster;
 pub mod collectives;
 pub mod element_types;
@@ -24,6 +25,7 @@ pub mod kernels;
 mod meaning;
 pub mod node;
 mod pattern;
+pub mod peaks;
 pub mod placement;
 pub mod python;
 pub mod pytorch;

@@ -33,6 +33,11 @@ pub enum AnswerCaveat {
     },
     NoPythonStacks,
     NoAllocations,
+    NoModules,
+    /// The share of the computing time that has known flops, where the rest may hold many.
+    FlopsUncounted {
+        covered_percent: u8,
+    },
     CountersCut {
         shown: usize,
         all: usize,
@@ -87,6 +92,15 @@ impl fmt::Display for AnswerCaveat {
             Self::NoAllocations => {
                 out.write_str("This profile has no allocations. Capture with --host-tracer-level 3.")
             }
+            Self::NoModules => out.write_str(
+                "This profile names no modules, ranges or scopes. Capture it live, record it with with_stack=True, \
+                 or put the model's parts in named ranges.",
+            ),
+            Self::FlopsUncounted { covered_percent } => write!(
+                out,
+                "Flops are known for only {covered_percent}% of the computing time, so their rates and the MFU are \
+                 lower bounds."
+            ),
             Self::CountersCut { shown, all } => {
                 write!(out, "Only {shown} of {all} counters are shown. Filter by host.")
             }
