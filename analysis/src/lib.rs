@@ -29,4 +29,5 @@ pub use explorer::Explorer;
 pub use export::Export;
 pub use peaks::{BadPeak, DevicePeaks};
 pub use query::{Answer, Query, check_view_options, diagnose};
+pub use rules::detector;
 pub use tool::{Format, Tool};
