@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import json
 import queue
@@ -13,7 +14,7 @@ import tempfile
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
 from fleetprof._patching.intercept import wrap
 from fleetprof._torch import waits
+from fleetprof._torch.code_trace import CodeTrace
 from fleetprof._torch.hooks import tracer
 from fleetprof._torch.optimizer_steps import OptimizerSteps
 from fleetprof._worker import attachment
@@ -30,6 +32,7 @@ from fleetprof._worker import attachment
 STEP_SECONDS = 0.05
 OPS = 100_000
 TRIALS = 3
+ROUNDS = 9
 LENGTHS = struct.Struct("<II")
 
 
@@ -73,8 +76,8 @@ class StandInAgent:
 
 
 class Job:
-    def __init__(self) -> None:
-        layers = [layer for _ in range(8) for layer in (torch.nn.Linear(16, 16), torch.nn.ReLU())]
+    def __init__(self, depth: int = 8) -> None:
+        layers = [layer for _ in range(depth) for layer in (torch.nn.Linear(16, 16), torch.nn.ReLU())]
         self._model, self._batch = torch.nn.Sequential(*layers), torch.ones(4, 16)
         self.optimizer = torch.optim.SGD(self._model.parameters(), lr=0.001)
 
@@ -83,6 +86,10 @@ class Job:
         self._model(self._batch).sum().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+
+    def forward_step(self) -> None:
+        with torch.no_grad():
+            self._model(self._batch)
 
     def paced_step(self) -> None:
         """The same ops, after a wait that stands in for a device."""
@@ -153,6 +160,36 @@ def beat_cost(job: Job) -> float:
     return statistics.median(times) * STEP_SECONDS
 
 
+@contextlib.contextmanager
+def tracing_code() -> Iterator[None]:
+    code = CodeTrace()
+    code.start(times_modules=True)
+    yield
+    code.stop()
+
+
+def code_cost(step: Callable[[], None], steps: int) -> float:
+    """The CPU time of a capture's steps with module ranges and samples, over that without. The two take turns."""
+
+    def capture(around: contextlib.AbstractContextManager[None]) -> float:
+        began = time.process_time()
+        with around:
+            for _ in range(steps):
+                step()
+        return time.process_time() - began
+
+    def compare() -> float:
+        torch.autograd.profiler.profile(use_kineto=True, record_shapes=True).__enter__()
+        step()
+        first, plain, last = capture(tracing_code()), capture(contextlib.nullcontext()), capture(tracing_code())
+        # Leaving the profile as a context manager would take far longer than the steps.
+        torch.autograd.profiler._disable_profiler()
+        torch.autograd.profiler._run_on_profiler_stop()
+        return (first + last) / 2 / plain
+
+    return statistics.median(compare() for _ in range(ROUNDS))
+
+
 def stock_stall(job: Job, steps: int, folder: str) -> float:
     profile = torch.profiler.profile(record_shapes=True)
     profile.start()
@@ -188,6 +225,11 @@ def measure(folder: str) -> bool:
     for what, more in (("the same in a distributed job", wait_cost(job)), ("with the side thread", beat_cost(job))):
         idle += more
         met.append(report(what, idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001))
+
+    deep = Job(depth=100)
+    for what, step, target in (("", deep.busy_step, 1.05), (", forward only", deep.forward_step, None)):
+        ratio = code_cost(step, steps=8)
+        met.append(report(f"traced step with modules and samples / without{what}", ratio, "200 modules", target))
 
     before = median_time(job.paced_step, 20)
     for capture in (1, 2):

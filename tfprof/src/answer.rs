@@ -37,7 +37,7 @@ pub fn view<'a>(view: View, selection: &Selection<'a>, options: &'a Options) -> 
     selection.check_step(options.step)?;
     let nodes = Nodes::measure(&selection, options.step, options.pool_runtime_nodes)?;
     let (rows, caveat) = match view {
-        View::Scope => (scope::rows(&nodes, options), None),
+        View::Scope => (scope::rows_by_module(&nodes, &selection, options)?, None),
         View::Op => (op::rows(&nodes, options), None),
         View::Graph => graph::rows(&nodes, options),
         View::Code => (code::rows(&nodes, options), code::caveat(&nodes)),

@@ -17,6 +17,7 @@
 
 mod advise;
 mod answer;
+mod by_module;
 mod checkpoint;
 mod merged_graph;
 mod metrics;
@@ -31,6 +32,7 @@ mod views;
 
 pub use advise::{Advice, Balance, Diagnosed, DiagnosedFinding, advise};
 pub use answer::{Error, ViewAnswer, view};
+pub use by_module::ByModule;
 pub use fleetprof_vocabulary::node;
 pub use merged_graph::{Graph, GraphNode, Input, Member};
 pub use options::{OPTIONS, OptionError, OptionSpec, Options, option_choices};

@@ -1,4 +1,4 @@
-//! Time or bytes by name scope or by Python stack, as a tree.
+//! Time or bytes by module and name scope, or by Python stack, as a tree.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -8,7 +8,7 @@ use fleetprof_common::{
 };
 use fleetprof_proto::v1::Frame;
 use fleetprof_store::Selection;
-use fleetprof_tfprof::{Graph, GraphNode, node};
+use fleetprof_tfprof::{ByModule, Graph, GraphNode, node};
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -97,14 +97,21 @@ pub(super) fn answer(selection: &Selection, parameters: &Parameters) -> Result<F
         caveats.push(AnswerCaveat::NoPythonStacks.into());
     } else {
         let sums = NodeSums::read(selection, &[field], |sum: &mut i64, span| *sum = sum.saturating_add(measure(span)))?;
-        for node in &graph.nodes {
-            let value = sums.total(node, |&sum| sum);
-            if value > 0 {
-                let path = match grouping {
-                    Grouping::Scope => scope_path(node),
-                    Grouping::Code => code_path(node, graph.frames(node), &selection.profile.frames),
-                };
-                root.add(path, &node.name, value);
+        let by_module = (grouping == Grouping::Scope)
+            .then(|| ByModule::read(selection, &graph, &[field], |_, span| [measure(span)]))
+            .transpose()?;
+        for (place, node) in graph.nodes.iter().enumerate() {
+            let path = match grouping {
+                Grouping::Scope => scope_path(node),
+                Grouping::Code => code_path(node, graph.frames(node), &selection.profile.frames),
+            };
+            let mut parts: Vec<_> = by_module.iter().flat_map(|sums| sums.of_node(place)).collect();
+            if parts.is_empty() {
+                parts.push(("", [sums.total(node, |&sum| sum)]));
+            }
+            for (module, [value]) in parts.into_iter().filter(|&(_, [value])| value > 0) {
+                let modules = module.split_terminator('.').map(String::from);
+                root.add(modules.chain(path.iter().cloned()).collect(), &node.name, value);
             }
         }
     }

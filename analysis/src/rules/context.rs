@@ -38,13 +38,19 @@ pub(super) struct Context {
     frames: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Sample<'a> {
+    line: Line<'a>,
+    module: Option<&'a str>,
+}
+
 /// What a worker's threads show of some ranges of time.
 struct Seen<'a> {
     worker: &'a Worker,
     /// The frames and named ranges that were open at one instant, outermost first.
     open: Vec<Span>,
-    /// How often the stack was found at each line.
-    samples: BTreeMap<Line<'a>, usize>,
+    /// How often the stack was found at each place.
+    samples: BTreeMap<Sample<'a>, usize>,
 }
 
 fn is_module(span: &Span) -> bool {
@@ -83,14 +89,14 @@ impl<'a> Seen<'a> {
         profile.scan(id, Some(&fields), None, |spans| {
             for span in spans.rows.iter().filter(|span| worker.lanes[span.lane].kind == LaneKind::Thread) {
                 let frame = frames[span.node].filter(|_| span.kind == Kind::Frame);
-                trains[span.lane] |= matches!(frame, Some(Frame::Sample(_) | Frame::Backward { .. }))
+                trains[span.lane] |= matches!(frame, Some(Frame::Sample { .. } | Frame::Backward { .. }))
                     || matches!(span.kind, Kind::StepMarker | Kind::Launch);
                 if thread.is_some_and(|thread| thread != span.lane) {
                     continue;
                 }
                 match frame {
-                    Some(Frame::Sample(line)) if ranges.at(span.start).is_some() => {
-                        *seen.samples.entry(line).or_default() += 1;
+                    Some(Frame::Sample { line, module }) if ranges.at(span.start).is_some() => {
+                        *seen.samples.entry(Sample { line, module }).or_default() += 1;
                     }
                     _ if range_of(span).contains(instant) => seen.open.push(*span),
                     _ => {}
@@ -117,9 +123,13 @@ impl<'a> Seen<'a> {
         self.open.iter().filter(|span| span.kind == Kind::Frame)
     }
 
+    fn usual_sample(&self) -> Option<Sample<'a>> {
+        self.samples.iter().max_by_key(|&(_, count)| count).map(|(&sample, _)| sample)
+    }
+
     fn line(&self) -> Option<Line<'a>> {
         let innermost_first = || self.frames().rev().filter_map(|span| Frame::parse(self.name(span)));
-        let sampled = self.samples.iter().max_by_key(|&(_, count)| count).map(|(&line, _)| line);
+        let sampled = self.usual_sample().map(|sample| sample.line);
         let traced = innermost_first().find_map(|frame| match frame {
             Frame::Call(line) if python::is_users_file(line.file) => Some(line),
             _ => None,
@@ -136,14 +146,15 @@ impl<'a> Seen<'a> {
         let is_users_range = |span: &&Span| {
             span.kind == Kind::Annotation && is_named_range(span) && !pytorch::is_own_range(self.name(span))
         };
-        let module = self.frames().rfind(|span| is_module(span)).or_else(|| self.open.iter().rfind(is_users_range));
+        let sampled = self.usual_sample().and_then(|sample| sample.module).map(String::from);
+        let module = self.frames().rfind(|span| is_module(span)).map(|span| self.title(span)).or(sampled.clone());
         let calls: Vec<&Span> = self.frames().filter(|span| !is_module(span)).collect();
         let innermost = calls[calls.len().saturating_sub(SHOWN_FRAMES)..].iter();
         let shown = |span: &&Span| words::short(self.name(span).trim_start_matches('$'), SHOWN_FRAME_BYTES);
         Context {
-            module: module.map(|span| self.title(span)),
+            module: module.or_else(|| self.open.iter().rfind(is_users_range).map(|span| self.title(span))),
             source: self.line().map(|line| line.to_string()),
-            range: self.open.iter().rfind(|span| is_named_range(span)).map(|span| self.title(span)),
+            range: sampled.or_else(|| self.open.iter().rfind(|span| is_named_range(span)).map(|span| self.title(span))),
             frames: innermost.map(shown).collect(),
         }
     }
@@ -170,7 +181,7 @@ fn longest_run(profile: &Profile, worker: WorkerId, node: NodeId) -> Result<Span
 /// The time around an instant in which the sampled thread stayed in one call or one gap. None if no thread was sampled.
 fn stretch_around(profile: &Profile, id: WorkerId, instant: HostTime) -> Result<Option<TimeRange>> {
     let worker = &profile.workers[id];
-    let is_sample = |node: &Node| matches!(Frame::parse(&node.definition.name), Some(Frame::Sample(_)));
+    let is_sample = |node: &Node| matches!(Frame::parse(&node.definition.name), Some(Frame::Sample { .. }));
     let samples: Vec<bool> = worker.nodes.iter().map(is_sample).collect();
     if !samples.contains(&true) {
         return Ok(None);

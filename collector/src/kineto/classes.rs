@@ -28,7 +28,7 @@ pub(super) fn classify(name: &str, category: Category) -> Class {
                 is_module_call: matches!(frame, Some(Frame::Forward { .. } | Frame::Instance(_))),
                 step_sign: matches!(frame, Some(Frame::Instance(_))).then_some(StepSign::Range),
                 // The hook's own frames are no part of a traced stack.
-                never_nests: matches!(frame, Some(Frame::Forward { .. } | Frame::Sample(_))),
+                never_nests: matches!(frame, Some(Frame::Forward { .. } | Frame::Sample { .. })),
                 ..Class::new(name, Meaning::of(Kind::Frame), Counts::Nothing)
             }
         }

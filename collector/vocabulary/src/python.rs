@@ -17,8 +17,9 @@ pub enum Frame<'a> {
     Backward { path: &'a str, line: Option<Line<'a>> },
     /// A module's forward pass, from PyTorch's tracer, which gives a class and a number: `nn.Module: Linear_0`.
     Instance(&'a str),
-    /// Where the hook found the training thread in the user's code: `sample: train.py(30): main`.
-    Sample(Line<'a>),
+    /// Where the hook found the training thread in the user's code: `sample: train.py(30): main`. Where it does not
+    /// time modules, it gives the one on the stack: `sample in h.1: model.py(30): forward`.
+    Sample { line: Line<'a>, module: Option<&'a str> },
     /// A call that PyTorch's tracer saw, with the first line of the function: `train.py(21): main`.
     Call(Line<'a>),
 }
@@ -27,6 +28,7 @@ const FORWARD: &str = "forward: ";
 const BACKWARD: &str = "backward: ";
 const INSTANCE: &str = "nn.Module: ";
 const SAMPLE: &str = "sample: ";
+const SAMPLE_IN_MODULE: &str = "sample in ";
 
 /// Where installed and generated code lies.
 const LIBRARY_FILES: &[&str] =
@@ -74,7 +76,9 @@ impl<'a> Frame<'a> {
         } else if let Some(instance) = name.strip_prefix(INSTANCE) {
             Some(Self::Instance(instance))
         } else if let Some(call) = name.strip_prefix(SAMPLE) {
-            Line::of_call(call).map(Self::Sample)
+            Some(Self::Sample { line: Line::of_call(call)?, module: None })
+        } else if let Some((path, call)) = name.strip_prefix(SAMPLE_IN_MODULE).and_then(|text| text.split_once(": ")) {
+            Some(Self::Sample { line: Line::of_call(call)?, module: Some(path) })
         } else {
             Line::of_call(name).map(Self::Call)
         }
@@ -110,7 +114,9 @@ mod tests {
         assert_eq!(Frame::parse("forward: look at me"), Some(Frame::Forward { path: "look at me", line: None }));
         let backward = Frame::Backward { path: "h.1", line: Some(line) };
         assert_eq!(Frame::parse(&backward_name("h.1", Some(line))), Some(backward));
-        assert_eq!(Frame::parse("sample: /at home (2)/a.py(12): <lambda>"), Some(Frame::Sample(line)));
+        let sample = |module| Some(Frame::Sample { line, module });
+        assert_eq!(Frame::parse("sample: /at home (2)/a.py(12): <lambda>"), sample(None));
+        assert_eq!(Frame::parse("sample in h.1: /at home (2)/a.py(12): forward"), sample(Some("h.1")));
         assert_eq!(Frame::parse("/at home (2)/a.py(12): main"), Some(Frame::Call(line)));
         assert_eq!(Frame::parse("<built-in function sleep>"), None);
     }

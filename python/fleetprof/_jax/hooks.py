@@ -13,7 +13,8 @@ from .._patching.guard import guarded
 from .._patching.imports import when_imported
 from .._patching.intercept import Call, wrap
 from .._server.server import ProfilerServer
-from .._steps.timer import time_as_wait
+from .._steps import stalls
+from .._steps.timer import Stall, time_as_wait
 from .._worker import identity, job_name, markers
 from .._worker.attachment import hook_for
 from .tracer import JaxTracer
@@ -24,6 +25,7 @@ _STORE_ANSWER_MS = 5000
 def install() -> None:
     when_imported("jax._src.profiler", _patch)
     when_imported("jax._src.array", _watch_waits)
+    when_imported("jax._src.compiler", _watch_compiler)
 
 
 def _watch_waits(module: ModuleType) -> None:
@@ -31,6 +33,11 @@ def _watch_waits(module: ModuleType) -> None:
     time_as_wait(module.ArrayImpl, "_value", computes=True)
     time_as_wait(module.ArrayImpl, "block_until_ready", computes=True)
     time_as_wait(module.xc, "batched_block_until_ready", computes=True)
+
+
+def _watch_compiler(module: ModuleType) -> None:
+    """For the live watch. In a capture, XLA's profiler has ranges of its own for this."""
+    stalls.mark(module, "compile_or_get_cached", Stall.COMPILING, "jax.compile")
 
 
 def _rank(backend: Any) -> dict[str, Any]:

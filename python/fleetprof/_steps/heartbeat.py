@@ -85,6 +85,9 @@ class Heartbeat:
             "previous_ns": timer.previous_ns,
             "finished": timer.finished,
         }
+        if stall := timer.stall:
+            kind, since = stall
+            beat[kind.value] = max(now - since, 1)
         if now - began > max(_OVERDUE_NS, 2 * timer.previous_ns):
             frame = sys._current_frames().get(timer.thread)
             ended = ended or frame is None
@@ -115,11 +118,11 @@ class Heartbeat:
         steps: list[tuple[int | None, ...]] = []
         to_unix = time.time_ns() - time.monotonic_ns()
         for _ in range(len(timer.summaries)):
-            number, count, end, length, in_calls, cpu_in_calls = timer.summaries.popleft()
+            number, count, end, length, in_calls, cpu_in_calls, stalled = timer.summaries.popleft()
             work = max(cpu_in_calls - int(background * in_calls), 0)
             # A step with no timed call may have waited anywhere.
             wait = min(max(in_calls - work, 0), length) if in_calls else None
-            steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length)))
+            steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length), stalled))
         return steps
 
 

@@ -7,6 +7,7 @@ the calls in which this rank may wait for the others. Nothing here takes a lock 
 from __future__ import annotations
 
 import collections
+import enum
 from threading import get_ident, get_native_id
 from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any, NamedTuple
@@ -20,6 +21,13 @@ _MAX_SUMMARIES = 512
 _MAX_CLOCKED_CALLS = 4
 
 
+class Stall(enum.Enum):
+    """What may hold the training thread for long in a job that is well. The value is its field in a heartbeat."""
+
+    SAVING = "saving_ns"
+    COMPILING = "compiling_ns"
+
+
 class Summary(NamedTuple):
     """One or more steps in a row. The calls are those in which the rank may wait."""
 
@@ -29,6 +37,7 @@ class Summary(NamedTuple):
     length_ns: int
     in_calls_ns: int
     cpu_in_calls_ns: int
+    stalled_ns: int
 
 
 class StepTimer:
@@ -47,6 +56,9 @@ class StepTimer:
         # When the call under way began, or 0, and whether it may compute as well as wait.
         self.entered = 0
         self.computes = False
+        # The save or compile under way, and when it began.
+        self.stall: tuple[Stall, int] | None = None
+        self._stalled = 0
         # Off where a process that waits burns CPU time too.
         self.counts_cpu = False
         # Totals of the time between calls, and of the CPU time that other threads used in it.
@@ -58,7 +70,7 @@ class StepTimer:
         now = monotonic_ns()
         if self.number is None:
             self._since = now
-            self._in_calls = self._cpu_in_calls = 0
+            self._in_calls = self._cpu_in_calls = self._stalled = 0
         else:
             self.finished += 1
             self._summed += 1
@@ -66,12 +78,15 @@ class StepTimer:
             if now - self._since >= _LEAST_NS:
                 if len(self.summaries) < _MAX_SUMMARIES:
                     length = now - self._since
-                    summary = Summary(self.number, self._summed, now, length, self._in_calls, self._cpu_in_calls)
-                    self.summaries.append(summary)
+                    self.summaries.append(
+                        Summary(
+                            self.number, self._summed, now, length, self._in_calls, self._cpu_in_calls, self._stalled
+                        )
+                    )
                 else:
                     self.dropped += self._summed
                 self._since = now
-                self._summed = self._in_calls = self._cpu_in_calls = self._clocked = 0
+                self._summed = self._in_calls = self._cpu_in_calls = self._stalled = self._clocked = 0
         self.began = now
         self.number = number
         self.entered = 0
@@ -80,8 +95,8 @@ class StepTimer:
             self.thread, self.native_thread = get_ident(), get_native_id()
 
     def enter(self, computes: bool = False) -> bool:
-        """If true, `leave` must follow. A call inside another is part of it."""
-        if self.entered:
+        """If true, `leave` must follow. A call inside another, or inside a save or a compile, is part of that."""
+        if self.entered or self.stall:
             return False
         self.entered = monotonic_ns()
         self.computes = computes
@@ -104,6 +119,18 @@ class StepTimer:
                 self._cpu_in_calls += cpu - self._cpu_at_entry
                 self._left = now
                 self._others_at_leaving = cpu - thread_time_ns()
+
+    def begin_stall(self, stall: Stall) -> bool:
+        """If true, `end_stall` must follow."""
+        if self.stall:
+            return False
+        self.stall = (stall, monotonic_ns())
+        return True
+
+    def end_stall(self) -> None:
+        stall, self.stall = self.stall, None
+        if stall:
+            self._stalled += monotonic_ns() - stall[1]
 
 
 timer = StepTimer()

@@ -8,8 +8,10 @@ from .._capture import profiler_lock
 from .._capture.tracer import Claim
 from .._patching.imports import when_imported
 from .._patching.intercept import Call, wrap
+from .._steps import stalls
+from .._steps.timer import Stall
 from .._worker.attachment import hook_for
-from . import dynamo, groups, identity
+from . import checkpoints, dynamo, groups, identity
 from .optimizer_steps import OptimizerSteps
 from .tracer import TorchTracer
 
@@ -19,6 +21,9 @@ tracer = TorchTracer()
 def install() -> None:
     when_imported("torch._dynamo", dynamo.hide)
     when_imported("torch", OptimizerSteps(tracer).register)
+    when_imported("torch._dynamo", _watch_compiler)
+    when_imported("torch", checkpoints.watch_save)
+    when_imported(checkpoints.DISTRIBUTED, checkpoints.watch_distributed_saves)
     when_imported(groups.C10D, groups.watch_creation)
     when_imported("torch.autograd.profiler", _watch_profiler)
     when_imported("torch.autograd.profiler_legacy", _watch_profiler)
@@ -27,6 +32,11 @@ def install() -> None:
 def before_marked_step() -> None:
     """A job with no optimizer shows that it uses PyTorch only by marking a step while PyTorch is loaded."""
     hook_for(Claim.TORCH_IMPORTED, tracer, identity.of_job)
+
+
+def _watch_compiler(package: ModuleType) -> None:
+    dynamo.watch_module_calls(package, tracer.leave_modules_alone)
+    stalls.mark(package.convert_frame, "_compile", Stall.COMPILING, "torch.compile")
 
 
 def _watch_profiler(module: ModuleType) -> None:

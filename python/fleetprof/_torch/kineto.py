@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from .._capture.tracer import Payload
+from .code_trace import CodeTrace
 from .gloo import NAME_PREFIXES, GlooEvents
 from .groups import Groups
 
@@ -33,24 +34,25 @@ _GLOO_EVENT = (
     % "|".join(map(re.escape, NAME_PREFIXES)).encode()
 )
 _EVENTS_BEGIN = b'"traceEvents": ['
+_BASE_TIME = re.compile(rb'"baseTimeNanoseconds": *(\d+)')
 
 
-def encode(result: Any, header: dict[str, Any], groups: Groups) -> Payload:
+def encode(result: Any, header: dict[str, Any], groups: Groups, code: CodeTrace) -> Payload:
     """`header` has top-level fields that only PyTorch's own exporter would add."""
     gloo = GlooEvents(groups)
     if hasattr(result, "trace_activities"):
-        trace = _encode_activities(result, {**header, **groups.kineto_header()}, gloo)
+        trace = _encode_activities(result, {**header, **groups.kineto_header()}, gloo, code)
     else:
-        trace = _export(result, groups.kineto_header(), gloo)
-    return Payload(trace, gloo.caveats())
+        trace = _export(result, groups.kineto_header(), gloo, code)
+    return Payload(trace, (*gloo.caveats(), *code.caveats()))
 
 
-def _encode_activities(result: Any, header: dict[str, Any], gloo: GlooEvents) -> bytes:
+def _encode_activities(result: Any, header: dict[str, Any], gloo: GlooEvents, code: CodeTrace) -> bytes:
     base = result.trace_start_ns() // 10**9 * 10**9
     fields = _fields({"schemaVersion": 1, "baseTimeNanoseconds": base, **header})
     packer = zlib.compressobj(1, wbits=_GZIP)
     packed = [packer.compress(f'{{{fields}"traceEvents":['.encode())]
-    events = itertools.chain(_events(result.trace_activities(), base, gloo), gloo.described())
+    events = itertools.chain(_events(result.trace_activities(), base, gloo), gloo.described(), code.events(base))
     separator = ""
     while piece := list(itertools.islice(events, _EVENTS_PER_PIECE)):
         packed.append(packer.compress((separator + ",\n".join(piece)).encode(errors="replace")))
@@ -107,7 +109,7 @@ def _event(activity: Any, name: str, base: int, quote: Callable[[str], str]) -> 
     )
 
 
-def _export(result: Any, header: dict[str, Any], gloo: GlooEvents) -> bytes:
+def _export(result: Any, header: dict[str, Any], gloo: GlooEvents, code: CodeTrace) -> bytes:
     """For versions that give no other access to their events."""
     with tempfile.TemporaryDirectory(prefix="fleetprof-") as folder:
         path = Path(folder, "trace.json")
@@ -119,5 +121,7 @@ def _export(result: Any, header: dict[str, Any], gloo: GlooEvents) -> bytes:
         )
     # An exporter may have written some of these fields itself.
     missing = {name: value for name, value in header.items() if json.dumps(name).encode() not in trace}
-    described = "".join(f"{event}," for event in gloo.described())
+    base = _BASE_TIME.search(trace)
+    events = itertools.chain(gloo.described(), code.events(int(base[1]) if base else 0))
+    described = "".join(f"{event}," for event in events)
     return trace.replace(_EVENTS_BEGIN, _fields(missing).encode() + _EVENTS_BEGIN + described.encode(), 1)

@@ -13,6 +13,7 @@ from typing import Any
 from .._agent.link import Header
 from .._capture.tracer import Busy, Encoder, Options, Tracer
 from . import devices, dynamo, kineto
+from .code_trace import CodeTrace
 from .groups import GroupWatch
 
 # The oldest version whose profiler of all threads has been tried.
@@ -28,8 +29,7 @@ def _is_in_backward() -> bool:
 def _ask_at_module_call(thread: threading.Thread, callback: Callable[[], object]) -> None:
     """Hook PyTorch's modules for a moment, unless the job uses torch.compile, which would compile again."""
     modules = sys.modules.get("torch.nn.modules.module")
-    compiler = sys.modules.get("torch._dynamo.utils")
-    if modules is None or (compiler is not None and compiler.counters.get("frames")):
+    if modules is None or dynamo.has_compiled():
         return
 
     def before_forward(*_: object) -> None:
@@ -52,6 +52,8 @@ class TorchTracer(Tracer):
         self._caller: int | None = None
         self._paused = False
         self._groups = GroupWatch()
+        self._code = CodeTrace()
+        self._times_modules = True
 
     def is_calling(self) -> bool:
         """Whether a call into the profiler on this thread is ours."""
@@ -92,6 +94,13 @@ class TorchTracer(Tracer):
         self._paused = False
         self.bound_to = None if everywhere else threading.current_thread()
         self._groups.start()
+        self._code = CodeTrace()
+        self._code.start(self._times_modules)
+
+    def leave_modules_alone(self) -> None:
+        """For the rest of the job, which would otherwise compile again at each capture."""
+        self._times_modules = False
+        self._code.leave_modules_alone()
 
     def pause(self, wait_for_device: bool) -> None:
         if self._paused or not self.can_stop_here():
@@ -99,6 +108,7 @@ class TorchTracer(Tracer):
         if self.bound_to is not None and _is_in_backward():
             return
         self._paused = True
+        self._code.stop()
         try:
             # Kernels that the last step queued would be lost if they ran after the end of the trace.
             if wait_for_device and self._profile.use_device:
@@ -107,13 +117,17 @@ class TorchTracer(Tracer):
             self._stop_collection()
 
     def stop(self) -> Encoder:
+        self._code.stop()
         try:
             if self._profile.kineto_results is None:
                 self._disable()
             header = {"deviceProperties": devices.kineto_properties() or []}
-            return functools.partial(kineto.encode, self._profile.kineto_results, header, self._groups.seen())
+            return functools.partial(
+                kineto.encode, self._profile.kineto_results, header, self._groups.seen(), self._code
+            )
         finally:
             self._groups.stop()
+            self._code = CodeTrace()
             self._profile = None
             self.bound_to = None
 
@@ -132,6 +146,7 @@ class TorchTracer(Tracer):
         sys.modules["torch"].autograd._enable_record_function(False)
         if self._profile is not None and self._profile.with_stack:
             sys.setprofile(None)
+        self._code.stop()
         self._groups.stop()
 
     def _stop_collection(self) -> None:
