@@ -10,10 +10,7 @@ use std::{
 use fleetprof_common::{StepId, TimelineId, caveat::JobCaveat, stats};
 use foldhash::HashMap;
 
-#[path = "layout/mod.rs"]
-mod layout;
-use layout::Layout;
-use super::{activity::Activity, job::Job, parts::Parts, step::TimedStep};
+use super::{activity::Activity, job::Job, layout::Layout, parts::Parts, step::TimedStep};
 
 /// It takes this many steps to tell a fault from noise.
 pub(crate) const LEAST_STEPS: usize = 3;

@@ -8,7 +8,7 @@
 //! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `stretches` and `step` |
 //! | Find what each lane waits for | `action`, `queueing`, `device_lane` |
 //! | Join the timelines | `job`, with `hidden_collectives`, `untraced_waits` and `timing` |
-//! | Choose what to compare, and run it again | `cohort`, `stages`, `replay` |
+//! | Choose what to compare, and run it again | `cohort`, `layout`, `replay` |
 
 mod action;
 mod activity;
@@ -27,11 +27,11 @@ mod fragments;
 mod hidden_collectives;
 mod job;
 mod layers;
+mod layout;
 mod parts;
 mod queueing;
 mod replay;
 mod servers;
-mod stages;
 mod step;
 mod stretches;
 mod syncs;
@@ -48,6 +48,7 @@ pub(crate) use bandwidth::bus_bytes;
 pub(crate) use cohort::{Cohort, LEAST_STEPS};
 pub(crate) use device_time::DeviceTime;
 pub(crate) use job::Job;
+pub use layout::LayoutSizes;
 pub use parts::{Part, Parts};
 pub(crate) use replay::{Replay, Scenario};
 pub(crate) use step::{TimedStep, Work, WorkKey};

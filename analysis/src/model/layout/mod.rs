@@ -15,7 +15,7 @@ use fleetprof_common::{Axis, TimelineId, collectives::CallRef};
 
 pub use self::sizes::LayoutSizes;
 use self::stages::Place;
-use crate::model::job::Job;
+use super::job::Job;
 
 pub(crate) struct Layout {
     pub(crate) sizes: LayoutSizes,

@@ -83,8 +83,8 @@ fn upstream(job: &Job, id: TimelineId, by_rank: &HashMap<i64, TimelineId>) -> Op
         return None;
     }
     let sender = |receive: CallId| {
-        let members = timings[receive].collective.into_iter().flat_map(|it| &job.collectives[it].members);
-        let matched = members.map(|member| member.timeline).find(|&member| member != id);
+        let pair = timings[receive].collective.map(|it| &job.collectives[it].members).filter(|it| it.len() == 2);
+        let matched = pair.into_iter().flatten().map(|member| member.timeline).find(|&member| member != id);
         matched.or_else(|| by_rank.get(&caller.calls[receive].peer?.into()).copied())
     };
     most_frequent(by_step.values().map(|calls| match opening_receive(caller, calls) {

@@ -13,9 +13,10 @@ use crate::model::{action::Action, step::TimedStep, timeline::Timeline};
 /// This part of a step's compute belongs to a forward pass, which takes a quarter of the whole or more. Before it,
 /// ranks may add up their counts of tokens.
 const FORWARD_PASS: Range<f32> = 0.01..0.25;
-/// One tensor-parallel layer reduces this often in a step, and one layer of experts has this many all-to-alls: twice
-/// in each pass.
-const LEAST_CALLS_OF_A_LAYER: usize = 4;
+/// One tensor-parallel layer reduces this often in a step: twice in each pass.
+const LEAST_REDUCTIONS: usize = 4;
+/// Two layers of experts make this many all-to-alls in a step. Sharded embedding tables make fewer.
+const LEAST_ALL_TO_ALLS: usize = 8;
 /// Sharded parameters are gathered layer after layer with no reduction between. With sequence parallelism, a
 /// tensor-parallel group gathers at most this often in a row.
 const MOST_GATHERS_IN_A_ROW: usize = 3;
@@ -105,7 +106,7 @@ impl Traffic {
 
     pub(super) fn purpose(self) -> Purpose {
         let splits_layers = 2 * self.steps_reducing_in_forward_pass > self.steps
-            && self.blocking_reductions >= LEAST_CALLS_OF_A_LAYER * self.steps
+            && self.blocking_reductions >= LEAST_REDUCTIONS * self.steps
             && self.most_gathers_in_a_row <= MOST_GATHERS_IN_A_ROW;
         match splits_layers {
             // They may as well be gathers of parameters, or an exchange between experts.
@@ -116,9 +117,8 @@ impl Traffic {
     }
 }
 
-/// Sharded embedding tables make all-to-alls too, but only a few in a step.
 pub(super) fn purpose_of_all_to_alls(calls: usize, steps: usize) -> Purpose {
-    if calls >= LEAST_CALLS_OF_A_LAYER * steps { Purpose::Known(Axis::Expert) } else { Purpose::Perhaps(Axis::Expert) }
+    if calls >= LEAST_ALL_TO_ALLS * steps { Purpose::Known(Axis::Expert) } else { Purpose::Perhaps(Axis::Expert) }
 }
 
 #[cfg(test)]
@@ -148,8 +148,8 @@ mod tests {
     }
 
     #[test]
-    fn experts_take_four_all_to_alls_in_a_step() {
-        assert_eq!(purpose_of_all_to_alls(8, 2), Purpose::Known(Axis::Expert));
-        assert_eq!(purpose_of_all_to_alls(7, 2), Purpose::Perhaps(Axis::Expert));
+    fn experts_take_eight_all_to_alls_in_a_step() {
+        assert_eq!(purpose_of_all_to_alls(16, 2), Purpose::Known(Axis::Expert));
+        assert_eq!(purpose_of_all_to_alls(15, 2), Purpose::Perhaps(Axis::Expert));
     }
 }
