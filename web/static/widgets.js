@@ -6,7 +6,7 @@ import { PARTS, counted, time } from "./format.js";
 import { tip } from "./tooltip.js";
 
 const GOOD = ["healthy", "faster", "complete"];
-const BAD = ["straggler", "imbalance", "network", "hang", "slower", "failed", "partial", "stall", "slowdown", "blamed", "disconnected"];
+const BAD = ["straggler", "imbalance", "bottleneck", "network", "hang", "slower", "failed", "partial", "stall", "slowdown", "blamed", "disconnected"];
 
 /** @param {string} word A verdict or a state. */
 function tone(word) {

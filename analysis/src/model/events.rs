@@ -41,6 +41,7 @@ const FIELDS: &[Field] = {
         Label,
         Shapes,
         PayloadBytes,
+        ElementType,
         CollectiveKind,
         Group,
         Sequence,
@@ -54,6 +55,7 @@ pub(crate) struct Payload {
     /// 0 if unknown.
     pub(crate) bytes: i64,
     pub(crate) shapes: StringId,
+    pub(crate) element_type: StringId,
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +110,10 @@ pub(super) struct Events<'a> {
     pub(super) inputs: Vec<TimeRange>,
     /// Compiling and saving.
     pub(super) stalls: Vec<Fragment>,
+    /// Each with its thread. Those of the training loop become stalls.
+    saves: Vec<(LaneId, Fragment)>,
+    /// By lane.
+    span_counts: Vec<usize>,
     pub(super) cpu_calls: Vec<CallEvent>,
     /// When each launch began.
     pub(super) launches: HashMap<LinkId, HostTime>,
@@ -150,7 +156,7 @@ fn activity_of(span: &Span) -> Option<Activity> {
 fn call_event(span: &Span) -> CallEvent {
     CallEvent {
         call: Call::new(span),
-        payload: Payload { bytes: span.payload_bytes, shapes: span.shapes },
+        payload: Payload { bytes: span.payload_bytes, shapes: span.shapes, element_type: span.call.element_type },
         link: span.link,
     }
 }
@@ -184,6 +190,8 @@ impl<'a> Events<'a> {
             servers: Servers::new(profile, id),
             inputs: Vec::new(),
             stalls: Vec::new(),
+            saves: Vec::new(),
+            span_counts: vec![0; worker.lanes.len()],
             cpu_calls: Vec::new(),
             launches: HashMap::default(),
             launch_counts: HashMap::default(),
@@ -207,7 +215,18 @@ impl<'a> Events<'a> {
         })?;
         events.enqueues.sort_unstable();
         events.stream_waits.sort_unstable();
+        events.add_saves_of_the_loop();
         Ok(events)
+    }
+
+    /// A save on another thread holds nobody up. The loop's thread marks the steps, or else has the most spans.
+    fn add_saves_of_the_loop(&mut self) {
+        let most_spans = self.span_counts.iter().copied().max().unwrap_or(0);
+        let runs_the_loop = |lane: &LaneId| match self.marking_threads.is_empty() {
+            true => self.span_counts[*lane] == most_spans,
+            false => self.marking_threads.contains(lane),
+        };
+        self.stalls.extend(self.saves.iter().filter(|(lane, _)| runs_the_loop(lane)).map(|&(_, save)| save));
     }
 
     fn add_on_device(&mut self, span: &Span, device: DeviceId, communicates: &[bool]) {
@@ -237,6 +256,7 @@ impl<'a> Events<'a> {
         let step = &mut self.steps[span.step];
         cover(&mut step.range, range);
         cover(&mut step.on_cpu, range);
+        self.span_counts[span.lane] += 1;
         let may_block = matches!(span.kind, Kind::Launch | Kind::Runtime) && span.duration_ns >= LEAST_BLOCKING_NS;
         if may_block || span.kind == Kind::Sync {
             self.runtime_calls.push(RuntimeCall { range, kind: span.kind, lane: span.lane, node: span.node });
@@ -259,11 +279,11 @@ impl<'a> Events<'a> {
             _ => {}
         }
         let Some(activity) = activity_of(span) else { return };
+        let fragment = Fragment { node: span.node, ..Fragment::new(range.start, range.end, activity) };
         match activity {
             Activity::Input => self.inputs.push(range),
-            Activity::Compile | Activity::Checkpoint => {
-                self.stalls.push(Fragment { node: span.node, ..Fragment::new(range.start, range.end, activity) })
-            }
+            Activity::Compile => self.stalls.push(fragment),
+            Activity::Checkpoint => self.saves.push((span.lane, fragment)),
             Activity::Collective => {
                 step.last_cpu_work = step.last_cpu_work.max(Some(range.end));
                 self.cpu_calls.push(call_event(span));
@@ -273,6 +293,6 @@ impl<'a> Events<'a> {
             }
             _ => {}
         }
-        self.threads.add(span, Fragment { node: span.node, ..Fragment::new(range.start, range.end, activity) });
+        self.threads.add(span, fragment);
     }
 }

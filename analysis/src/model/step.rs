@@ -11,6 +11,7 @@ use super::{
     bands::Band,
     fragments::{Fragment, ServerId, overlaps},
     parts::Parts,
+    stretches::Margins,
 };
 
 /// A gap is never taken for a wait that left no span unless it is this long, and one in this many of the step.
@@ -88,6 +89,7 @@ pub(crate) struct TimedStep {
     /// where the device's hides it, and so adds up to more than the step.
     pub(crate) work: Vec<Work>,
     pub(crate) longest_gap: TimeRange,
+    pub(crate) margins: Margins,
     pub(crate) server_times: HashMap<ServerId, ServerTime>,
     /// They add up to the duration.
     pub(super) totals_ns: ByActivity<i64>,
@@ -133,6 +135,7 @@ impl TimedStep {
 
     /// Sets its totals. `stretches` cover the step, each instant with the one thing that owns it.
     pub(super) fn measure(&mut self, stretches: &[Fragment]) {
+        self.margins = Margins::of(stretches);
         for stretch in stretches {
             let ns = stretch.duration_ns();
             self.totals_ns[stretch.activity] += ns;

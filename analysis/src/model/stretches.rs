@@ -11,6 +11,27 @@ use super::{
 /// first op until one in this many nanoseconds of the step's compute is done.
 const PRELUDE_DIVISOR: i64 = 100;
 
+/// The time of a step's CPU, in ops or untraced, before the first work of its device and after the last.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Margins {
+    pub(crate) before_ns: i64,
+    pub(crate) after_ns: i64,
+}
+
+impl Margins {
+    /// `stretches` cover the step.
+    pub(super) fn of(stretches: &[Fragment]) -> Self {
+        use Activity::{BeforeFirstOp, BetweenOps, Collective, Compute, Copy, Host};
+        let is_work = |stretch: &Fragment| matches!(stretch.activity, Compute | Copy | Collective);
+        let cpu_ns = |stretches: &[Fragment]| {
+            total_ns(stretches.iter().copied().filter(|it| matches!(it.activity, Host | BeforeFirstOp | BetweenOps)))
+        };
+        let first = stretches.iter().position(is_work).unwrap_or(stretches.len());
+        let end = stretches.iter().rposition(is_work).map_or(stretches.len(), |last| last + 1);
+        Self { before_ns: cpu_ns(&stretches[..first]), after_ns: cpu_ns(&stretches[end..]) }
+    }
+}
+
 /// The fragments of a flat timeline that lie in a step, with the time between them filled in. `work` is what the
 /// ops of this timeline count as.
 pub(super) fn of_step(flat: &[Fragment], step: TimeRange, work: Activity) -> Vec<Fragment> {

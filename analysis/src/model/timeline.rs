@@ -97,11 +97,15 @@ impl Timeline {
     }
 
     /// Untraced time before the first op is input as far as every step has it. The first step may lack it, so the
-    /// usual time is the lower quartile, but never the least.
+    /// usual time is the lower quartile, but never the least. One or two steps may only show the edges of the capture.
     fn usual_untraced_input_ns(&self) -> i64 {
         let mut times: Vec<i64> = self.steps.iter().map(|step| step.totals_ns[Activity::BeforeFirstOp]).collect();
         times.sort_unstable();
-        times.get((times.len() / 4).max(1)).or(times.first()).copied().unwrap_or(0)
+        match times[..] {
+            [] | [_] => 0,
+            [least, _] => least,
+            _ => times[(times.len() / 4).max(1)],
+        }
     }
 
     /// Gives each step its parts. The calls must have their timings.

@@ -4,8 +4,8 @@ use fleetprof_common::{Caveat, TimelineId, WorkerId, caveat::JobCaveat, stats};
 
 use super::{
     baseline::Baseline,
-    counters,
-    doubt::Doubt,
+    bottlenecks, counters,
+    doubt::{Doubt, StepTimes},
     finding::{Cause, Finding, Verdict},
     fixes::Fixes,
     hang, network, server, stage, stragglers,
@@ -17,8 +17,6 @@ use crate::{
     model::{Activity, Cohort, Job, Parts},
 };
 
-/// A replay with nothing changed should give the measured step within this share.
-const MOST_REPLAY_ERROR: f64 = 0.02;
 const HEAVIEST_OPS: usize = 3;
 /// Servers are priced without a replay, and their savings may overlap. They take at most this share of the ideal step.
 const MOST_SERVER_SHARE: f64 = 0.99;
@@ -53,6 +51,8 @@ pub(crate) struct Diagnosis {
     pub(crate) doubt: Option<Doubt>,
     pub(crate) step_ns: f64,
     pub(crate) ideal_step_ns: f64,
+    /// The part of a step that lies before the capture's first kernel or after its last.
+    pub(crate) edges_ns: f64,
     /// The numbers of the steps that were compared.
     pub(crate) steps: Vec<i64>,
     /// A hang first, and then the largest saving.
@@ -139,6 +139,7 @@ impl Diagnosis {
             doubt: Doubt::before_comparing(cohort),
             step_ns,
             ideal_step_ns: step_ns,
+            edges_ns: 0.0,
             steps: cohort.numbers.clone(),
             findings: Vec::new(),
             members: if cohort.numbers.is_empty() { Vec::new() } else { cohort.members.iter().map(member).collect() },
@@ -154,23 +155,37 @@ impl Diagnosis {
 
     fn run_rules(&mut self, cohort: &Cohort) -> Result<(), QueryError> {
         let baseline = Baseline::of(cohort)?;
+        let knows_waits = self.doubt.is_none();
         let mut caveats = Vec::new();
-        let replayed_ns = baseline.replay.reproduced_step_ns();
-        if (replayed_ns - self.step_ns).abs() > MOST_REPLAY_ERROR * self.step_ns {
-            caveats.push(JobCaveat::ReplayIsOff { replayed_ns: replayed_ns as i64, measured_ns: self.step_ns as i64 });
-        }
         self.findings = stragglers::findings(&baseline, &mut caveats)?;
-        self.caveats.extend(caveats.into_iter().map(Caveat::from));
+        let mut fixes = Fixes::on(&baseline);
         if !cohort.job.collectives.is_empty() {
-            let rules = [stage::finding, network::finding];
-            self.findings.extend(rules.into_iter().filter_map(|rule| rule(&baseline)));
-            self.findings.extend(variation::finding(&mut Fixes::on(&baseline)));
+            self.findings.extend(network::finding(&mut fixes));
+            self.findings.extend(stage::finding(&baseline));
+            self.findings.extend(variation::finding(&mut fixes));
+        }
+        if self.findings.is_empty() && knows_waits {
+            self.doubt = Doubt::after_blaming_nobody(&baseline);
+        }
+        self.findings.extend(bottlenecks::findings(fixes, knows_waits)?);
+
+        let ideal_share = typical::ideal_step_ns(cohort, &baseline.replay) / baseline.measured_ns.max(1.0);
+        self.ideal_step_ns *= ideal_share.min(1.0);
+        self.edges_ns = bottlenecks::edges_ns(cohort);
+        let times = StepTimes {
+            measured_ns: self.step_ns,
+            replayed_ns: baseline.replay.reproduced_step_ns(),
+            ideal_ns: self.ideal_step_ns,
+            edges_ns: self.edges_ns,
+        };
+        if !times.is_reproduced() {
+            let replayed_ns = times.replayed_ns as i64;
+            caveats.push(JobCaveat::ReplayIsOff { replayed_ns, measured_ns: self.step_ns as i64 });
         }
         if self.findings.is_empty() && self.doubt.is_none() {
-            self.doubt = Doubt::after_finding_nothing(&baseline);
+            self.doubt = Doubt::of_times(times);
         }
-        self.ideal_step_ns *=
-            (typical::ideal_step_ns(cohort, &baseline.replay) / baseline.measured_ns.max(1.0)).min(1.0);
+        self.caveats.extend(caveats.into_iter().map(Caveat::from));
         self.roles.iter_mut().zip(baseline.peers).for_each(|(role, peers)| role.peers = peers);
         Ok(())
     }
@@ -190,7 +205,7 @@ mod tests {
     #[test]
     fn a_doubt_neither_blames_nor_clears_a_worker() {
         assert_eq!(verdict([Straggler].into_iter(), false, true), Unknown);
-        assert_eq!(verdict([Bottleneck].into_iter(), false, true), Bottleneck);
+        assert_eq!(verdict([Unknown, Bottleneck].into_iter(), false, true), Bottleneck);
         assert_eq!(verdict([].into_iter(), true, true), Unknown);
         assert_eq!(verdict([].into_iter(), true, false), Healthy);
     }

@@ -5,7 +5,10 @@ use std::fmt;
 use fleetprof_common::{HostStatus, TimelineId, WorkerId, phrase, stats};
 
 use super::baseline::Baseline;
-use crate::{model::Cohort, words::Who};
+use crate::{
+    model::{Activity, Cohort},
+    words::Who,
+};
 
 /// With a greater share of its calls unmatched than this, a job's waits are unknown.
 const MOST_UNMATCHED: f64 = 0.25;
@@ -13,7 +16,34 @@ const MOST_UNMATCHED: f64 = 0.25;
 const NOTABLE_UNMATCHED: f64 = 0.05;
 /// A member that works this share of a step longer than its peers is not cleared, even if noise could explain it.
 const SUSPICIOUS_EXCESS: f64 = 0.2;
+/// A replay with nothing changed should give the measured step within this share.
+const MOST_REPLAY_ERROR: f64 = 0.02;
+/// Noise alone makes a step up to this many times as long as the ideal one, on CPUs that are shared.
+const MOST_SLOWDOWN: f64 = 1.25;
+/// A capture shows too little of the job if more than this share of it lies before its first kernel or after its last.
+const MOST_EDGE_SHARE: f64 = 0.5;
 const SHOWN_HOSTS: usize = 4;
+
+/// The mean step, in the ways that it is known.
+#[derive(Clone, Copy)]
+pub(super) struct StepTimes {
+    pub(super) measured_ns: f64,
+    /// With nothing changed.
+    pub(super) replayed_ns: f64,
+    pub(super) ideal_ns: f64,
+    /// The part that lies before the capture's first kernel or after its last.
+    pub(super) edges_ns: f64,
+}
+
+impl StepTimes {
+    pub(super) fn is_reproduced(self) -> bool {
+        (self.replayed_ns - self.measured_ns).abs() <= MOST_REPLAY_ERROR * self.measured_ns
+    }
+}
+
+fn is_plainly_slow(excess_ns: f64, step_ns: f64) -> bool {
+    excess_ns > SUSPICIOUS_EXCESS * step_ns
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Doubt {
@@ -27,6 +57,10 @@ pub(crate) enum Doubt {
     MissingEvents { who: Who },
     UnpricedSuspects { who: Who, unmatched: usize, all: usize },
     MaybeNoise { who: Who, excess_ns: f64, steps: usize },
+    HiddenSuspect { who: Who, excess_ns: f64 },
+    MostlyEdges,
+    ReplayIsOff,
+    Slowdown { measured_ns: f64, ideal_ns: f64 },
 }
 
 impl Doubt {
@@ -53,11 +87,24 @@ impl Doubt {
         })
     }
 
-    /// Why a job in which nothing was found may not be healthy.
-    pub(super) fn after_finding_nothing(baseline: &Baseline) -> Option<Self> {
+    /// Why a job in which no worker was blamed may still have a slow one.
+    pub(super) fn after_blaming_nobody(baseline: &Baseline) -> Option<Self> {
         Self::missing_data(baseline.cohort)
             .or_else(|| Self::unpriced_suspects(baseline))
+            .or_else(|| Self::hidden_suspect(baseline))
             .or_else(|| Self::maybe_noise(baseline))
+    }
+
+    /// Why a job in which nothing at all was found may not be healthy.
+    pub(super) fn of_times(times: StepTimes) -> Option<Self> {
+        let StepTimes { measured_ns, ideal_ns, edges_ns, .. } = times;
+        if edges_ns > MOST_EDGE_SHARE * measured_ns {
+            Some(Self::MostlyEdges)
+        } else if !times.is_reproduced() {
+            Some(Self::ReplayIsOff)
+        } else {
+            (measured_ns > MOST_SLOWDOWN * ideal_ns).then_some(Self::Slowdown { measured_ns, ideal_ns })
+        }
     }
 
     /// The replay takes an unmatched call for a fixed cost, so it cannot clear a slow member that others may wait for there.
@@ -93,17 +140,30 @@ impl Doubt {
 
     fn maybe_noise(baseline: &Baseline) -> Option<Self> {
         let cohort = baseline.cohort;
-        let own_ns = |member: TimelineId| stats::median(cohort.steps_of(member).iter().map(|step| step.own_work_ns()));
-        let excesses = baseline.peers.iter().flat_map(|peers| {
-            let usual_ns = stats::median(peers.iter().map(|&peer| own_ns(peer)));
-            peers.iter().map(move |&peer| (peer, own_ns(peer) - usual_ns))
-        });
-        let (member, excess_ns) = excesses.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
-        (excess_ns > SUSPICIOUS_EXCESS * stats::mean(cohort.durations_ns())).then(|| Self::MaybeNoise {
+        let (member, excess_ns) = baseline.largest_doubtful_excess()?;
+        is_plainly_slow(excess_ns, baseline.measured_ns).then(|| Self::MaybeNoise {
             who: cohort.job.who(&[member]),
             excess_ns,
             steps: cohort.numbers.len(),
         })
+    }
+
+    /// A suspect whose fix saves nothing in the replay. A slow CPU may be hidden by its device, but slow kernels only by
+    /// a wait, and a wait that the model has mistaken would hide them too.
+    fn hidden_suspect(baseline: &Baseline) -> Option<Self> {
+        let cohort = baseline.cohort;
+        let excess_ns = |member: TimelineId| {
+            let has_cpu_lane = cohort.job.timelines[member].has_cpu_lane();
+            stats::mean(cohort.all_steps().map(|step| {
+                let work = cohort.step(member, step).work.iter();
+                let visible = work.filter(|work| !has_cpu_lane || work.key.activity == Activity::Compute);
+                visible.map(|work| work.ns - baseline.work_ns(member, step, work)).sum()
+            }))
+        };
+        let excesses = baseline.suspects.iter().map(|suspect| (suspect.member, excess_ns(suspect.member)));
+        let (member, excess_ns) = excesses.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        is_plainly_slow(excess_ns, baseline.measured_ns)
+            .then(|| Self::HiddenSuspect { who: cohort.job.who(&[member]), excess_ns })
     }
 }
 
@@ -136,6 +196,25 @@ impl fmt::Display for Doubt {
                 "There is slow work on {who}, but what it costs is unknown: {unmatched} of {all} collective calls match \
                  none on another worker."
             ),
+            Self::HiddenSuspect { who, excess_ns } => write!(
+                out,
+                "{} works {} a step longer than its peers, though a replay without that is no faster.",
+                who.capitalized(),
+                phrase::time(*excess_ns)
+            ),
+            Self::MostlyEdges => out.write_str(
+                "Most of the capture lies before its first kernel or after its last. Capture more steps, after the warm-up.",
+            ),
+            Self::ReplayIsOff => {
+                out.write_str("No cause was found, but the replay does not reproduce the step, so it may have missed one.")
+            }
+            Self::Slowdown { measured_ns, ideal_ns } => write!(
+                out,
+                "With even work a step would take {} instead of {}, but no one cause explains that. `steps --each-step` \
+                 shows which steps are long.",
+                phrase::time(*ideal_ns),
+                phrase::time(*measured_ns)
+            ),
             Self::MaybeNoise { who, excess_ns, steps } => write!(
                 out,
                 "{} works {} a step longer than its peers, but in {} that may be noise. Capture more.",
@@ -144,5 +223,40 @@ impl fmt::Display for Doubt {
                 phrase::count(steps, "step")
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOUND: StepTimes = StepTimes { measured_ns: 1000.0, replayed_ns: 1000.0, ideal_ns: 1000.0, edges_ns: 0.0 };
+
+    #[test]
+    fn a_replay_that_is_two_percent_off_clears_no_job() {
+        for replayed_ns in [981.0, 1019.0] {
+            assert!(Doubt::of_times(StepTimes { replayed_ns, ..SOUND }).is_none());
+        }
+        for replayed_ns in [979.0, 1021.0] {
+            assert!(matches!(Doubt::of_times(StepTimes { replayed_ns, ..SOUND }), Some(Doubt::ReplayIsOff)));
+        }
+    }
+
+    #[test]
+    fn a_step_that_is_a_quarter_above_the_ideal_is_not_healthy() {
+        assert!(Doubt::of_times(StepTimes { ideal_ns: 801.0, ..SOUND }).is_none());
+        assert!(matches!(Doubt::of_times(StepTimes { ideal_ns: 799.0, ..SOUND }), Some(Doubt::Slowdown { .. })));
+    }
+
+    #[test]
+    fn a_capture_that_is_mostly_edges_clears_no_job() {
+        assert!(Doubt::of_times(StepTimes { edges_ns: 499.0, ..SOUND }).is_none());
+        assert!(matches!(Doubt::of_times(StepTimes { edges_ns: 501.0, ..SOUND }), Some(Doubt::MostlyEdges)));
+    }
+
+    #[test]
+    fn a_member_is_plainly_slow_from_a_fifth_of_the_step() {
+        assert!(!is_plainly_slow(199.0, 1000.0));
+        assert!(is_plainly_slow(201.0, 1000.0));
     }
 }

@@ -32,9 +32,9 @@ impl<'a> Fix<'a> {
     }
 }
 
-/// A fix that was tried on top of those kept so far.
+/// Fixes that were tried on top of those kept so far.
 pub(super) struct Trial<'a> {
-    fix: Fix<'a>,
+    fixes: Vec<Fix<'a>>,
     /// For each step.
     pub(super) saving_ns: f64,
 }
@@ -54,13 +54,18 @@ impl<'a> Fixes<'a> {
 
     /// It takes one replay.
     pub(super) fn try_out(&self, fix: Fix<'a>) -> Trial<'a> {
-        Trial { saving_ns: self.step_ns - self.step_with_ns(&[&fix]), fix }
+        self.try_together(vec![fix])
+    }
+
+    pub(super) fn try_together(&self, fixes: Vec<Fix<'a>>) -> Trial<'a> {
+        let step_ns = self.step_with_ns(&fixes.iter().collect::<Vec<_>>());
+        Trial { saving_ns: self.step_ns - step_ns, fixes }
     }
 
     /// Later rules see the job with this fix.
     pub(super) fn keep(&mut self, trial: Trial<'a>) {
         self.step_ns -= trial.saving_ns;
-        self.kept.push(trial.fix);
+        self.kept.extend(trial.fixes);
     }
 
     /// The time of an entry of a member's work, with all that was kept.

@@ -1,10 +1,17 @@
-//! The diagnosis: which worker is slow, why, and what a fix would save. docs/diagnosis.md has the method.
+//! The diagnosis: why the step is slow, and what each fix would save. docs/diagnosis.md has the method.
 //!
-//! Each cause has a file with its thresholds, its sentence and its advice: `input`, `compute`, `pause`, `stage`,
-//! `workload`, `network`, `server` and `hang`. `diagnosis` runs them. The first three explain the timelines that
-//! `suspects` finds to be slower than their peers, and `stragglers` prices those.
+//! Each cause has a file with its thresholds, its sentence and its advice. `diagnosis` runs them in this order, and each
+//! is priced on top of the `fixes` before it:
+//!
+//! | Looks for | Files |
+//! |---|---|
+//! | Members that are slower than their peers | `suspects` finds them, and `stragglers` has them explained and priced |
+//! | Slow links, and uneven work | `network`, `stage`, `variation` |
+//! | What costs all workers alike | `bottlenecks` |
+//! | What needs no replay | `server`, `hang` |
 
 mod baseline;
+mod bottlenecks;
 mod compute;
 mod context;
 mod counters;
@@ -25,7 +32,6 @@ mod slow_cpu;
 mod stage;
 mod stragglers;
 mod suspects;
-mod transfers;
 mod typical;
 mod variation;
 mod vetting;

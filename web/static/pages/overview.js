@@ -12,8 +12,8 @@ const SHOWN_WORKERS = 6;
 
 /** @param {FindingAnswer} finding @param {Overview} overview */
 function findingOf(finding, { workers, diagnosis, culprit, focus }) {
-  // The verdict at the top of the page already tells of the first finding.
-  const isInVerdict = finding === diagnosis.findings[0];
+  // The verdict at the top of the page already tells of a lone finding.
+  const isInVerdict = diagnosis.findings.length === 1 && diagnosis.verdict !== "unknown";
   const worker = workers.find((it) =>
     it.blamed && finding.hosts.includes(it.host) && (finding.ranks.length === 0 || finding.ranks.includes(it.rank ?? -1)));
   const saving = finding.saving_ns_per_step;
@@ -21,6 +21,8 @@ function findingOf(finding, { workers, diagnosis, culprit, focus }) {
     h("p", {}, badge(finding.cause), " ",
       saving ? h("strong", {}, `A fix saves ${time(saving)} a step (${percent(saving, diagnosis.step_ns)})`) : null),
     !isInVerdict && h("p", {}, finding.summary),
+    finding.module && h("p", {}, h("strong", {}, "Module. "), finding.module),
+    finding.source && h("p", {}, h("strong", {}, "Source. "), finding.source),
     h("ul", {}, finding.evidence.map((text) => h("li", {}, text))),
     finding.advice && h("p", {}, h("strong", {}, "What to do. "), finding.advice),
     worker && h("div", { class: "row" },

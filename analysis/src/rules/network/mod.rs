@@ -74,12 +74,8 @@ fn fix<'a>(job: &'a Job, slowness: &Slowness) -> Fix<'a> {
     })
 }
 
-pub(super) fn finding(baseline: &super::baseline::Baseline) -> Option<Finding> {
-    finding_with(&mut Fixes::on(baseline))
-}
-
 /// It keeps its fix, so that the rules after it see a sound network.
-pub(super) fn finding_with(fixes: &mut Fixes) -> Option<Finding> {
+pub(super) fn finding(fixes: &mut Fixes) -> Option<Finding> {
     let cohort = fixes.cohort;
     let job = cohort.job;
     let groups = transfers::by_group(cohort);
