@@ -77,7 +77,9 @@ impl<'a> Comparison<'a> {
         let usual_ns = stats::median(excess_ns.iter().copied());
         let errors = self.table.thresholds.standard_errors + STANDARD_ERRORS_FOR_FEW_STEPS / steps;
         let steps_with_it = excess_ns.iter().filter(|&&ns| ns > STEADY_SHARE_OF_EXCESS * usual_ns).count();
-        usual_ns >= least_share * self.table.step_ns
+        let least_ns = least_share * self.table.step_ns;
+        usual_ns >= least_ns
+            && (!self.table.thresholds.in_every_step || excess_ns.iter().all(|&ns| ns >= least_ns))
             && usual_ns > errors * self.noise_ns / steps.sqrt()
             && steps_with_it as f64 >= STEADY_SHARE_OF_STEPS * steps
     }

@@ -38,11 +38,13 @@ pub struct Thresholds {
     /// As a share of the step.
     pub least_excess: f64,
     pub standard_errors: f64,
+    /// Whether each step must have `least_excess`, and not only a usual one.
+    pub in_every_step: bool,
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { least_excess: LEAST_EXCESS, standard_errors: STANDARD_ERRORS }
+        Self { least_excess: LEAST_EXCESS, standard_errors: STANDARD_ERRORS, in_every_step: false }
     }
 }
 
