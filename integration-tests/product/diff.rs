@@ -81,7 +81,7 @@ fn long_steps_that_recur_make_a_job_slower() {
 fn a_single_step_shows_a_large_change_and_is_unsure_of_a_small_one() {
     let single = |micros| Simulation { steps: 1, ..slow(3, "backward", micros) }.merged();
     let before = single(0.0);
-    for (micros, verdict) in [(1e3, "unchanged"), (8e3, "unknown"), (30e3, "slower")] {
+    for (micros, verdict) in [(1e3, "unchanged"), (7.5e3, "unknown"), (30e3, "slower")] {
         let answer = diff(&before, &single(micros));
         assert_eq!(answer["verdict"], verdict, "{answer}");
         assert_holds(answer["summary"].as_str().unwrap(), &["the noise is partly assumed"]);

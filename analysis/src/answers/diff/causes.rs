@@ -11,9 +11,10 @@ use crate::{
     rules::{Cause, Finding, Verdict},
 };
 
-/// A cause explains a change if its cost moved by this share of it. Evening out two stages saves only half of what one
-/// of them gained, so the share is below that.
+/// A cause explains a change if its cost moved by this share of it.
 const LEAST_EXPLAINED_SHARE: f64 = 1.0 / 3.0;
+/// An imbalance is priced by moving the extra work and not by removing it. Between two stages, that saves at most half.
+const IMBALANCE_PRICED_SHARE: f64 = 0.5;
 
 #[derive(Debug, Serialize, TS)]
 pub struct CauseChange {
@@ -26,7 +27,7 @@ pub struct CauseChange {
     pub ranks: Vec<i64>,
     pub summary: String,
     #[serde(skip)]
-    is_bottleneck: bool,
+    verdict: Verdict,
 }
 
 /// The largest change first. Both lists have their largest saving first.
@@ -70,8 +71,11 @@ pub(super) fn of_unusual(causes: &[CauseChange], cost: &Change) -> Option<Cause>
 
 /// A slow worker or stage also widens a pipeline's bubble, so a bottleneck comes last. `causes` has the largest first.
 fn likeliest<'a>(causes: impl Iterator<Item = &'a CauseChange>, change: &Change) -> Option<Cause> {
-    let large = causes.filter(|cause| accounts_for(cause.change_ns as f64, change));
-    large.min_by_key(|cause| cause.is_bottleneck).map(|cause| cause.cause)
+    let large = causes.filter(|cause| {
+        let priced_share = if cause.verdict == Verdict::Imbalance { IMBALANCE_PRICED_SHARE } else { 1.0 };
+        accounts_for(cause.change_ns as f64 / priced_share, change)
+    });
+    large.min_by_key(|cause| cause.verdict == Verdict::Bottleneck).map(|cause| cause.cause)
 }
 
 fn accounts_for(ns: f64, change: &Change) -> bool {
@@ -94,7 +98,7 @@ impl CauseChange {
             change_ns: after_ns.unwrap_or(0).saturating_sub(before_ns.unwrap_or(0)),
             ranks: largest.ranks.clone(),
             summary: largest.summary.clone(),
-            is_bottleneck: largest.verdict == Verdict::Bottleneck,
+            verdict: largest.verdict,
         })
     }
 
@@ -116,7 +120,7 @@ mod tests {
             change_ns,
             ranks: Vec::new(),
             summary: String::new(),
-            is_bottleneck: cause != Cause::Stage,
+            verdict: if cause == Cause::Stage { Verdict::Imbalance } else { Verdict::Bottleneck },
         }
     }
 
@@ -131,6 +135,8 @@ mod tests {
         assert_eq!(named(&[grew(Cause::Input, 29)], Part::Input), None);
         assert_eq!(named(&[grew(Cause::Input, 31)], Part::Input), Some(Cause::Input));
         assert_eq!(named(&[grew(Cause::Input, -90)], Part::Input), None);
+        assert_eq!(named(&[grew(Cause::Stage, 14)], Part::Wait), None);
+        assert_eq!(named(&[grew(Cause::Stage, 16)], Part::Wait), Some(Cause::Stage));
     }
 
     #[test]

@@ -67,6 +67,11 @@ impl Change {
         }
     }
 
+    pub(super) fn with_more_noise(self, ns: f64) -> Self {
+        let noise_ns = self.noise_ns.saturating_add(ns.round() as i64);
+        Self { noise_ns, significant: self.significant && self.size_ns() > noise_ns as f64, ..self }
+    }
+
     pub(super) fn size_ns(&self) -> f64 {
         (self.change_ns as f64).abs()
     }
@@ -76,10 +81,12 @@ impl Change {
         (self.significant, self.change_ns.unsigned_abs())
     }
 
+    pub(super) fn goes_with(&self, step: &Self) -> bool {
+        self.significant && self.change_ns.signum() == step.change_ns.signum()
+    }
+
     pub(super) fn explains(&self, step: &Self) -> bool {
-        self.significant
-            && self.change_ns.signum() == step.change_ns.signum()
-            && self.size_ns() > LEAST_EXPLAINED_SHARE * step.size_ns()
+        self.goes_with(step) && self.size_ns() > LEAST_EXPLAINED_SHARE * step.size_ns()
     }
 
     pub(crate) fn signed_time(&self) -> String {

@@ -14,10 +14,10 @@ use super::{
     side::{Rank, Side},
     summary,
     times::{Figure, Times},
-    typical::{self, LEAST_STEPS, SortedSteps},
+    typical::{LEAST_STEPS, SortedSteps},
     verdict::{DiffVerdict, Evidence},
 };
-use crate::{error::QueryError, model::Part};
+use crate::{error::QueryError, model::Part, rules::detector::robust_deviation};
 
 /// The same workers in both profiles: all of them, those of one host, or one rank.
 struct Comparison<'t, 'a> {
@@ -69,8 +69,18 @@ impl<'a> Sides<'a> {
         Noise {
             step_ns: self.before.job.mean_ns(Figure::Step),
             // A ratio holds the deviations of both profiles.
-            worker_deviation: typical::robust_deviation(&ratios) / SQRT_2,
+            worker_deviation: robust_deviation(&ratios) / SQRT_2,
         }
+    }
+
+    fn step(&self, job: &Comparison) -> Change {
+        let step = job.change("step", Figure::Step);
+        // A lone step is a capture's first. It may be as far from a typical one as the other profile's first is.
+        let first_off_ns = match [&self.before.steps, &self.after.steps] {
+            [lone, other] | [other, lone] if lone.count() == 1 => other.first_step_off_ns(),
+            _ => 0.0,
+        };
+        step.with_more_noise(first_off_ns)
     }
 
     fn evidence(&self) -> Evidence {
@@ -138,7 +148,7 @@ impl DiffAnswer {
         let sides = Sides { before: Side::read(before)?, after: Side::read(after)? };
         let noise = sides.noise();
         let job = Comparison { before: &sides.before.job, after: &sides.after.job, noise };
-        let step = job.change("step", Figure::Step);
+        let step = sides.step(&job);
         let parts = job.parts();
         let set_aside = SetAside::of(&sides.before.steps, &sides.after.steps, noise.step_ns);
         let unusual_cost = set_aside.as_ref().map(|set_aside| &set_aside.per_step);

@@ -60,7 +60,11 @@ fn on_unusual_steps(set_aside: &SetAside) -> String {
     };
     let sides = [named(&set_aside.before_steps, "before"), named(&set_aside.after_steps, "after")];
     let sides: Vec<String> = sides.into_iter().flatten().collect();
-    let opening = format!("Set aside as not typical: {}.", sides.join(", and "));
+    let steps = match named(&set_aside.before_steps, "of both") {
+        Some(both) if set_aside.before_steps == set_aside.after_steps => both,
+        _ => sides.join(", and "),
+    };
+    let opening = format!("Set aside as not typical: {steps}.");
     let cost = &set_aside.per_step;
     match &set_aside.each {
         _ if cost.significant => {
@@ -97,13 +101,15 @@ fn largest_cause<'a>(changes: impl Iterator<Item = &'a Change>, step: &Change) -
 /// None if most workers changed, since the change is the whole job's then.
 fn on_some_workers(diff: &DiffAnswer) -> Option<String> {
     let explains = |work: &WorkChange| work.own_work.explains(&diff.step);
+    let are_few =
+        |all: Vec<&WorkChange>| 2 * all.iter().filter(|work| work.own_work.goes_with(&diff.step)).count() <= all.len();
     let (who, most) = if diff.ranks.is_empty() {
         let hosts: Vec<_> = diff.hosts.iter().filter(|host| explains(host)).collect();
-        let most = *hosts.first().filter(|_| 2 * hosts.len() <= diff.hosts.len())?;
+        let most = *hosts.first().filter(|_| are_few(diff.hosts.iter().collect()))?;
         (Who::new(hosts.iter().map(|host| (host.own_work.name.as_str(), None))), most)
     } else {
         let ranks: Vec<_> = diff.ranks.iter().filter(|rank| explains(&rank.work)).collect();
-        let most = *ranks.first().filter(|_| 2 * ranks.len() <= diff.ranks.len())?;
+        let most = *ranks.first().filter(|_| are_few(diff.ranks.iter().map(|rank| &rank.work).collect()))?;
         (Who::new(ranks.iter().map(|rank| (rank.host.as_str(), Some(rank.rank)))), &most.work)
     };
     let own_parts = by_part(&most.parts).filter(|(part, _)| !matches!(part, Part::Transfer | Part::Wait));

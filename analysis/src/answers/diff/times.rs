@@ -74,7 +74,12 @@ impl<'a> Times<'a> {
         let on_device_ns = match figure {
             _ if self.computes_on_a_cpu => 0.0,
             Figure::Op(_) | Figure::Part(Part::Compute) => mean_ns,
-            Figure::Step | Figure::OwnWork => self.mean_ns(Figure::Part(Part::Compute)),
+            Figure::OwnWork => self.mean_ns(Figure::Part(Part::Compute)),
+            // A wait is the other workers' work, and as steady as that is.
+            Figure::Step => {
+                let without_wait_ns = (mean_ns - self.mean_ns(Figure::Part(Part::Wait))).max(1.0);
+                mean_ns * self.mean_ns(Figure::Part(Part::Compute)) / without_wait_ns
+            }
             Figure::Part(_) => 0.0,
         };
         Estimate { mean_ns, on_device_ns, variance: stats::variance(&values), steps: values.len() }

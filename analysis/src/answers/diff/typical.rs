@@ -3,6 +3,8 @@
 
 use fleetprof_common::stats;
 
+use crate::rules::detector::robust_deviation;
+
 /// It takes this many steps to tell which are the usual ones, and how much those vary.
 pub(super) const LEAST_STEPS: usize = 3;
 /// A step is unusual if its length is off the usual by this share, and by this many deviations. Less than that is
@@ -11,8 +13,8 @@ const LEAST_SHARE_OFF: f64 = 0.2;
 const LEAST_DEVIATIONS_OFF: f64 = 5.0;
 /// A step that saves or compiles needs no such proof: it is unusual if it is longer by this share.
 const LEAST_SHARE_LONGER: f64 = 0.05;
-/// Turns a median absolute deviation into a standard deviation.
-const DEVIATION_SCALE: f64 = 1.48;
+/// A capture's first step starts on an idle device and an empty pipeline, so it is unusual if it is off by this share.
+const LEAST_SHARE_OFF_AT_FIRST: f64 = 0.05;
 
 /// One step of the whole job.
 #[derive(Debug, Clone, Copy)]
@@ -29,10 +31,14 @@ pub(super) struct SortedSteps {
     pub(super) unusual: Vec<JobStep>,
 }
 
-/// A standard deviation that a few outliers do not move.
-pub(super) fn robust_deviation(values: &[f64]) -> f64 {
-    let usual = stats::median(values.iter().copied());
-    DEVIATION_SCALE * stats::median(values.iter().map(|value| (value - usual).abs()))
+fn is_unusual_start(first: &JobStep, later: &[JobStep]) -> bool {
+    let later_ns: Vec<f64> = later.iter().map(|step| step.duration_ns).collect();
+    let usual_ns = stats::mean(later_ns.iter().copied());
+    let off_ns = (first.duration_ns - usual_ns).abs();
+    // Where two steps differ widely, the second may be the unusual one.
+    let is_clear = later.len() > 1 || (later.len() == 1 && off_ns <= LEAST_SHARE_OFF * usual_ns);
+    let noise_ns = LEAST_DEVIATIONS_OFF * stats::variance(&later_ns).sqrt();
+    is_clear && off_ns > noise_ns.max(LEAST_SHARE_OFF_AT_FIRST * usual_ns)
 }
 
 impl SortedSteps {
@@ -47,8 +53,22 @@ impl SortedSteps {
             let stands_out = plain_ns.len() >= LEAST_STEPS && off_ns.abs() > most_off_ns;
             stands_out || (is_marked(step) && off_ns > LEAST_SHARE_LONGER * usual_ns)
         };
-        let (unusual, typical) = steps.into_iter().partition(is_unusual);
+        let starts_typical = steps.first().is_some_and(|first| !is_unusual(first));
+        let (mut unusual, mut typical): (Vec<_>, Vec<_>) = steps.into_iter().partition(is_unusual);
+        if starts_typical && is_unusual_start(&typical[0], &typical[1..]) {
+            unusual.insert(0, typical.remove(0));
+        }
         Self { typical, unusual }
+    }
+
+    fn typical_ns(&self) -> f64 {
+        stats::mean(self.typical.iter().map(|step| step.duration_ns))
+    }
+
+    /// How far its first step is from a typical one, if it was set aside.
+    pub(super) fn first_step_off_ns(&self) -> f64 {
+        let first = self.unusual.first().filter(|first| self.typical.iter().all(|step| first.number < step.number));
+        first.map_or(0.0, |first| (first.duration_ns - self.typical_ns()).abs())
     }
 
     /// Whether its few steps all save or compile, so that it may hold no typical step at all.
@@ -58,7 +78,7 @@ impl SortedSteps {
 
     /// How much longer than a typical step each unusual one is. The shorter ones are left out.
     pub(super) fn excesses_ns(&self) -> Vec<f64> {
-        let typical_ns = stats::mean(self.typical.iter().map(|step| step.duration_ns));
+        let typical_ns = self.typical_ns();
         self.unusual.iter().map(|step| step.duration_ns - typical_ns).filter(|&ns| ns > 0.0).collect()
     }
 
@@ -95,7 +115,16 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn of_two_steps_only_one_that_saves_is_unusual() {
+    fn the_first_step_is_unusual_from_a_twentieth_if_the_others_agree() {
+        assert!(unusual(&[96.0, 100.0, 100.0], &[]).is_empty());
+        assert_eq!(unusual(&[94.0, 100.0, 100.0], &[]), [0]);
+        assert!(unusual(&[94.0, 99.0, 101.0], &[]).is_empty());
+        assert_eq!(unusual(&[81.0, 100.0], &[]), [0]);
+        assert!(unusual(&[79.0, 100.0], &[]).is_empty());
+    }
+
+    #[test]
+    fn the_second_of_two_steps_is_unusual_only_if_it_saves() {
         assert!(unusual(&[100.0, 500.0], &[]).is_empty());
         assert!(unusual(&[100.0, 104.0], &[1]).is_empty());
         assert_eq!(unusual(&[100.0, 106.0], &[1]), [1]);
