@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import duckdb
 import pytest
 from conftest import HOOKED, named, wait_until
 from test_jobs import PYTHONS, BarePuppet, bare_puppet, steps_of  # noqa: F401
@@ -64,6 +65,83 @@ def test_steps_that_cease_on_another_thread_are_kept(bare_puppet):  # noqa: F811
     puppet.do("threading.Thread(target=train).start(); trained.wait()")
     assert len(steps_of(puppet.end())) == 3
     assert products(puppet) == 3
+
+
+@pytest.fixture(scope="module")
+def models(puppet):
+    puppet.do(f"exec(compile(Path('{JOBS}/models.py').read_text(), '{JOBS}/models.py', 'exec'))")
+    return puppet
+
+
+def scopes(puppet):
+    """The runs of each row of the scope view, in an average step."""
+    rows = [puppet.ask("scope", puppet.id, "--max_depth", 20)]
+    for row in rows:
+        rows += row["children"]
+    return {row["name"]: row["run_count"] for row in rows}
+
+
+def count_of(puppet, name):
+    return sum(op["count"] for op in puppet.ask("top", puppet.id, "--limit", 0)["ops"] if op["name"] == name)
+
+
+def test_ops_and_backward_ops_lie_under_their_modules_paths(models):
+    models.capture("--steps", 3, loop="lambda: (run_models(), step())")
+    runs = scopes(models)
+    # The checkpointed block runs twice.
+    assert [runs[f"h/{block}/mlp/0/aten::addmm"] for block in (0, 1)] == [1, 2]
+    assert [runs[f"h/{block}/mlp/1/TanhBackward0"] for block in (0, 1)] == [1, 1]
+    assert [runs[name] for name in ("h/0/aten::add", "MSELoss/aten::mse_loss")] == [1, 1]
+    # Two models have a part `0`.
+    assert [runs[name] for name in ("0/aten::addmm", "Sequential/0/aten::addmm")] == [1, 1]
+
+
+def test_a_capture_may_begin_and_end_inside_a_forward_pass(models):
+    models.do("net.module.h[0].inside = step")
+    assert len(steps_of(models.capture("--steps", 3, loop="run_models"))) == 3
+    models.do("net.module.h[0].inside = lambda: None")
+    assert scopes(models)["h/0/mlp/0/aten::addmm"] == 1
+
+
+def test_timed_modules_behave_as_they_do_alone_and_nothing_stays_behind(models):
+    models.do("threads = threading.active_count()")
+    models.begin_tracing()
+    models.do("assert torch.nn.Module._compiled_call_impl is not None; check_that_the_job_sees_no_change(); step()")
+    assert steps_of(models.end())
+    models.do("assert torch.nn.Module._compiled_call_impl is None; until(lambda: threading.active_count() <= threads)")
+
+
+def test_what_is_past_the_limits_is_counted(puppet):
+    puppet.do("calls, samples = (sys.modules['fleetprof._torch.' + name] for name in ('module_calls', 'samples'))")
+    puppet.do("limits = calls._MAX_CALLS, samples._MAX_SAMPLES; calls._MAX_CALLS, samples._MAX_SAMPLES = 2, 4")
+    puppet.capture("--steps", 7)
+    puppet.do("calls._MAX_CALLS, samples._MAX_SAMPLES = limits")
+    answer = json.dumps(puppet.ask("hosts", puppet.id))
+    assert "the last 5 module calls" in answer and "samples of the stack" in answer
+
+
+def test_saves_and_compiles_of_the_training_thread_are_marked(bare_puppet):  # noqa: F811
+    puppet = bare_puppet
+    puppet.do("import pickle, torch.distributed.checkpoint as dcp; state = model.state_dict()")
+    puppet.begin_tracing()
+    puppet.do("torch.save(state, scratch.name + '/own'); dcp.save(state, checkpoint_id=scratch.name + '/shards')")
+    puppet.do("pickle.dumps(state); side = threading.Thread(target=torch.save, args=(state, os.devnull))")
+    puppet.do("side.start(); side.join(); torch.compile(model, backend='eager')(torch.ones(5, 8)); step()")
+    assert steps_of(puppet.end())
+    events = f"read_parquet('{puppet.session(puppet.id)}/events/**/*.parquet')"
+    counts = dict(duckdb.sql(f"select kind, count(*) from {events} group by kind").fetchall())
+    assert counts["checkpoint"] == 2 and counts["compile"] > 0
+    assert [count_of(puppet, name) for name in ("torch.save", "torch.compile")] == [1, 1]
+
+
+def test_a_capture_makes_no_model_compile_again():
+    command = [PYTHONS["torch"], JOBS / "compiled_earlier.py"]
+    done = subprocess.run(command, env={**os.environ, **HOOKED}, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0 and "fleetprof:" not in done.stderr, done.stderr
+    cases = json.loads(done.stdout.splitlines()[-1])
+    for name, case in cases.items():
+        assert case["compiled_before"] == case["compiled_in_capture"] == case["alone"] > 0, name
+    assert cases["by block"]["times_modules"] and not cases["own call by block"]["times_modules"]
 
 
 def test_dynamo_compiles_no_more_with_the_hook_than_alone(cluster):

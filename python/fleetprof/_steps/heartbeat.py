@@ -122,7 +122,9 @@ class Heartbeat:
             work = max(cpu_in_calls - int(background * in_calls), 0)
             # A step with no timed call may have waited anywhere.
             wait = min(max(in_calls - work, 0), length) if in_calls else None
-            steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length), stalled))
+            step = (number, count, end + to_unix, length, wait, int(self._queued_share * length))
+            # An agent of an earlier release refuses a beat with this last field.
+            steps.append((*step, stalled) if stalled else step)
         return steps
 
 
