@@ -74,7 +74,7 @@ def test_a_live_capture_names_and_prices_the_fault(fleet, framework, flags, caus
         job = [PYTHONS[framework], SHARED / "jobs" / SCRIPTS[framework], "--steps", 30, "--fault-rank", 1]
         fleet.launch(host, *job, *place, *flags.split(), env=env)
     answer = fleet.ask("capture", "--wait", "--steps", 10, "--start-step", 8)["diagnosis"]
-    (finding,) = answer["findings"]
+    (finding,) = [finding for finding in answer["findings"] if finding["hosts"]]
     assert (answer["verdict"], finding["ranks"], finding["cause"], finding["op"]) == ("straggler", [1], cause, op)
     assert finding["saving_ns_per_step"] == pytest.approx(150e6, rel=0.15)
 
@@ -85,7 +85,7 @@ def test_the_heavy_stage_of_a_gloo_pipeline_is_found(tmp_path):
     subprocess.run([*torchrun, JOBS / "pipeline.py", tmp_path / "in", "1"], check=True)
     run("merge", tmp_path / "in", "--out", tmp_path / "out")
     answer = ask("diagnose", tmp_path / "out")
-    first = answer["findings"][0]
+    first = next(finding for finding in answer["findings"] if finding["cause"] != "bubble")
     assert (answer["verdict"], first["cause"], first["ranks"]) == ("imbalance", "stage", [1]), answer
     # Four batches through stages of 10, 40 and 10 ms take 180 ms, and through three of 20 ms 120.
     assert first["saving_ns_per_step"] == pytest.approx(60e6, rel=0.25)

@@ -45,7 +45,7 @@ def test_the_readme(tmp_path):
     lines = [line for line in commands((ROOT / "README.md").read_text()) if not line.startswith(SET_UP)]
     shutil.copytree(SHARED / "corpus/kineto/healthy", tmp_path / "traces")
     printed = run_all([line.replace("cargo run --release --", "fleetprof") for line in lines], tmp_path, "torch")
-    assert re.findall(r"Verdict: (\w+)", printed) == ["straggler"] * 3 + ["healthy"], printed
+    assert re.findall(r"Verdict: (\w+)", printed) == ["straggler"] * 3 + ["bottleneck"], printed
     assert (tmp_path / "first.pftrace").stat().st_size > 0
 
 

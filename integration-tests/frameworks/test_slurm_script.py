@@ -29,5 +29,6 @@ def test_the_script_profiles_a_job_over_tls_and_ends_with_it(tmp_path):
     with head_address():
         subprocess.run([ROOT / "config/slurm/profile.sbatch", *job], cwd=tmp_path, env=env, check=True, timeout=180)
     assert "cannot reach an aggregator" in (tmp_path / "in-the-clear").read_text()
-    (finding,) = ask("diagnose", tmp_path / "profiles-77/warm")["findings"]
+    findings = ask("diagnose", tmp_path / "profiles-77/warm")["findings"]
+    (finding,) = [finding for finding in findings if finding["hosts"]]
     assert (finding["hosts"], finding["ranks"], finding["cause"]) == (["node1"], [1], "input")

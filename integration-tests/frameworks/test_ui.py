@@ -61,12 +61,14 @@ def click_hottest_cell(tab):
 @pytest.mark.parametrize("session", ["slow", "crowd"])
 def test_the_hottest_cell_leads_to_the_culprits_op(tab, profiles, session):
     diagnosis = ask("diagnose", profiles[session])
-    (finding,) = diagnosis["findings"]
+    (finding,) = [finding for finding in diagnosis["findings"] if finding["ranks"]]
     tab.open()
     tab.page.get_by_role("link", name=session, exact=True).click()
     tab.settle("overview")
     expect(tab.page.locator(".verdict")).to_contain_text(diagnosis["summary"])
-    expect(tab.page.locator(".finding li")).to_have_text(finding["evidence"])
+    expect(tab.page.locator(".finding li")).to_have_text(
+        [line for it in diagnosis["findings"] for line in it["evidence"]]
+    )
     click_hottest_cell(tab)
     expect(tab.page.locator("h1")).to_contain_text(re.compile(rf"rank {finding['ranks'][0]}\b", re.I))
     assert tab.column("#step-ops", 1)[0] == finding["op"]
@@ -80,9 +82,10 @@ def test_a_column_of_several_steps_opens_the_worst_of_them(tab, profiles):
     expect(tab.page.locator("h1")).to_have_text(re.compile(f"rank 0 .*, step {worst['step']}$"))
 
 
-def test_a_healthy_job_has_no_hot_cell(tab):
+def test_a_job_with_no_slow_worker_has_no_hot_cell(tab):
     tab.open(session="healthy")
-    expect(tab.page.locator("h1")).to_have_text("healthy")
+    expect(tab.page.locator("h1")).to_have_text("bottleneck")
+    expect(tab.page.locator(".finding .badge")).to_have_text(["input"])
     pixels = tab.pixels("#heat")
     assert sum(pixels.values()) > 10_000 and HOT not in pixels
 
