@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::{
     advisor,
     answers::{
+        collectives::CollectivesAnswer,
         diagnosis::DiagnosisAnswer,
         diff::DiffAnswer,
         hosts::HostsAnswer,
@@ -38,7 +39,7 @@ pub struct Query {
     pub(crate) view_options: Options,
     /// The views' options that were given to the advisor. As in tfprof, it has no use for them.
     ignored_options: Vec<String>,
-    /// How many ops to list. 0 lists all.
+    /// How many ops or rows to list. 0 lists all.
     limit: usize,
     grouping: Option<Grouping>,
     each_step: bool,
@@ -120,7 +121,7 @@ impl Query {
             ("format", _) => self.format = self.parse_format(value)?,
             ("by", Tool::Top) => self.grouping = Some(parse_value("by", "op, module or category", value)?),
             ("each_step", Tool::Steps) => self.each_step = parse_value("each_step", "true or false", value)?,
-            ("limit", Tool::Top | Tool::Diff) => {
+            ("limit", Tool::Top | Tool::Collectives | Tool::Diff) => {
                 self.limit = parse_value("limit", "a whole number, or 0 for all", value)?;
             }
             (_, Tool::Advise) => {
@@ -164,6 +165,10 @@ impl Query {
             Tool::Steps => {
                 let steps = StepsAnswer::new(&Job::read(profile, self.tool.name())?, &selection);
                 Ok(self.render(&steps, &steps.caveats, |steps| render::steps::text(steps, self.each_step)))
+            }
+            Tool::Collectives => {
+                let answer = CollectivesAnswer::new(&Job::read(profile, self.tool.name())?, &selection);
+                Ok(self.render(&answer, &answer.caveats, |answer| render::collectives::text(answer, self.limit)))
             }
             Tool::Diagnose => {
                 let diagnosis = diagnose_selection(&selection)?;

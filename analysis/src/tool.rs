@@ -12,15 +12,17 @@ pub enum Tool {
     Code,
     Advise,
     Steps,
+    Collectives,
     Diagnose,
     Diff,
 }
 
 impl Tool {
     /// Those that ask about one profile.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Diagnose,
         Self::Steps,
+        Self::Collectives,
         Self::Hosts,
         Self::Top,
         Self::Scope,
@@ -38,6 +40,7 @@ impl Tool {
         match self {
             Self::Diagnose => "diagnose",
             Self::Steps => "steps",
+            Self::Collectives => "collectives",
             Self::Diff => "diff",
             Self::Hosts => "hosts",
             Self::Top => "top",
@@ -53,6 +56,7 @@ impl Tool {
         match self {
             Self::Diagnose => "Say which worker is slow, why, and what a fix would save",
             Self::Steps => "Split each worker's steps into compute, input, transfer, wait and idle",
+            Self::Collectives => "Show each group's bytes, transfer, wait, exposed time, bandwidth and last rank",
             Self::Diff => "Show what changed in step time between two profiles, by part, op and host",
             Self::Hosts => "Show each host's status, workers, devices and steps",
             Self::Top => "Show the heaviest ops, with each host's share and the spread between hosts",
@@ -70,7 +74,9 @@ impl Tool {
             Self::Graph => Some(View::Graph),
             Self::Op => Some(View::Op),
             Self::Code => Some(View::Code),
-            Self::Hosts | Self::Top | Self::Advise | Self::Steps | Self::Diagnose | Self::Diff => None,
+            Self::Hosts | Self::Top | Self::Advise | Self::Steps | Self::Collectives | Self::Diagnose | Self::Diff => {
+                None
+            }
         }
     }
 

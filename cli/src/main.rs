@@ -69,6 +69,10 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
             vec![("each_step".into(), args.each_step.to_string())],
             &settings,
         ),
+        Command::Collectives(args) => {
+            let options = vec![("limit".into(), args.limit.to_string())];
+            commands::query::run(Tool::Collectives, args.query, options, &settings)
+        }
         Command::Diff(args) => commands::query::diff(args, &settings),
         Command::Hosts(args) => commands::query::run(Tool::Hosts, args, Vec::new(), &settings),
         Command::Scope(args) => view(Tool::Scope, args),

@@ -1,5 +1,6 @@
 //! What users get, as serde types. Their fields are the keys of the JSON, and times are in nanoseconds.
 
+pub mod collectives;
 pub mod diagnosis;
 pub mod diff;
 pub mod hosts;

@@ -1,5 +1,6 @@
 //! Answers as text and as JSON.
 
+pub mod collectives;
 pub mod diagnosis;
 pub mod diff;
 pub mod flops;

@@ -1,6 +1,6 @@
 //! The example at the end of each command's help.
 
-const EXAMPLES: [(&str, &str); 25] = [
+const EXAMPLES: [(&str, &str); 26] = [
     ("demo", "demo --out profile"),
     ("aggregator", "aggregator --listen 0.0.0.0:7420 --token-file token --repository-root /data/profiles"),
     ("agent", "agent --aggregator head:7420 --token-file token"),
@@ -13,6 +13,7 @@ const EXAMPLES: [(&str, &str); 25] = [
     ("merge", "merge traces/ --out profile"),
     ("diagnose", "diagnose profile --html ticket.html"),
     ("steps", "steps profile --rank 3 --each-step"),
+    ("collectives", "collectives profile --host node-b"),
     ("diff", "diff before after"),
     ("hosts", "hosts profile --format json"),
     ("top", "top profile --host node-b --limit 10"),

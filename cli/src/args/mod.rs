@@ -11,8 +11,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use fleetprof_aggregator::ProfileSize;
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
-    DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs, ViewArgs,
-    as_pairs,
+    CollectivesArgs, DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs,
+    ViewArgs, as_pairs,
 };
 
 use crate::settings::{Flags, GlobalFlags};
@@ -57,6 +57,8 @@ pub(crate) enum Command {
     Diagnose(DiagnoseArgs),
     #[command(about = Tool::Steps.about())]
     Steps(StepsArgs),
+    #[command(about = Tool::Collectives.about())]
+    Collectives(CollectivesArgs),
     #[command(about = Tool::Diff.about())]
     Diff(DiffArgs),
     #[command(about = Tool::Hosts.about())]

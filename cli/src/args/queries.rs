@@ -128,6 +128,15 @@ pub(crate) struct StepsArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct CollectivesArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryArgs,
+    /// How many lines to show; 0 for every group on its own. JSON always has them all
+    #[arg(long, value_name = "N", default_value = "20")]
+    pub(crate) limit: usize,
+}
+
+#[derive(Args)]
 pub(crate) struct DiffArgs {
     /// A session folder, traces (a file, folder or archive), or with --aggregator a session id
     pub(crate) before: PathBuf,

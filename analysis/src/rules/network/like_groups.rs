@@ -42,6 +42,17 @@ struct Compared<'a> {
     transfers: Vec<SlowTransfer<'a>>,
     /// What they take at the group's usual bandwidth.
     usual_ns: f64,
+    expected_ns: f64,
+}
+
+impl Compared<'_> {
+    fn factor(&self) -> f64 {
+        self.usual_ns / self.expected_ns
+    }
+
+    fn lost_ns(&self) -> f64 {
+        self.usual_ns - self.expected_ns
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -57,10 +68,12 @@ fn expected(ns_per_amount: &[f64]) -> f64 {
     stats::median(ns_per_amount.iter().copied().filter(|&it| it <= SLOW_FACTOR * fast))
 }
 
-fn speed(usual_ns: f64, expected_ns: f64) -> Speed {
-    if usual_ns > SLOW_FACTOR * expected_ns {
+/// Both factors are times over the expected ones. `worst_factor` is that of the group that loses the most time. One that
+/// is nearer to the fast groups than to that one does not have its fault, and would only hide the host that does.
+fn speed(factor: f64, worst_factor: f64) -> Speed {
+    if factor > SLOW_FACTOR.max(worst_factor.sqrt()) {
         Speed::Slow
-    } else if usual_ns > SOUND_FACTOR * expected_ns {
+    } else if factor > SOUND_FACTOR {
         Speed::Unclear
     } else {
         Speed::Sound
@@ -95,6 +108,7 @@ fn compare<'a>(groups: &'a [GroupTransfers<'a>], knows_hosts: bool) -> Vec<Compa
             for transfer in series.transfers {
                 of_group.usual_ns += series.usual_ns_per_amount * transfer.amount();
                 let expected_ns = expected_ns_per_amount * transfer.amount();
+                of_group.expected_ns += expected_ns;
                 of_group.transfers.push(SlowTransfer { transfer, expected_ns });
             }
         }
@@ -105,9 +119,12 @@ fn compare<'a>(groups: &'a [GroupTransfers<'a>], knows_hosts: bool) -> Vec<Compa
 pub(super) fn find<'a>(groups: &'a [GroupTransfers<'a>], all_steps_ns: f64, knows_hosts: bool) -> Option<Slowness<'a>> {
     let mut slowness = Slowness::against(Yardstick::LikeGroups);
     let mut most_transfers = 0;
-    let all = groups.iter().zip(compare(groups, knows_hosts));
-    for (group, compared) in all.filter(|(_, compared)| is_telling(compared.usual_ns, all_steps_ns)) {
-        match speed(compared.usual_ns, compared.transfers.iter().map(|it| it.expected_ns).sum()) {
+    let mut all: Vec<_> = groups.iter().zip(compare(groups, knows_hosts)).collect();
+    all.retain(|(_, compared)| is_telling(compared.usual_ns, all_steps_ns));
+    let worst = all.iter().map(|(_, compared)| compared).max_by(|a, b| a.lost_ns().total_cmp(&b.lost_ns()))?;
+    let worst_factor = worst.factor();
+    for (group, compared) in all {
+        match speed(compared.factor(), worst_factor) {
             Speed::Slow => {
                 most_transfers = most_transfers.max(compared.transfers.len());
                 slowness.add(group, compared.transfers);
@@ -125,8 +142,13 @@ mod tests {
 
     #[test]
     fn a_group_is_slow_from_twice_the_time_and_sound_up_to_one_and_a_half() {
-        let speeds = [149.0, 151.0, 199.0, 201.0].map(|usual_ns| speed(usual_ns, 100.0));
+        let speeds = [1.49, 1.51, 1.99, 2.01].map(|factor| speed(factor, 2.01));
         assert_eq!(speeds, [Speed::Sound, Speed::Unclear, Speed::Unclear, Speed::Slow]);
+    }
+
+    #[test]
+    fn beside_a_far_slower_group_a_group_must_be_nearer_to_that_than_to_the_fast_ones() {
+        assert_eq!([4.9, 5.1].map(|factor| speed(factor, 25.0)), [Speed::Unclear, Speed::Slow]);
     }
 
     #[test]

@@ -51,7 +51,9 @@ fn slow_transfers<'a>(group: &'a GroupTransfers<'a>, step_ns: f64, steps: usize)
         let lost_ns: f64 = in_step.iter().map(|slow| slow.transfer.ns - slow.expected_ns).sum();
         is_slow_step(in_step.len(), lost_ns / step_ns, steps)
     };
-    if by_step.values().any(counts) { by_step.into_values().flatten().collect() } else { Vec::new() }
+    // The first step alone may be slow because it sets up the connections.
+    let is_slowed = by_step.range(1..).any(|(_, in_step)| counts(in_step));
+    if is_slowed { by_step.into_values().flatten().collect() } else { Vec::new() }
 }
 
 pub(super) fn find<'a>(groups: &'a [GroupTransfers<'a>], step_ns: f64, steps: usize) -> Option<Slowness<'a>> {
@@ -76,7 +78,8 @@ fn is_steady(group: &GroupTransfers, all_steps_ns: f64) -> bool {
     };
     let steady_ns: f64 = group.by_signature().into_values().map(steady_ns).sum();
     let all_ns: f64 = group.transfers.iter().map(|transfer| transfer.ns).sum();
-    is_telling(steady_ns, all_steps_ns) && 2.0 * steady_ns > all_ns
+    let is_mostly_steady = steady_ns > all_ns - steady_ns;
+    is_mostly_steady && is_telling(steady_ns, all_steps_ns)
 }
 
 #[cfg(test)]

@@ -66,26 +66,28 @@ fn bandwidths(slowness: &Slowness) -> Option<String> {
     (expected_ns > 0.0).then(|| format!("Their bus bandwidth is {actual}, against {expected}."))
 }
 
-fn reasoning(job: &Job, slowness: &Slowness, place: &Place) -> String {
+/// None if no group is known to be sound.
+fn group_counts(slowness: &Slowness) -> Option<String> {
     let slow = slowness.slow_groups.len();
-    let all = phrase::count(slow + slowness.sound_groups.len(), "group");
-    let groups = format!("{slow} of {all} {} slow", if slow == 1 { "is" } else { "are" });
+    let all = slow + slowness.sound_groups.len();
+    (slow < all).then(|| format!("{slow} of {all} groups {} slow.", if slow == 1 { "is" } else { "are" }))
+}
+
+fn reasoning(job: &Job, place: &Place) -> String {
     let hosts = names(job, &place.hosts());
     match place {
-        Place::Inside(_) => format!("{groups}, and no slow one leaves its host."),
-        Place::Host(_) => format!("{groups}, and {hosts} is the only host whose link explains that."),
+        Place::Inside(_) => "No slow group leaves its host.".into(),
+        Place::Host(_) => format!("{hosts} is the only host whose link explains all slow groups."),
         Place::OneOf(_) => {
+            format!("These hosts are in every slow group, so the trace cannot tell whose link is slow: {hosts}.")
+        }
+        Place::Between(_) => format!("These hosts are in every slow group, but each is fast with others: {hosts}."),
+        Place::Several(_) => {
             format!(
-                "{groups}. These hosts are in every slow one, so the trace cannot tell whose link is slow: {hosts}."
+                "No host is in every slow group, and the trace cannot tell which of these have a slow link: {hosts}."
             )
         }
-        Place::Between(_) => {
-            format!("{groups}. These hosts are in every slow one, but each is fast with others: {hosts}.")
-        }
-        Place::Several(_) => format!(
-            "{groups}, and no host is in all of those. The trace cannot tell which of these have a slow link: {hosts}."
-        ),
-        Place::Anywhere => format!("{groups}, and no host stands out, so the trace cannot tell which link is slow."),
+        Place::Anywhere => "No host stands out in the slow groups, so the trace cannot tell which link is slow.".into(),
     }
 }
 
@@ -108,7 +110,8 @@ pub(super) fn finding(cohort: &Cohort, slowness: &Slowness, place: &Place, knows
     let mut evidence = Vec::from_iter(bandwidths(slowness));
     evidence
         .push("That is from the last member's arrival on, so it is not time spent waiting for a late worker.".into());
-    evidence.push(reasoning(job, slowness, place));
+    evidence.extend(group_counts(slowness));
+    evidence.push(reasoning(job, place));
     evidence.extend(only_some_ranks(job, slowness, &blamed));
     evidence.extend((!knows_hosts).then(|| UNNAMED_HOSTS.into()));
 
