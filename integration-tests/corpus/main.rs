@@ -1,6 +1,7 @@
 //! Answers on the reference captures, which lie in ../shared or in the folder that FLEETPROF_SHARED names.
 
 mod diagnosis;
+mod exams;
 mod field;
 mod outputs;
 #[path = "../support/mod.rs"]

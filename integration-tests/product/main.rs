@@ -18,6 +18,7 @@ mod folders;
 mod hook_socket;
 mod http;
 mod kineto;
+mod lanes;
 mod limits;
 mod live;
 mod network;
