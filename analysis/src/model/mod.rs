@@ -48,6 +48,7 @@ pub(crate) use bandwidth::bus_bytes;
 pub(crate) use cohort::{Cohort, LEAST_STEPS};
 pub(crate) use device_time::DeviceTime;
 pub(crate) use job::Job;
+pub(crate) use layout::Layout;
 pub use layout::LayoutSizes;
 pub use parts::{Part, Parts};
 pub(crate) use replay::{Replay, Scenario};
