@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    support::{Ran, assert_holds, command, text},
+    support::{Ran, Ui, assert_holds, command, http::get, text},
     traces::*,
     xspace::plane,
 };
@@ -114,6 +114,10 @@ fn kernels_go_to_their_innermost_op_and_flops_count_once() {
     assert_near(&scratch.ask("top", &["--by", "op"])["ops"][0]["peak_share"], 250.0 / 312.0);
     assert_holds(scratch.run(&["top", "out", "--by", "op"]).exits(0).text(), &["250 TFLOP/s", "known for 84%"]);
     scratch.run(&["top", "out", "--by", "layer"]).exits(2).says(&["op, module or category"]);
+
+    let served = Ui::of(&[&scratch.path("out")]);
+    let reply = get(&served.address, "/api/sessions/out/query/top?by=module");
+    assert_eq!(reply.json(200), scratch.ask("top", &["--by", "module"]));
 
     let plain = scratch.run(&["top", "out"]).exits(0);
     assert!(!plain.text().contains("ProfilerStep") && plain.text().contains("outside any op"));

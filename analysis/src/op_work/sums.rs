@@ -3,7 +3,7 @@
 use fleetprof_common::{Caveat, Worker, caveat::AnswerCaveat};
 use fleetprof_vocabulary::categories::Category;
 
-use super::Piece;
+use super::piece::Piece;
 use crate::peaks;
 
 const NS_PER_S: f64 = 1e9;

@@ -3,10 +3,20 @@
 use fleetprof_common::phrase;
 
 use super::table::{or_dash, table, time};
-use crate::{answers::top_by::TopByAnswer, op_table::Processor, short_names, utilization::Utilization};
+use crate::{
+    answers::top_by::{Grouping, TopByAnswer},
+    op_table::Processor,
+    short_names,
+    utilization::Utilization,
+};
 
 pub fn top_by(answer: &TopByAnswer) -> String {
-    let names = short_names::of_all(answer.ops.iter().map(|row| row.name.as_str()));
+    let whole_names = answer.ops.iter().map(|row| row.name.as_str());
+    let names = match answer.by {
+        Grouping::Op => short_names::of_all(whole_names),
+        // A module's path says most at its end.
+        Grouping::Module | Grouping::Category => whole_names.map(String::from).collect(),
+    };
     let rows = answer.ops.iter().zip(names).map(|(row, name)| {
         let figures = &row.figures;
         vec![
@@ -36,25 +46,26 @@ pub fn top_by(answer: &TopByAnswer) -> String {
     }
 }
 
-/// None if no flops are known.
+/// None if too few flops are known to say anything.
 pub(super) fn utilization(utilization: &Utilization) -> Option<String> {
-    let at_least = if utilization.is_lower_bound { "at least " } else { "" };
     let rate = flops(utilization.flops_per_s?);
     let covered = percent(utilization.covered?);
-    Some(match utilization.mfu.zip(utilization.peak_flops_per_s) {
-        Some((mfu, peak)) => format!(
-            "MFU: {at_least}{} ({rate}/s of a device's {}/s; flops are known for {covered} of the kernel time).",
-            percent(mfu),
-            flops(peak)
-        ),
-        None => {
-            format!("Flops: {at_least}{rate}/s each, with no known peak (known for {covered} of the computing time).")
-        }
-    })
+    let Some((mfu, peak)) = utilization.mfu.zip(utilization.peak_flops_per_s) else {
+        let line =
+            format!("Flops: {rate}/s, from {covered} of the computing time. With no known peak, there is no MFU.");
+        return Some(line).filter(|_| !utilization.is_lower_bound);
+    };
+    let at_least = if utilization.is_lower_bound { "at least " } else { "" };
+    Some(format!(
+        "MFU: {at_least}{} ({rate}/s of a device's {}/s; flops are known for {covered} of the kernel time).",
+        percent(mfu),
+        flops(peak)
+    ))
 }
 
+/// A small share gets a decimal.
 fn percent(share: f64) -> String {
-    phrase::percent(share, 1.0)
+    format!("{:.*}%", usize::from(share < 0.0995), 100.0 * share)
 }
 
 /// As three digits and a decimal unit.
