@@ -1,5 +1,7 @@
 //! `diagnose` on jobs whose faults are known.
 
+mod bottlenecks;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -97,9 +99,12 @@ fn two_faults_that_hide_each_other_are_both_priced() {
 }
 
 #[test]
-fn a_job_that_is_slow_everywhere_is_healthy_and_says_where_its_time_goes() {
+fn a_job_that_is_slow_everywhere_blames_no_worker_and_says_where_its_time_goes() {
+    let answer = with(|_, _, place| if place == "backward" { 100e3 } else { 0.0 }).diagnose();
+    assert_blames_nobody(&answer, "healthy", &["% compute", "heaviest op is backward"]);
     let answer = with(|_, _, place| if place == "input" { 100e3 } else { 0.0 }).diagnose();
-    assert_blames_nobody(&answer, "healthy", &["52% input", "heaviest op is backward", "Every worker waits for input"]);
+    assert_finds(&answer, "bottleneck", "input", &[], 105.0);
+    assert_holds(&answer.to_string(), &["Every worker waits"]);
 }
 
 #[test]
@@ -138,7 +143,7 @@ fn a_link_that_all_share_is_found_and_not_placed() {
     assert_eq!(answer["findings"][0]["steps"], json!([3, 8]));
     let answer = Simulation { transfer: Box::new(|_, _| 5e6), ..Simulation::default() }.diagnose();
     assert_finds(&answer, "network", "network", &[], 4900.0);
-    assert_holds(&answer.to_string(), &["cannot tell which link", "13.4 MB/s"]);
+    assert_holds(&answer.to_string(), &["cannot tell which link", "20.1 MB/s"]);
 }
 
 #[test]

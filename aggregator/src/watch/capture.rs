@@ -29,7 +29,7 @@ pub(crate) struct Stragglers {
 
 impl From<DiagnosisAnswer> for Conclusion {
     fn from(diagnosis: DiagnosisAnswer) -> Self {
-        let largest = diagnosis.findings.into_iter().next().filter(|_| diagnosis.verdict == Verdict::Straggler);
+        let largest = diagnosis.leading_finding().filter(|found| found.verdict == Verdict::Straggler).cloned();
         let stragglers = largest.map(|found| Stragglers { cause: found.cause, hosts: found.hosts, ranks: found.ranks });
         Self { verdict: diagnosis.verdict, summary: diagnosis.summary, stragglers }
     }

@@ -1,4 +1,4 @@
-//! The `diagnose` answer: which worker is slow, why, and what a fix would save.
+//! The `diagnose` answer: why the step is slow, where in the code, and what each fix would save.
 
 use fleetprof_common::{
     Caveat, HostId,
@@ -11,23 +11,22 @@ use serde::Serialize;
 use ts_rs::TS;
 
 pub use crate::{
-    model::{Part, Parts},
+    model::{LayoutSizes, Part, Parts},
     rules::{Cause, Verdict},
     utilization::Utilization,
 };
 use crate::{
     rules::{Diagnosis, Finding},
-    words,
+    short_names,
 };
 
-/// The summary names the parts and the op that take at least these shares of a step.
+/// The summary names the parts, the op and the capture's edges that take at least these shares of a step.
 const LEAST_SHOWN_PART: f64 = 0.005;
 const LEAST_SHOWN_OP: f64 = 0.05;
-const SHOWN_OP_BYTES: usize = 80;
+const LEAST_SHOWN_EDGES: f64 = 0.1;
 /// A healthy job gets advice on a part that takes more than this share of its step.
 const LEAST_ADVISED_PART: f64 = 0.25;
-const ADVICE_ON_PARTS: [(Part, &str); 3] = [
-    (Part::Input, "Every worker waits for input: give the loaders more workers, or prefetch."),
+const ADVICE_ON_PARTS: [(Part, &str); 2] = [
     (Part::Transfer, "Much of the step is communication that nothing hides: overlap it with compute, or send less."),
     (
         Part::Idle,
@@ -52,6 +51,7 @@ pub struct DiagnosisAnswer {
     /// A worker's mean step.
     pub parts: Parts,
     pub heaviest_ops: Vec<HeavyOp>,
+    pub layout: LayoutSizes,
     /// The whole job's, whatever the filter.
     pub utilization: Utilization,
     #[serde(serialize_with = "caveat::as_sentences")]
@@ -175,46 +175,64 @@ impl DiagnosisAnswer {
             steps: diagnosis.steps.clone(),
             parts: Compared::mean_step(&compared).rounded(),
             heaviest_ops: ops.map(|op| HeavyOp { name: op.name.clone(), ns_per_step: op.ns.round() as i64 }).collect(),
+            layout: diagnosis.layout,
             utilization,
             caveats,
             compared,
         };
         answer.summary = answer.summarize(diagnosis);
-        answer.advice = answer.advice_on_parts().map(Into::into);
+        answer.advice = answer.advice_on_parts(diagnosis.edges_ns).map(Into::into);
         answer
     }
 
-    fn summarize(&self, diagnosis: &Diagnosis) -> String {
-        let opening = match (self.verdict, self.findings.iter().find(|finding| finding.verdict == self.verdict)) {
-            (Verdict::Imbalance, Some(first)) => {
-                return format!("No host is at fault. {}", first.with_saving(self.step_ns));
-            }
-            (_, Some(first)) => return first.with_saving(self.step_ns),
-            (Verdict::Healthy, None) => "No worker holds the others up.",
-            (Verdict::Unknown, None) => "Cannot tell whether a worker is slow.",
-            (_, None) => "The fault is not on the workers that were asked about.",
-        };
-        let doubt = diagnosis.doubt.as_ref().filter(|_| self.verdict == Verdict::Unknown).map(ToString::to_string);
-        [Some(opening.into()), doubt, self.where_time_goes()].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    /// The finding that gives the verdict, unless a filter hides it.
+    pub fn leading_finding(&self) -> Option<&FindingAnswer> {
+        self.findings.iter().find(|finding| finding.verdict == self.verdict && self.verdict != Verdict::Unknown)
     }
 
-    fn where_time_goes(&self) -> Option<String> {
+    fn summarize(&self, diagnosis: &Diagnosis) -> String {
+        let doubt = diagnosis.doubt.as_ref().map(ToString::to_string);
+        let leading = self.leading_finding().map(|finding| finding.with_saving(self.step_ns));
+        let opening = |text: &str| Some(text.to_owned());
+        let is_alone = diagnosis.members.len() == 1;
+        let sentences = match self.verdict {
+            Verdict::Healthy if is_alone => vec![opening("No bottleneck was found."), self.where_time_goes(diagnosis)],
+            Verdict::Healthy => vec![opening("No worker holds the others up."), self.where_time_goes(diagnosis)],
+            Verdict::Unknown => {
+                vec![opening("Cannot tell what holds the job up."), doubt, self.where_time_goes(diagnosis)]
+            }
+            _ if leading.is_none() => {
+                vec![opening("The fault is not on the workers that were asked about."), self.where_time_goes(diagnosis)]
+            }
+            Verdict::Imbalance => vec![opening("No host is at fault."), leading],
+            Verdict::Bottleneck => vec![leading, doubt],
+            Verdict::Hang | Verdict::Straggler | Verdict::Network => vec![leading],
+        };
+        sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn where_time_goes(&self, diagnosis: &Diagnosis) -> Option<String> {
         let step_ns = Some(self.parts.total_ns() as f64).filter(|&ns| ns > 0.0)?;
         let mut parts = Vec::from(Part::ALL);
         parts.retain(|&part| self.parts[part] as f64 >= LEAST_SHOWN_PART * step_ns);
         parts.sort_by_key(|&part| std::cmp::Reverse(self.parts[part]));
         let shares = parts.iter().map(|&part| format!("{} {}", percent(self.parts[part] as f64, step_ns), part.name()));
         let mut text = format!("A step takes {}: {}.", time(step_ns), phrase::list(shares, Part::ALL.len()));
+        if diagnosis.edges_ns >= LEAST_SHOWN_EDGES * step_ns {
+            let edges = time(diagnosis.edges_ns);
+            text += &format!(" {edges} of that lies before the capture's first kernel or after its last.");
+        }
         if let Some(op) = self.heaviest_ops.first().filter(|op| op.ns_per_step as f64 >= LEAST_SHOWN_OP * step_ns) {
-            let name = words::short(&op.name, SHOWN_OP_BYTES);
+            let name = short_names::of(&op.name);
             text += &format!(" The heaviest op is {name}, with {}.", time(op.ns_per_step as f64));
         }
         Some(text)
     }
 
-    fn advice_on_parts(&self) -> Option<&'static str> {
-        let (part, advice) = ADVICE_ON_PARTS.into_iter().max_by_key(|&(part, _)| self.parts[part])?;
-        let is_large = self.parts[part] as f64 > LEAST_ADVISED_PART * self.parts.total_ns() as f64;
+    fn advice_on_parts(&self, edges_ns: f64) -> Option<&'static str> {
+        let parts = Parts { idle_ns: self.parts.idle_ns - edges_ns as i64, ..self.parts };
+        let (part, advice) = ADVICE_ON_PARTS.into_iter().max_by_key(|&(part, _)| parts[part])?;
+        let is_large = parts[part] as f64 > LEAST_ADVISED_PART * self.parts.total_ns() as f64;
         (self.verdict == Verdict::Healthy && is_large).then_some(advice)
     }
 }

@@ -3,7 +3,8 @@
 //! The streams that compute or copy form one lane, since they share the device's processors. Each stream of collectives
 //! is a lane of its own, which `queueing` orders.
 
-use fleetprof_common::{CallId, HostTime, TimeRange, collectives::Flow};
+use fleetprof_common::{CallId, ChannelId, HostTime, LaneId, TimeRange, collectives::Flow};
+use foldhash::HashMap;
 
 use super::{
     action::{Action, Actions, LaunchId, SyncId},
@@ -82,6 +83,8 @@ struct DeviceCalls<'a> {
     by_end: Vec<CallId>,
     by_launch: Vec<(HostTime, CallId)>,
     stream_waits: &'a [HostTime],
+    /// By stream: the channel of its last call, if the next kernel was launched with no wait for that.
+    left_running: HashMap<LaneId, ChannelId>,
 }
 
 impl<'a> DeviceCalls<'a> {
@@ -91,7 +94,7 @@ impl<'a> DeviceCalls<'a> {
         let launch = |&id: &CallId| Some((*events.launches.get(&all[id].link)?, id));
         let mut by_launch: Vec<_> = by_end.iter().filter_map(launch).collect();
         by_launch.sort_unstable();
-        Self { all, by_end, by_launch, stream_waits: &events.stream_waits }
+        Self { all, by_end, by_launch, stream_waits: &events.stream_waits, left_running: HashMap::default() }
     }
 
     /// Those that end after `from`, and by `until`. A send that is not the last of them ended then by chance: nothing
@@ -104,12 +107,22 @@ impl<'a> DeviceCalls<'a> {
     }
 
     /// The calls that the CPU launched between two kernels, and then told a stream to wait for. The second kernel
-    /// would have waited for them, had it been launched sooner.
-    fn blocking(&self, launches: TimeRange, start: HostTime) -> impl Iterator<Item = CallId> {
+    /// would have waited for them, had it been launched sooner. The trace does not say what a wait is for. If a call of
+    /// another kind was left running on the same stream, as a prefetch is, the wait is taken to be for that one.
+    fn blocking(&mut self, launches: TimeRange, start: HostTime) -> Vec<CallId> {
         let last_wait = self.stream_waits[..self.stream_waits.partition_point(|&it| it < launches.end)].last();
         let later = &self.by_launch[self.by_launch.partition_point(|&(launched, _)| launched <= launches.start)..];
-        let before_wait = later.iter().take_while(move |(launched, _)| last_wait.is_some_and(|wait| launched < wait));
-        before_wait.map(|&(_, id)| id).filter(move |&id| self.all[id].call.end <= start)
+        let mut blocking = Vec::new();
+        for &(launched, id) in later.iter().take_while(|&&(launched, _)| launched < launches.end) {
+            let call = self.all[id].call;
+            let follows_a_prefetch = self.left_running.remove(&call.lane).is_some_and(|other| other != call.channel);
+            if last_wait.is_none_or(|&wait| wait <= launched) {
+                self.left_running.insert(call.lane, call.channel);
+            } else if !follows_a_prefetch && call.end <= start {
+                blocking.push(id);
+            }
+        }
+        blocking
     }
 }
 
@@ -126,14 +139,14 @@ impl DeviceLane {
             device_actions: Actions::for_steps(windows.len()),
             cpu_actions: Actions::for_steps(windows.len()),
         };
-        let calls = DeviceCalls::new(events, calls);
-        let edges = lane.explain_gaps(&starts(events, device), &calls, windows);
+        let mut calls = DeviceCalls::new(events, calls);
+        let edges = lane.explain_gaps(&starts(events, device), &mut calls, windows);
         lane.add_launches(&edges, &calls, syncs, windows);
         lane.add_syncs(&Progress::of(events, device), &calls, syncs, windows);
         lane
     }
 
-    fn explain_gaps(&mut self, starts: &[Start], calls: &DeviceCalls, windows: &[Window]) -> Vec<LaunchEdge> {
+    fn explain_gaps(&mut self, starts: &[Start], calls: &mut DeviceCalls, windows: &[Window]) -> Vec<LaunchEdge> {
         let mut edges = Vec::<LaunchEdge>::new();
         for start in starts {
             let step = windows::on_timeline(windows, start.time);

@@ -124,11 +124,6 @@ impl TimedStep {
         self.calls.iter().copied()
     }
 
-    /// The time that it spent on anything but others.
-    pub(crate) fn own_work_ns(&self) -> f64 {
-        self.work.iter().filter(|work| work.key.activity.is_own()).map(|work| work.ns).sum()
-    }
-
     pub(super) fn untraced_waits(&self) -> impl Iterator<Item = TimeRange> {
         self.long_gaps.iter().filter(|gap| gap.is_wait).map(|gap| gap.range)
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::QueryError,
-    model::{Activity, Cohort, Job, Parts},
+    model::{Activity, Cohort, Job, LayoutSizes, Parts},
 };
 
 const HEAVIEST_OPS: usize = 3;
@@ -60,6 +60,7 @@ pub(crate) struct Diagnosis {
     /// Empty if no step was compared.
     pub(crate) members: Vec<Member>,
     pub(crate) roles: Vec<Role>,
+    pub(crate) layout: LayoutSizes,
     pub(crate) heaviest_ops: Vec<OpTime>,
     pub(crate) caveats: Vec<Caveat>,
 }
@@ -148,6 +149,7 @@ impl Diagnosis {
                 .iter()
                 .map(|members| Role { members: members.clone(), peers: members.clone() })
                 .collect(),
+            layout: cohort.layout.sizes,
             heaviest_ops: heaviest_ops(cohort),
             caveats: job.caveats().into_iter().chain(cohort.caveats.iter().cloned().map(Caveat::from)).collect(),
         }

@@ -27,11 +27,11 @@ fn microbatch_factor(bubble_ns: f64, work_ns: f64) -> f64 {
 
 pub(super) fn finding(search: &mut Search) -> Option<Finding> {
     let cohort = search.cohort;
-    let stages: Vec<_> = cohort.roles.iter().collect();
+    let stages: Vec<_> = cohort.roles.iter().filter(|role| cohort.layout.stage_of(role[0]).is_some()).collect();
     if stages.len() < 2 {
         return None;
     }
-    let between_stages = move |call: CallRef| super::search::axis_of(cohort, call) == Some(Axis::Pipeline);
+    let between_stages = move |call: CallRef| cohort.layout.axis_of(call) == Some(Axis::Pipeline);
     let saving_ns = search.price(vec![Fix::DropWaits(Box::new(between_stages))])?;
 
     let summary =

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use fleetprof_common::{
-    Axis, TimelineId,
+    Axis, CallId, TimelineId,
     collectives::CallRef,
     phrase::{self, time},
     stats,
@@ -55,12 +55,17 @@ fn exposures(cohort: &Cohort) -> BTreeMap<Traffic, Exposure> {
     for member in members {
         let timeline = &cohort.job.timelines[member];
         let exposed_ns = timeline.exposed_by_call_ns();
-        for call in cohort.steps_of(member).iter().flat_map(|step| step.calls()) {
+        let transfer_ns = |call: CallId| exposed_ns[call].min(timeline.timings[call].transfer_ns) as f64;
+        let calls = || cohort.steps_of(member).iter().flat_map(|step| step.calls());
+        // Calls that run side by side share the time.
+        let all_ns = cohort.mean_parts(member).transfer_ns * cohort.numbers.len() as f64;
+        let share = (all_ns / calls().map(transfer_ns).sum::<f64>().max(1.0)).min(1.0);
+        for call in calls() {
             let kind = timeline.caller.channels[timeline.caller.calls[call].channel].kind.name();
-            let axis = super::search::axis_of(cohort, CallRef { timeline: member, call });
+            let axis = cohort.layout.axis_of(CallRef { timeline: member, call });
             let exposure = all.entry(Traffic { axis, kind }).or_default();
             exposure.calls += weight;
-            exposure.ns += weight * exposed_ns[call].min(timeline.timings[call].transfer_ns) as f64;
+            exposure.ns += weight * share * transfer_ns(call);
         }
     }
     all
@@ -114,7 +119,7 @@ pub(super) fn finding(search: &mut Search, knows_waits: bool) -> Option<Finding>
     let worst_axis = *axes.first()?;
     let mut rows: Vec<_> = exposures.into_iter().filter(|(traffic, _)| axes.contains(&traffic.axis)).collect();
     rows.sort_by(|(_, a), (_, b)| b.ns.total_cmp(&a.ns));
-    let fix = Fix::transfers(move |call| axes.contains(&super::search::axis_of(cohort, call)).then_some(0.0));
+    let fix = Fix::transfers(move |call| axes.contains(&cohort.layout.axis_of(call)).then_some(0.0));
     let saving_ns = search.price(vec![fix])?;
 
     let summary = format!("Compute does not hide the job's communication, above all its {}.", name(rows.first()?.0));

@@ -62,7 +62,10 @@ fn describe(search: &Search, member: TimelineId, saving_ns: f64) -> Result<Findi
     let summary = if timeline.has_cpu_lane() {
         format!("The CPU cannot keep the device fed: it works {} a step to launch {device} of kernels.", time(cpu_ns))
     } else {
-        format!("The CPU cannot keep the device fed, which works {device} a step and is idle for {}.", time(cpu_ns))
+        format!(
+            "The CPU cannot keep the device fed: the device gets {device} of work a step, and is idle for {}.",
+            time(cpu_ns)
+        )
     };
 
     let ops = search.heaviest_ops(member, Activity::Host);
@@ -78,6 +81,10 @@ fn describe(search: &Search, member: TimelineId, saving_ns: f64) -> Result<Findi
         let share = percent(untraced_ns, cpu_ns);
         format!("{share} of the CPU's time is outside any op. Its longest ops are {}.", search.listed(&ops))
     });
+    // Without ops, all that a CPU does is one gap.
+    if ops.is_empty() && timeline.has_cpu_lane() {
+        return Ok(finding);
+    }
     let context = match shape(cpu_ns, ops.first().map_or(0.0, |op| op.ns), gap_ns.unwrap_or(0.0)) {
         Shape::ManyOps => return Ok(finding),
         Shape::OneOp => {
@@ -109,7 +116,7 @@ pub(super) fn finding(search: &mut Search) -> Result<Option<Finding>> {
     let sees_cpu = cohort.job.timelines[member].has_cpu_lane() || search.mean_ns(member, &[Activity::Host]) > 0.0;
     let trial = search.fixes.try_out(without(CPU_WORK));
     let saving_ns = trial.saving_ns - edges_ns(cohort);
-    if !search.is_bottleneck(saving_ns) || !is_sure(saving_ns, search.step_ns(), sees_cpu) {
+    if !search.is_bottleneck(saving_ns) || !is_sure(saving_ns, search.step_ns, sees_cpu) {
         return Ok(None);
     }
     search.fixes.keep(trial);

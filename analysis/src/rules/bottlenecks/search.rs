@@ -27,6 +27,8 @@ pub(super) const DEVICE_WORK: &[Activity] = &[Activity::Compute, Activity::Copy]
 pub(super) struct Search<'a> {
     pub(super) cohort: &'a Cohort<'a>,
     pub(super) fixes: Fixes<'a>,
+    /// The mean step, as it was measured.
+    pub(super) step_ns: f64,
     /// By timeline, then by step: with the faults of single workers fixed, and less what was found since.
     times_ns: Vec<Vec<ByActivity<f64>>>,
 }
@@ -46,13 +48,6 @@ pub(super) fn without<'a>(activities: &'static [Activity]) -> Fix<'a> {
     Fix::work(move |_, _, work, ns| if activities.contains(&work.key.activity) { 0.0 } else { ns })
 }
 
-pub(super) fn axis_of(cohort: &Cohort, call: fleetprof_common::collectives::CallRef) -> Option<fleetprof_common::Axis> {
-    cohort.job.timelines[call.timeline].caller.calls[call.call]
-        .flow
-        .is_one_way()
-        .then_some(fleetprof_common::Axis::Pipeline)
-}
-
 pub(super) fn bottleneck(cause: Cause, saving_ns: f64, summary: String, advice: impl Into<String>) -> Finding {
     Finding { saving_ns, ..Finding::new(Verdict::Bottleneck, cause, summary, advice) }
 }
@@ -69,16 +64,11 @@ impl<'a> Search<'a> {
         };
         let of_member = |member| (0..cohort.steps_of(member).len()).map(|step| of_step(member, step)).collect();
         let times_ns = cohort.job.timeline_ids().map(of_member).collect();
-        Self { cohort, fixes, times_ns }
-    }
-
-    /// The mean step, as it was measured.
-    pub(super) fn step_ns(&self) -> f64 {
-        self.fixes.baseline.measured_ns
+        Self { cohort, fixes, step_ns: stats::mean(cohort.durations_ns()), times_ns }
     }
 
     pub(super) fn is_bottleneck(&self, saving_ns: f64) -> bool {
-        is_bottleneck(saving_ns, self.step_ns())
+        is_bottleneck(saving_ns, self.step_ns)
     }
 
     pub(super) fn by_step_ns(&self, member: TimelineId, activities: &[Activity]) -> Vec<f64> {

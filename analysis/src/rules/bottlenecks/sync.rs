@@ -144,7 +144,7 @@ fn describe(search: &Search, member: TimelineId, saving_ns: f64, dropped: Droppe
         times => format!("{times} times a step"),
     };
     let summary = format!("The CPU stops for the device {often}, at {}.", site.name(&job.op_names));
-    let (evidence, advice) = if calls.own_ns > calls.wait_ns && 2.0 * calls.own_ns / steps >= saving_ns {
+    let (evidence, advice) = if calls.own_ns > calls.wait_ns {
         let own = time(calls.own_ns / steps);
         (format!("Those calls take {own} a step after the device has finished its work."), SLOW_CALL_ADVICE)
     } else {
