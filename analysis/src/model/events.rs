@@ -117,6 +117,8 @@ pub(super) struct Events<'a> {
     pub(super) cpu_calls: Vec<CallEvent>,
     /// When each launch began.
     pub(super) launches: HashMap<LinkId, HostTime>,
+    /// The same calls as CPU time. A kernel of the job's own may be launched outside any op.
+    pub(super) launch_calls: Vec<Fragment>,
     pub(super) launch_counts: HashMap<LaneId, usize>,
     pub(super) marking_threads: HashSet<LaneId>,
     pub(super) runtime_calls: Vec<RuntimeCall>,
@@ -194,6 +196,7 @@ impl<'a> Events<'a> {
             span_counts: vec![0; worker.lanes.len()],
             cpu_calls: Vec::new(),
             launches: HashMap::default(),
+            launch_calls: Vec::new(),
             launch_counts: HashMap::default(),
             marking_threads: HashSet::default(),
             runtime_calls: Vec::new(),
@@ -270,6 +273,8 @@ impl<'a> Events<'a> {
             Kind::Launch if span.link != LinkId::NONE => {
                 step.has_launches = true;
                 self.launches.insert(span.link, span.start);
+                self.launch_calls
+                    .push(Fragment { node: span.node, ..Fragment::new(range.start, range.end, Activity::Host) });
                 *self.launch_counts.entry(span.lane).or_default() += 1;
             }
             Kind::Enqueue => {

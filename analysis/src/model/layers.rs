@@ -22,6 +22,7 @@ pub(super) struct CpuLayers {
     inputs: Vec<Fragment>,
     stalls: Vec<Fragment>,
     waiting_ops: Vec<Fragment>,
+    launches: Vec<Fragment>,
 }
 
 impl CpuLayers {
@@ -52,6 +53,7 @@ impl CpuLayers {
             inputs,
             stalls: flatten(std::mem::take(&mut events.stalls)),
             waiting_ops: flatten(waiting_ops),
+            launches: flatten(std::mem::take(&mut events.launch_calls)),
         }
     }
 
@@ -78,7 +80,7 @@ impl CpuLayers {
         };
         let syncs = flatten(syncs.iter().filter(|sync| sync.is_explicit).map(as_fragment).collect());
         let calls = stack(waits, &[&syncs, &self.work, &self.collectives]);
-        stack(calls, &[&self.servers, &self.inputs, &self.stalls, &self.waiting_ops])
+        stack(calls, &[&self.servers, &self.inputs, &self.stalls, &self.waiting_ops, &self.launches])
     }
 }
 
