@@ -111,6 +111,18 @@ def test_timed_modules_behave_as_they_do_alone_and_nothing_stays_behind(models):
     models.do("assert torch.nn.Module._compiled_call_impl is None; until(lambda: threading.active_count() <= threads)")
 
 
+def test_of_very_many_quick_modules_the_smallest_are_not_timed(models):
+    models.do("many = nn.Sequential(*(nn.Sequential(nn.Linear(1, 1), nn.ReLU()) for _ in range(1000)))")
+    models.do("skipped = sys.modules['fleetprof._torch.module_budget'].classes_to_skip")
+    for step_us, classes in [(300_100, "set()"), (300_000, "{nn.ReLU}"), (200_100, "{nn.ReLU}")]:
+        models.do(f"assert skipped([*many.modules()], {step_us} * 1000) == {classes}")
+    models.do("assert skipped([*many.modules()], 200_000 * 1000) == {nn.ReLU, nn.Linear}")
+    models.do("many.forward = many[7].__call__; step(2)")
+    models.capture("--steps", 2, loop="lambda: (many(torch.ones(1)), step())")
+    assert scopes(models)["7/aten::relu"] == 1
+    models.do("assert '_compiled_call_impl' not in vars(nn.ReLU)")
+
+
 def test_what_is_past_the_limits_is_counted(puppet):
     puppet.do("calls, samples = (sys.modules['fleetprof._torch.' + name] for name in ('module_calls', 'samples'))")
     puppet.do("limits = calls._MAX_CALLS, samples._MAX_SAMPLES; calls._MAX_CALLS, samples._MAX_SAMPLES = 2, 4")

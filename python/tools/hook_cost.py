@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gzip
 import json
 import queue
@@ -14,7 +13,7 @@ import tempfile
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,8 @@ from fleetprof._worker import attachment
 STEP_SECONDS = 0.05
 OPS = 100_000
 TRIALS = 3
-ROUNDS = 9
+ROUNDS = 10
+CAPTURED_STEPS = 8
 LENGTHS = struct.Struct("<II")
 
 
@@ -86,10 +86,6 @@ class Job:
         self._model(self._batch).sum().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-
-    def forward_step(self) -> None:
-        with torch.no_grad():
-            self._model(self._batch)
 
     def paced_step(self) -> None:
         """The same ops, after a wait that stands in for a device."""
@@ -160,34 +156,33 @@ def beat_cost(job: Job) -> float:
     return statistics.median(times) * STEP_SECONDS
 
 
-@contextlib.contextmanager
-def tracing_code() -> Iterator[None]:
-    code = CodeTrace()
-    code.start(times_modules=True)
-    yield
-    code.stop()
-
-
-def code_cost(step: Callable[[], None], steps: int) -> float:
+def code_cost(step: Callable[[], None]) -> float:
     """The CPU time of a capture's steps with module ranges and samples, over that without. The two take turns."""
+    step_ns = int(median_time(step, 9) * 1e9)
 
-    def capture(around: contextlib.AbstractContextManager[None]) -> float:
+    def cpu_time(traces_code: bool) -> float:
+        code = CodeTrace()
+        if traces_code:
+            code.start(times_modules=True, step_ns=step_ns)
         began = time.process_time()
-        with around:
-            for _ in range(steps):
-                step()
-        return time.process_time() - began
+        for _ in range(CAPTURED_STEPS):
+            step()
+        seconds = time.process_time() - began
+        code.stop()
+        return seconds
 
-    def compare() -> float:
+    times: dict[bool, list[float]] = {True: [], False: []}
+    for first in (True, False) * ROUNDS:
         torch.autograd.profiler.profile(use_kineto=True, record_shapes=True).__enter__()
         step()
-        first, plain, last = capture(tracing_code()), capture(contextlib.nullcontext()), capture(tracing_code())
+        for traces_code in (first, not first):
+            times[traces_code].append(cpu_time(traces_code))
         # Leaving the profile as a context manager would take far longer than the steps.
         torch.autograd.profiler._disable_profiler()
         torch.autograd.profiler._run_on_profiler_stop()
-        return (first + last) / 2 / plain
-
-    return statistics.median(compare() for _ in range(ROUNDS))
+    # Other work on the machine only ever adds time, so the quickest captures are the ones to compare.
+    with_code, without = (sum(sorted(times[traces_code])[: ROUNDS // 2]) for traces_code in (True, False))
+    return with_code / without
 
 
 def stock_stall(job: Job, steps: int, folder: str) -> float:
@@ -226,10 +221,9 @@ def measure(folder: str) -> bool:
         idle += more
         met.append(report(what, idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001))
 
-    deep = Job(depth=100)
-    for what, step, target in (("", deep.busy_step, 1.05), (", forward only", deep.forward_step, None)):
-        ratio = code_cost(step, steps=8)
-        met.append(report(f"traced step with modules and samples / without{what}", ratio, "200 modules", target))
+    for depth in (8, 100):
+        ratio = code_cost(Job(depth).busy_step)
+        met.append(report("traced step with modules and samples / without", ratio, f"{2 * depth} modules", 1.05))
 
     before = median_time(job.paced_step, 20)
     for capture in (1, 2):

@@ -33,10 +33,10 @@ class CodeTrace:
         self._stopped_ns = 0
 
     @guarded
-    def start(self, times_modules: bool) -> None:
+    def start(self, times_modules: bool, step_ns: int) -> None:
         stalls.ranges = self._stalls
         if times_modules:
-            self._modules.start()
+            self._modules.start(step_ns)
         self._sampler.finds_modules = not self._modules.is_running
         self._sampler.start()
 

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._patching.guard import guarded
-from . import user_code
+from . import module_budget, user_code
 from .module_names import ModuleNames, Name
 
 HAND_OVER = "_compiled_call_impl"
@@ -43,8 +43,13 @@ class ModuleCalls:
         self._called: dict[int, Name] = {}
         self._forward_lines = functools.lru_cache(maxsize=None)(_forward_line)
         self.is_running = False
+        self._step_ns = 0
+        self._skipped: list[type] = []
+        self._budgeted_modules = module_budget.ALWAYS_TIMED // 2
 
-    def start(self) -> None:
+    def start(self, step_ns: int) -> None:
+        """`step_ns` is the length of an untraced step, or 0."""
+        self._step_ns = step_ns
         base = sys.modules["torch"].nn.Module
         # A later PyTorch may lack the attribute, or another tool may have set it.
         if vars(base).get(HAND_OVER, self) is None:
@@ -55,6 +60,8 @@ class ModuleCalls:
         if self.is_running:
             self.is_running = False
             setattr(sys.modules["torch"].nn.Module, HAND_OVER, None)
+        while self._skipped:
+            delattr(self._skipped.pop(), HAND_OVER)
         self._forward_lines.cache_clear()
 
     def finished(self) -> Iterator[ModuleCall]:
@@ -96,7 +103,16 @@ class ModuleCalls:
         name = self._names.of(module)
         name.line = self._forward_lines(module.__class__) or user_code.innermost_line(caller)
         self._called[id(module)] = name
+        if len(self._names) > 2 * self._budgeted_modules:
+            self._keep_to_budget()
         return name
+
+    def _keep_to_budget(self) -> None:
+        self._budgeted_modules = len(self._names)
+        for layer in module_budget.classes_to_skip(self._names.modules(), self._step_ns):
+            if self.is_running and HAND_OVER not in vars(layer):
+                setattr(layer, HAND_OVER, None)
+                self._skipped.append(layer)
 
 
 def _forward_line(module_class: Any) -> user_code.Line | None:

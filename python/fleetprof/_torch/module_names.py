@@ -43,6 +43,13 @@ class ModuleNames:
                 self._add_model(module)
         return self._names[id(module)]
 
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def modules(self) -> list[Any]:
+        """Those that are named and still alive."""
+        return [module for name in list(self._names.values()) if (module := name()) is not None]
+
     def _knows(self, module: object) -> bool:
         name = self._names.get(id(module))
         return name is not None and name() is module

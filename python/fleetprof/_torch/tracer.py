@@ -12,6 +12,7 @@ from typing import Any
 
 from .._agent.link import Header
 from .._capture.tracer import Busy, Encoder, Options, Tracer
+from .._steps.timer import timer
 from . import devices, dynamo, kineto
 from .code_trace import CodeTrace
 from .groups import GroupWatch
@@ -95,7 +96,7 @@ class TorchTracer(Tracer):
         self.bound_to = None if everywhere else threading.current_thread()
         self._groups.start()
         self._code = CodeTrace()
-        self._code.start(self._times_modules)
+        self._code.start(self._times_modules, timer.previous_ns)
 
     def leave_modules_alone(self) -> None:
         """For the rest of the job, which would otherwise compile again at each capture."""
