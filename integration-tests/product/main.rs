@@ -4,6 +4,7 @@ mod access;
 mod advisor;
 mod answers;
 mod archives;
+mod blame;
 mod captures;
 mod collectives;
 mod counters;

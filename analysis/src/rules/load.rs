@@ -1,8 +1,10 @@
 //! How much a timeline was asked to do: its calls and their shapes. That tells more work from a slow device.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetprof_common::{Counts, Field, Kind, LaneKind, LinkId, Span, SpanId, StepId, StringId, TimelineId, stats};
+use fleetprof_common::{
+    Counts, Field, HostTime, Kind, LaneKind, LinkId, Span, SpanId, StepId, StringId, TimeRange, TimelineId, stats,
+};
 use fleetprof_files::Result;
 use foldhash::HashMap;
 use serde_json::Value;
@@ -12,7 +14,7 @@ use crate::model::Cohort;
 
 const FIELDS: &[Field] = {
     use Field::*;
-    &[Node, Step, Kind, Counts, Lane, Start, SelfTime, Id, Parent, Link, Shapes, FloatOps]
+    &[Node, Step, Kind, Counts, Lane, Start, Duration, SelfTime, Id, Parent, Link, Shapes, FloatOps]
 };
 /// Runs are slower throughout if this share of them have the next share of their mean slowdown.
 const STEADY_SHARE_OF_RUNS: f64 = 0.8;
@@ -47,6 +49,9 @@ pub(super) struct Growth {
     pub(super) share: f64,
     pub(super) calls: f64,
     pub(super) peer_calls: f64,
+    /// The kernels or ops that those calls run. A loop is one call, however often it goes round.
+    pub(super) runs: f64,
+    pub(super) peer_runs: f64,
     /// Whether the trace has the shapes behind most of its time.
     pub(super) has_shapes: bool,
     /// The op that explains most.
@@ -68,11 +73,33 @@ fn elements(shape: &Value) -> f64 {
 #[derive(Clone, Copy)]
 struct Run<'a> {
     name: &'a str,
-    start_ns: i64,
+    start: HostTime,
     ns: f64,
     link: LinkId,
     /// None if the trace has no shapes for it.
     size: Option<f64>,
+}
+
+/// The outermost ops that run other ops, as a compiled loop does.
+struct Loops<'a> {
+    ranges: Vec<TimeRange>,
+    /// By op: the place of the one in which it ran last.
+    last_seen: HashMap<&'a str, usize>,
+}
+
+impl<'a> Loops<'a> {
+    fn new(mut ranges: Vec<TimeRange>) -> Self {
+        ranges.sort_by_key(|range| (range.start, Reverse(range.end)));
+        ranges.dedup_by(|next, kept| next.end <= kept.end);
+        Self { ranges, last_seen: HashMap::default() }
+    }
+
+    /// Whether the op has run in this loop before. Runs must come in order.
+    fn repeats(&mut self, name: &'a str, start: HostTime) -> bool {
+        let place = self.ranges.partition_point(|range| range.end <= start);
+        let is_inside = self.ranges.get(place).is_some_and(|range| range.start <= start);
+        is_inside && self.last_seen.insert(name, place) == Some(place)
+    }
 }
 
 impl<'a> Load<'a> {
@@ -98,13 +125,14 @@ impl<'a> Load<'a> {
             };
             Run {
                 name: &worker.nodes[span.node].definition.name,
-                start_ns: span.start.unix_ns(),
+                start: span.start,
                 ns: span.self_ns as f64,
                 link: span.link,
                 size: (size > 0.0 && size.is_finite() && !ignores_shapes).then_some(size),
             }
         };
         let mut runs = Vec::new();
+        let mut wrappers = Vec::new();
         let mut shaped_ops = HashMap::<SpanId, Run>::default();
         let mut launching_ops = HashMap::<LinkId, SpanId>::default();
         profile.scan(timeline.worker, Some(FIELDS), Some(&wanted), |spans| {
@@ -112,11 +140,15 @@ impl<'a> Load<'a> {
                 let lane = &worker.lanes[span.lane];
                 let is_work = matches!(span.kind, Kind::Op | Kind::Kernel | Kind::Copy | Kind::Callback)
                     && span.counts != Counts::Presence;
+                let is_judged = match lane.kind {
+                    LaneKind::Stream => device == Some(lane.device.unwrap_or_default()),
+                    kind => kind == LaneKind::Thread && device.is_none(),
+                };
                 match lane.kind {
-                    LaneKind::Stream if is_work && device == Some(lane.device.unwrap_or_default()) => {
-                        runs.push(run_of(span))
+                    _ if is_judged && is_work => runs.push(run_of(span)),
+                    _ if is_judged && span.kind == Kind::Wrapper => {
+                        wrappers.push(TimeRange { start: span.start, end: span.end() })
                     }
-                    LaneKind::Thread if is_work && device.is_none() => runs.push(run_of(span)),
                     LaneKind::Thread if is_work && span.id != SpanId::NONE => {
                         shaped_ops.extend(Some(run_of(span)).filter(|op| op.size.is_some()).map(|op| (span.id, op)))
                     }
@@ -128,14 +160,16 @@ impl<'a> Load<'a> {
             }
         })?;
 
-        runs.sort_by_key(|run| run.start_ns);
+        runs.sort_by_key(|run| run.start);
         let mut load = Self { steps: steps.len().max(1) as f64, ..Self::default() };
         let mut last_op = SpanId::NONE;
+        let mut loops = Loops::new(wrappers);
         for run in runs {
             // Other shapes may select another kernel, so a kernel counts for its op. One op's kernels are one call.
             let op = launching_ops.get(&run.link).and_then(|&id| Some((id, *shaped_ops.get(&id)?)));
             let is_new_call = op.is_none_or(|(id, _)| std::mem::replace(&mut last_op, id) != id);
-            load.add(run, op.map_or(run, |(_, op)| op), is_new_call);
+            let call = op.map_or(run, |(_, op)| op);
+            load.add(run, call, is_new_call && !loops.repeats(call.name, run.start));
         }
         Ok(load)
     }
@@ -155,6 +189,10 @@ impl<'a> Load<'a> {
 
     fn total(&self, figure: fn(&Calls) -> f64) -> f64 {
         self.calls.values().map(figure).sum()
+    }
+
+    fn run_count(&self) -> f64 {
+        self.runs_ns.values().map(Vec::len).sum::<usize>() as f64 / self.steps
     }
 
     pub(super) fn growth_over(&self, peers: &[Load]) -> Growth {
@@ -181,6 +219,8 @@ impl<'a> Load<'a> {
             share: explained_ns / usual.values().map(|calls| calls.ns).sum::<f64>().max(1.0),
             calls,
             peer_calls,
+            runs: self.run_count(),
+            peer_runs: stats::mean(peers.iter().map(Load::run_count)),
             has_shapes: 2.0 * self.total(|calls| calls.shaped_ns) > self.total(|calls| calls.ns),
             op: by_op().max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(name, _)| name.into()),
             steady_excess_ns: self.steady_excess_ns(peers),
@@ -235,7 +275,7 @@ mod tests {
     fn load(runs: &[(&'static str, f64, Option<f64>)]) -> Load<'static> {
         let mut load = Load { steps: 1.0, ..Load::default() };
         for &(name, ns, size) in runs {
-            let run = Run { name, start_ns: 0, ns, link: LinkId::NONE, size };
+            let run = Run { name, start: HostTime::UNKNOWN, ns, link: LinkId::NONE, size };
             load.add(run, run, true);
         }
         load
@@ -259,6 +299,15 @@ mod tests {
             load(&runs).growth_over(&peers).steady_excess_ns
         };
         assert_eq!([steady_ns(7), steady_ns(8)], [0.0, 40.0]);
+    }
+
+    #[test]
+    fn an_op_counts_once_in_each_run_of_a_loop() {
+        let at = HostTime::from_unix_ns;
+        let range = |(start, end)| TimeRange { start: at(start), end: at(end) };
+        let mut loops = Loops::new([(12, 14), (10, 20), (30, 40)].map(range).into());
+        let repeats = [1, 2, 11, 13, 19, 31, 32, 41].map(|start| loops.repeats("mm", at(start)));
+        assert_eq!(repeats, [false, false, false, true, true, false, true, false]);
     }
 
     #[test]

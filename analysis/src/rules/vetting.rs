@@ -8,7 +8,7 @@ use fleetprof_files::Result;
 use rayon::prelude::*;
 
 use super::{
-    detector::{Confidence, SlowSteps},
+    detector::{Confidence, ENOUGH_STEPS, SlowSteps},
     load::{Growth, Load},
     side::Side,
     suspects::{Suspect, Symptom},
@@ -78,23 +78,30 @@ fn peers_gaps_ns(cohort: &Cohort, suspect: &Suspect) -> f64 {
     if suspect.symptom == Symptom::Ops { 0.0 } else { stats::mean(suspect.slow_steps(cohort).into_iter().map(gaps_ns)) }
 }
 
-/// What speaks for an excess. Both shares are of the excess, but `size` is its share of a step.
+/// What speaks for an excess.
 #[derive(Clone, Copy)]
 struct Proof {
     confidence: Confidence,
     symptom: Symptom,
     peers: usize,
+    steps: usize,
+    /// As a share of a step.
     size: f64,
+    /// The share of it in ops that are slower in nearly all their runs.
     steady_share: f64,
 }
 
 impl Proof {
     fn holds(self) -> bool {
-        // Ops take longer on a longer batch too, so their size alone counts only beside peers that agree.
-        let peers_agree = self.confidence == Confidence::FewValues && self.peers >= SAMPLED_PEERS;
-        self.confidence == Confidence::Firm
-            || self.steady_share >= STEADY_SHARE
-            || (self.size >= PLAIN_EXCESS && (self.symptom != Symptom::Ops || peers_agree))
+        if self.confidence == Confidence::Firm || self.steady_share >= STEADY_SHARE {
+            return true;
+        }
+        let is_plain = self.size >= PLAIN_EXCESS;
+        match self.symptom {
+            // Ops take longer on a longer batch too, so their excess alone counts only beside peers that agree.
+            Symptom::Ops => is_plain && self.confidence == Confidence::FewValues && self.peers >= SAMPLED_PEERS,
+            _ => is_plain || self.steps >= ENOUGH_STEPS,
+        }
     }
 }
 
@@ -110,11 +117,12 @@ fn confirm(cohort: &Cohort, suspect: &mut Suspect, step_ns: f64) -> bool {
         confidence: suspect.confidence,
         symptom: suspect.symptom,
         peers: suspect.peers.members.len(),
+        steps: cohort.numbers.len(),
         size: suspect.excess_ns / step_ns,
         steady_share: growth.map_or(0.0, |growth| growth.steady_excess_ns / suspect.excess_ns),
     };
     // In one or two steps, a gap that came once may fall on another member the next time.
-    let may_move = cohort.numbers.len() <= 2 && suspect.slow_steps(cohort).len() == 1;
+    let may_move = cohort.numbers.len() < ENOUGH_STEPS && suspect.slow_steps(cohort).len() == 1;
     let is_a_gap = matches!(suspect.symptom, Symptom::OneGap | Symptom::UntracedInput | Symptom::Pause);
     if is_a_gap && may_move {
         suspect.symptom = Symptom::MovingPause;
@@ -181,6 +189,7 @@ mod tests {
             confidence: Confidence::FewValues,
             symptom: Symptom::Ops,
             peers: 3,
+            steps: 2,
             size: 0.19,
             steady_share: 0.49,
         };
@@ -192,5 +201,7 @@ mod tests {
         assert!(!Proof { peers: 2, ..large }.holds());
         assert!(!Proof { confidence: Confidence::WideSpread, ..large }.holds());
         assert!(Proof { peers: 1, symptom: Symptom::Input, ..large }.holds());
+        assert!(!Proof { symptom: Symptom::Input, ..weak }.holds());
+        assert!(Proof { symptom: Symptom::Input, steps: 3, ..weak }.holds());
     }
 }

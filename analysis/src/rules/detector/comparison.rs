@@ -12,10 +12,12 @@ const STEADY_SHARE_OF_EXCESS: f64 = 1.0 / 3.0;
 /// Up to this many steps, a member may be unlucky in all of them. The spread among the members then counts as noise too.
 const FEW_STEPS: usize = 6;
 /// It takes this many steps or this many members to measure the noise.
-const ENOUGH_STEPS: usize = 3;
+pub(crate) const ENOUGH_STEPS: usize = 3;
 const ENOUGH_MEMBERS: usize = 8;
-/// Sound devices with equal work differ by a percent or two. A spread above this share of a step is wide.
-const WIDE_SPREAD: f64 = 0.03;
+/// Sound devices with equal work differ by about a percent. A spread above this share of a step is wide, and up to the
+/// next number of steps one of many such members may pass the bar by chance.
+const WIDE_SPREAD: f64 = 0.02;
+const MOST_STEPS_OF_CHANCE: usize = 12;
 
 pub(super) struct Comparison<'a> {
     pub(super) table: &'a Table,
@@ -85,7 +87,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub(super) fn confidence(&self) -> Confidence {
-        if self.steps <= FEW_STEPS && self.spread_ns > WIDE_SPREAD * self.table.step_ns {
+        if self.steps <= MOST_STEPS_OF_CHANCE && self.spread_ns > WIDE_SPREAD * self.table.step_ns {
             Confidence::WideSpread
         } else if self.steps < ENOUGH_STEPS && self.rows.len() < ENOUGH_MEMBERS {
             Confidence::FewValues

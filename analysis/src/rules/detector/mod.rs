@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use fleetprof_common::stats;
 
 use self::comparison::Comparison;
+pub(crate) use self::comparison::ENOUGH_STEPS;
 
 /// The least excess that is worth a name, as a share of the step.
 const LEAST_EXCESS: f64 = 0.05;

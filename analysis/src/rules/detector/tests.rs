@@ -46,8 +46,8 @@ fn a_small_or_scattered_sample_is_marked() {
     };
     assert_eq!(confidence(7, 2, 0.0), Confidence::FewValues);
     assert_eq!([confidence(8, 2, 0.0), confidence(7, 3, 0.0)], [Confidence::Firm; 2]);
-    assert_eq!(confidence(10, 6, 2.1), Confidence::WideSpread);
-    assert_eq!([confidence(10, 6, 2.0), confidence(10, 7, 2.1)], [Confidence::Firm; 2]);
+    assert_eq!(confidence(10, 12, 1.4), Confidence::WideSpread);
+    assert_eq!([confidence(10, 12, 1.3), confidence(10, 13, 1.4)], [Confidence::Firm; 2]);
 }
 
 #[test]
