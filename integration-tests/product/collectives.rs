@@ -18,7 +18,8 @@ fn pairs(world_size: usize, written: usize) -> Scratch {
         let span = |cat: &str, name: &str, tid: i64, start: f64, end: f64, args: Value| json!({"ph": "X", "cat": cat, "name": name, "pid": 0, "tid": tid, "ts": 1e6 + start, "dur": end - start, "args": args});
         let call = |name: &str, elements: i64| {
             json!({"Collective name": name, "In msg nelems": elements, "Out msg nelems": elements, "dtype": "Float", "Group size": 2,
-                   "Process Group Name": format!("g{even}"), "Process Group Ranks": format!("[{even}, {}]", even + 1)})
+                   "Process Group Name": format!("g{even}"), "Process Group Description": "mesh_tp",
+                   "Process Group Ranks": format!("[{even}, {}]", even + 1)})
         };
         let mut events = vec![span("user_annotation", "ProfilerStep#1", 1, 0.0, 50e3, json!({}))];
         for at in [0.0, 20e3] {
@@ -56,7 +57,7 @@ fn one_step_gives_each_groups_bytes_times_bandwidth_and_last_rank() {
     assert_has(&rows[0], json!({"group": "g2", "ranks": [2, 3], "transfer_ns": 16_000_000, "bus_bytes_per_s": 0.5e9}));
     assert_has(
         &rows[1],
-        json!({"kind": "all_reduce", "group": "g0", "ranks": [0, 1], "dtype": "float32", "bytes": 4_000_000, "count": 2,
+        json!({"kind": "all_reduce", "group": "g0", "axis": "tensor", "ranks": [0, 1], "dtype": "float32", "bytes": 4_000_000, "count": 2,
                "transfer_ns": 4_000_000, "wait_ns": 3_000_000, "exposed_ns": 6_000_000, "bus_bytes_per_s": 2e9, "last_rank": 1}),
     );
     assert_has(

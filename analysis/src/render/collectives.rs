@@ -16,6 +16,7 @@ const HEADER: [&str; 11] =
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness<'a> {
     kind: &'a str,
+    axis: Option<&'a str>,
     description: Option<&'a str>,
     members: Option<usize>,
     dtype: Option<&'a str>,
@@ -53,11 +54,11 @@ fn mean(line: &Line, of: impl Fn(&CollectiveRow) -> Option<i64>) -> Option<i64> 
 fn cells(line: &Line) -> Vec<String> {
     let first = line[0];
     let (name, who) = match (line.len(), first.members) {
-        (1, _) => (first.group.as_ref(), ranks(&first.ranks)),
+        (1, _) => (first.group.as_deref(), ranks(&first.ranks)),
         (groups, Some(members)) => (None, format!("{groups} groups of {members}")),
         (groups, None) => (None, format!("{groups} groups")),
     };
-    let group: Vec<&str> = name.into_iter().chain(&first.description).map(String::as_str).collect();
+    let group: Vec<&str> = name.into_iter().chain(first.axis).collect();
     let transfer = match mean(line, |row| row.transfer_ns) {
         Some(ns) => Some(time(ns)),
         None => mean(line, |row| Some(row.duration_ns)).map(|ns| format!("≤ {}", time(ns))),
@@ -90,6 +91,7 @@ fn fold(rows: &[CollectiveRow]) -> Vec<Line<'_>> {
     for row in rows {
         let likeness = Likeness {
             kind: row.kind,
+            axis: row.axis,
             description: row.description.as_deref(),
             members: row.members,
             dtype: row.dtype.as_deref(),

@@ -5,7 +5,7 @@ mod tally;
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use fleetprof_common::{
-    Caveat, TimelineId,
+    Axis, Caveat, TimelineId,
     caveat::{self, AnswerCaveat, JobCaveat},
     stats,
 };
@@ -13,7 +13,7 @@ use fleetprof_store::Selection;
 use serde::Serialize;
 
 use self::tally::{Members, RowTally, Tally};
-use crate::model::{Job, bus_bytes};
+use crate::model::{Job, Layout, bus_bytes};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct CollectivesAnswer {
@@ -32,6 +32,8 @@ pub struct CollectiveRow {
     pub group: Option<String>,
     /// What the job made the group for.
     pub description: Option<String>,
+    /// Which kind of parallelism it serves, by its description or its traffic.
+    pub axis: Option<&'static str>,
     /// Those that are known, rising.
     pub ranks: Vec<i64>,
     /// How many ranks or devices take part in a call.
@@ -82,7 +84,7 @@ fn most_often_last(row: &RowTally) -> Option<(TimelineId, usize)> {
 
 impl CollectiveRow {
     /// None if the selection has none of its members.
-    fn new(job: &Job, selection: &Selection, row: &RowTally) -> Option<Self> {
+    fn new(job: &Job, layout: &Layout, selection: &Selection, row: &RowTally) -> Option<Self> {
         let key = &row.key;
         let is_selected = |id: TimelineId| selection.includes_worker(job.timelines[id].worker);
         let tallies: Vec<&Tally> = row.members.iter().filter(|(id, _)| is_selected(**id)).map(|(_, it)| it).collect();
@@ -102,6 +104,7 @@ impl CollectiveRow {
             kind: key.kind.name(),
             group: non_empty(&key.group.name),
             description: non_empty(&key.group.description),
+            axis: layout.axis_of(row.first_call).map(Axis::name),
             ranks: ranks(job, row),
             members,
             dtype: non_empty(key.element_type),
@@ -141,8 +144,9 @@ fn caveats(job: &Job, rows: &[CollectiveRow]) -> Vec<Caveat> {
 
 impl CollectivesAnswer {
     pub(crate) fn new(job: &Job, selection: &Selection) -> Self {
+        let layout = Layout::of(job);
         let mut rows: Vec<_> =
-            tally::rows(job).iter().filter_map(|row| CollectiveRow::new(job, selection, row)).collect();
+            tally::rows(job).iter().filter_map(|row| CollectiveRow::new(job, &layout, selection, row)).collect();
         rows.sort_by_key(|row| Reverse((row.exposed_ns, row.duration_ns)));
         let timelines = job.timelines.iter().filter(|timeline| selection.includes_worker(timeline.worker));
         Self {

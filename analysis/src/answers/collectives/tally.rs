@@ -47,6 +47,7 @@ pub(super) struct Tally {
 
 pub(super) struct RowTally<'a> {
     pub(super) key: RowKey<'a>,
+    pub(super) first_call: CallRef,
     pub(super) members: BTreeMap<TimelineId, Tally>,
 }
 
@@ -108,7 +109,7 @@ pub(super) fn rows<'a>(job: &'a Job) -> Vec<RowTally<'a>> {
     let mut row_of = HashMap::<RowKey, usize>::default();
     let mut file = |rows: &mut Vec<RowTally<'a>>, calls: &[CallRef], step: i64| {
         let row = *row_of.entry(row_key(job, &attendance, calls)).or_insert_with_key(|key| {
-            rows.push(RowTally { key: key.clone(), members: BTreeMap::new() });
+            rows.push(RowTally { key: key.clone(), first_call: calls[0], members: BTreeMap::new() });
             rows.len() - 1
         });
         let last = calls.iter().max_by_key(|it| job.timelines[it.timeline].call_range(it.call).start);

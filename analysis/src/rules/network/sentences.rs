@@ -49,7 +49,7 @@ fn summary(cohort: &Cohort, slowness: &Slowness, place: &Place, blamed: &[Timeli
     let yardstick = match slowness.yardstick {
         Yardstick::LikeGroups => "in like groups".into(),
         Yardstick::OtherSteps => "in other steps".into(),
-        Yardstick::SlowestLink { gigabits_per_s } => format!("on a link of only {gigabits_per_s} Gbit/s"),
+        Yardstick::SlowestLink { gigabits_per_s } => format!("even on a link of {gigabits_per_s} Gbit/s"),
     };
     let took = time(stats::mean(slowness.transfers.iter().map(|slow| slow.transfer.ns)));
     let expected = time(stats::mean(slowness.transfers.iter().map(|slow| slow.expected_ns)));

@@ -96,6 +96,10 @@ fn transfer<'a>(job: &'a Job, collective: CollectiveId, step: usize) -> Option<T
     let timeline = &job.timelines[largest.timeline];
     let call = timeline.caller.calls[largest.call];
     let channel = timeline.caller.channel_of(largest.call);
+    // A batch of sends and receives that names no peer may have waited for any number of others.
+    if channel.kind == CollectiveKind::SendReceive && call.peer.is_none() && channel.label.is_empty() {
+        return None;
+    }
     let payload = payload_of(largest);
     let bus_bytes = bus_bytes(channel.kind, payload.bytes, calls.len());
     let size = match (bus_bytes, job.profile.workers[timeline.worker].string(payload.shapes)) {
