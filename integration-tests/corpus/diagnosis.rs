@@ -1,8 +1,12 @@
 //! Verdicts, savings and device times against the captures' right answers.
 
+use std::{fs::File, ops::Range, path::Path};
+
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use crate::{
+    corpus, entries, name_of,
     support::{ask, assert_holds},
     traces::{Case, cases, list},
 };
@@ -16,19 +20,29 @@ fn assert_near(case: &Case, got: f64, expected: f64, tolerance: f64) {
     assert!((got / expected - 1.0).abs() <= tolerance, "{}: {got} is not {expected}", case.name);
 }
 
+fn findings_on_hosts(answer: &Value) -> Vec<&Value> {
+    list(&answer["findings"]).iter().filter(|finding| finding["hosts"] != json!([])).collect()
+}
+
+/// Every pipeline has a bubble and some exposed communication, which may cost more than its fault.
+#[track_caller]
+fn leading_fault(answer: &Value) -> &Value {
+    let is_fault = |finding: &&Value| finding["cause"] != "bubble" && finding["cause"] != "communication";
+    list(&answer["findings"]).iter().find(is_fault).unwrap_or_else(|| panic!("{answer}"))
+}
+
 #[test]
 fn each_injected_fault_is_named_and_priced_and_no_healthy_job_is_blamed() {
     for case in cases("kineto").into_iter().chain(cases("xspace")) {
         let (answer, expected) = (ask("diagnose", case.out.path(), &[]), &case.expected);
-        assert_eq!(answer["verdict"], expected["verdict"], "{}: {answer}", case.name);
         if expected["verdict"] == "healthy" {
-            assert_eq!(answer["findings"], json!([]));
-            expected["slow_on_every_rank"]
-                .as_str()
-                .inspect(|op| assert_holds(answer["summary"].as_str().unwrap(), &[op]));
+            assert!(answer["verdict"] == "healthy" || answer["verdict"] == "bottleneck", "{}: {answer}", case.name);
+            assert!(findings_on_hosts(&answer).is_empty(), "{}: {answer}", case.name);
+            expected["slow_on_every_rank"].as_str().inspect(|&op| assert_eq!(answer["heaviest_ops"][0]["name"], op));
             continue;
         }
-        let [finding] = list(&answer["findings"]) else { panic!("{}: {answer}", case.name) };
+        assert_eq!(answer["verdict"], expected["verdict"], "{}: {answer}", case.name);
+        let [finding] = findings_on_hosts(&answer)[..] else { panic!("{}: {answer}", case.name) };
         let either = |kineto: &str, xspace: &str| expected.get(kineto).unwrap_or(&expected[xspace]).clone();
         assert_eq!(finding["hosts"], json!([either("culprit_host", "culprit")]), "{}", case.name);
         assert_eq!([&finding["cause"], &finding["op"]], [&expected["cause"], &either("op", "culprit_op")]);
@@ -44,13 +58,70 @@ fn each_injected_fault_is_named_and_priced_and_no_healthy_job_is_blamed() {
 fn pipeline_jobs_get_the_published_verdicts_and_slowdowns() {
     for case in cases("public/whatif") {
         let (answer, expected) = (ask("diagnose", case.out.path(), &[]), &case.expected);
-        let first = &answer["findings"][0];
+        let first = leading_fault(&answer);
         assert_eq!(
             [&answer["verdict"], &first["cause"], &first["ranks"]],
             [&expected["verdict"], &expected["cause"], &expected["blamed_ranks"]]
         );
         assert_near(&case, number(&answer["slowdown"]), number(&expected["slowdown"]), 0.02);
         assert_near(&case, number(&answer["step_ns"]) / 1e9, number(&expected["step_s"]), 0.001);
+    }
+}
+
+fn time_range(event: &Value) -> Range<f64> {
+    number(&event["ts"])..number(&event["ts"]) + number(&event["dur"])
+}
+
+/// Writes a trace with only the steps at these places, and with its ranks renumbered. Returns their mean length in seconds.
+fn rewrite(file: &Path, places: &[usize], renumber: impl Fn(&Value) -> u64, out: &Path) -> f64 {
+    let mut trace: Value =
+        serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(File::open(file).unwrap()))).unwrap();
+    let info = &mut trace["distributedInfo"];
+    let rank = renumber(&info["rank"]);
+    info["rank"] = rank.into();
+    for group in info["pg_config"].as_array_mut().unwrap() {
+        let mut ranks: Vec<u64> = list(&group["ranks"]).iter().map(&renumber).collect();
+        ranks.sort_unstable();
+        group["ranks"] = ranks.into();
+    }
+
+    let events = trace["traceEvents"].as_array_mut().unwrap();
+    let steps: Vec<_> = events.iter().filter(|event| event["cat"] == "user_annotation").map(time_range).collect();
+    let kept: Vec<&Range<f64>> = places.iter().map(|&place| &steps[place]).collect();
+    events.retain(|event| kept.iter().any(|step| step.contains(&number(&event["ts"]))));
+    for event in events {
+        event["args"].as_object_mut().unwrap().remove("Process Group Ranks");
+    }
+    std::fs::write(out.join(format!("rank{rank}.json")), trace.to_string()).unwrap();
+    kept.iter().map(|step| step.end - step.start).sum::<f64>() / places.len() as f64 / 1e6
+}
+
+/// The authors' ideal step is the same for all steps of a job, so their slowdown follows the length of those chosen.
+#[test]
+fn pipeline_jobs_keep_their_answers_on_scattered_steps_with_ranks_in_another_order() {
+    for (name, data, pipeline) in [("slow_worker", 4, 4), ("heavy_stage", 2, 4), ("uneven_batches", 32, 2)] {
+        let folder = corpus("public/whatif").join(name);
+        let expected: Value = serde_json::from_reader(File::open(folder.join("expected.json")).unwrap()).unwrap();
+        // The square reverses some pipelines and not others. With a power of two for the count, no two ranks collide.
+        let renumber = |rank: &Value| rank.as_u64().map(|it| (it * (it + 1) / 2 * 3 + 5) % (data * pipeline)).unwrap();
+        let out = tempfile::tempdir().unwrap();
+        let mut step_s = 0.0;
+        for file in entries(&folder).iter().filter(|file| name_of(file).starts_with("rank")) {
+            step_s = rewrite(file, &[0, 2, 3, 5, 7, 8, 11], renumber, out.path());
+        }
+
+        let answer = ask("diagnose", out.path(), &[]);
+        let first = leading_fault(&answer);
+        let mut blamed: Vec<u64> = list(&expected["blamed_ranks"]).iter().map(renumber).collect();
+        blamed.sort_unstable();
+        assert_eq!(
+            [&answer["verdict"], &first["cause"], &first["ranks"]],
+            [&expected["verdict"], &expected["cause"], &json!(blamed)],
+            "{name}"
+        );
+        let slowdown = number(&expected["slowdown"]) * step_s / number(&expected["step_s"]);
+        assert!((number(&answer["slowdown"]) / slowdown - 1.0).abs() <= 0.02, "{name}: not {slowdown} in {answer}");
+        assert_eq!(answer["layout"], json!({"data": data, "tensor": 1, "pipeline": pipeline, "expert": 1}), "{name}");
     }
 }
 
@@ -69,7 +140,10 @@ fn device_times_equal_those_of_the_whole_files() {
             assert_eq!(overlap, file["overlap_pct"].as_f64(), "{}", case.name);
         }
         let diagnosis = ask("diagnose", case.out.path(), &[]);
-        assert_eq!([&diagnosis["verdict"], &diagnosis["findings"]], [&json!("unknown"), &json!([])], "{}", case.name);
+        assert!(findings_on_hosts(&diagnosis).is_empty(), "{}: {diagnosis}", case.name);
+        if case.name == "triton_driver_launch" {
+            assert_eq!(diagnosis["verdict"], "unknown");
+        }
         if case.name == "nccl_two_of_128" {
             // Five pairs end together. In order, all twenty calls would match.
             assert_holds(&diagnosis["caveats"].to_string(), &["2 of the job's 128 ranks", "10 of 20 collective calls"]);

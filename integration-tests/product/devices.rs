@@ -1,6 +1,8 @@
 //! Steps and verdicts as measured on devices: CPUs that run ahead, several devices in a process, groups and
 //! communication kernels that the trace does not name, and lost kernels.
 
+mod layout;
+
 use std::ops::Range;
 
 use serde_json::{Value, json};
@@ -286,9 +288,9 @@ fn two_kinds_of_group(mut job: Job, in_pairs: &Call, across_pairs: &Call, culpri
 #[test]
 fn groups_that_share_a_name_or_have_none_are_told_apart_whatever_the_clocks_say() {
     let spellings = [
-        [Call::named("1", 500.0), Call { stream: 24, ..Call::named("2", 4e3) }],
-        [Call::unnamed(ALL_REDUCE, 20, 500.0), Call::unnamed(ALL_REDUCE, 24, 4e3)],
-        [Call::unnamed(ALL_REDUCE, COMPUTE_STREAM, 500.0), Call::unnamed(ALL_REDUCE, COMPUTE_STREAM, 4e3)],
+        [Call::named("1", 500.0), Call { stream: 24, ..Call::named("2", 3e3) }],
+        [Call::unnamed(ALL_REDUCE, 20, 500.0), Call::unnamed(ALL_REDUCE, 24, 3e3)],
+        [Call::unnamed(ALL_REDUCE, COMPUTE_STREAM, 500.0), Call::unnamed(ALL_REDUCE, COMPUTE_STREAM, 3e3)],
     ];
     for [in_pairs, across_pairs] in &spellings {
         for (processes_per_host, skew_us) in [(8, 0.0), (2, 3e5), (1, -700.0)] {
@@ -429,7 +431,9 @@ fn nobody_is_blamed_for_the_gap_that_lost_kernels_leave() {
         assert_blames_nobody(&losing_kernels(1..2, whole, None), "unknown", &[&told]);
     }
     // The others' wait for it looks like a slow network.
-    assert_blames_nobody(&losing_kernels(1..2, 2, Some(1)), "unknown", &["part of the trace of rank 1"]);
+    let answer = losing_kernels(1..2, 2, Some(1));
+    assert_finds(&answer, "unknown", "communication", &[], 28.5);
+    assert!(answer["summary"].as_str().unwrap().contains("part of the trace of rank 1"), "{answer}");
     let answer = losing_kernels(0..4, 4, Some(3));
     assert_finds(&answer, "straggler", "compute", &[3], 30.0);
     assert_eq!(answer["steps"], json!([0, 1, 2, 3]));

@@ -55,7 +55,7 @@ pub(crate) struct Diagnosis {
     pub(crate) edges_ns: f64,
     /// The numbers of the steps that were compared.
     pub(crate) steps: Vec<i64>,
-    /// A hang first, and then the largest saving.
+    /// The one that gives the verdict first, and then the largest saving.
     pub(crate) findings: Vec<Finding>,
     /// Empty if no step was compared.
     pub(crate) members: Vec<Member>,
@@ -114,6 +114,10 @@ impl Diagnosis {
         counters::add_evidence(job, &mut diagnosis.findings)?;
         let found = diagnosis.findings.iter().map(|finding| finding.verdict);
         diagnosis.verdict = verdict(found, knows_waits, diagnosis.doubt.is_some());
+        // Readers take the first finding for the verdict's cause, though a bottleneck may cost more than a slow worker.
+        if let Some(place) = diagnosis.findings.iter().position(|finding| finding.verdict == diagnosis.verdict) {
+            diagnosis.findings[..=place].rotate_right(1);
+        }
         Ok(diagnosis)
     }
 
@@ -163,7 +167,7 @@ impl Diagnosis {
         let mut fixes = Fixes::on(&baseline);
         if !cohort.job.collectives.is_empty() {
             self.findings.extend(network::finding(&mut fixes));
-            self.findings.extend(stage::finding(&baseline));
+            self.findings.extend(stage::finding(&mut fixes)?);
             self.findings.extend(variation::finding(&mut fixes));
         }
         if self.findings.is_empty() && knows_waits {

@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    call::{Caller, Flow},
+    call::{Call, Caller, Flow},
     channels::{Series, shared_channels},
     offset::{Clock, Shared, relate},
     subgroups::Split,
@@ -55,7 +55,8 @@ fn groups<'a>(callers: &[&'a Caller]) -> Vec<Group<'a>> {
             parts = split.crossing_groups(&channel).unwrap_or_default();
             parts.extend(split.groups);
         }
-        let may_be_buffered = call.flow.is_one_way() && !(call.on_device && call.sequence.is_some());
+        let is_loose = |call: &Call| call.flow.is_one_way() && !(call.on_device && call.sequence.is_some());
+        let may_be_buffered = channel.iter().flat_map(Series::calls).any(is_loose);
         groups.push(Group::new(channel, may_be_buffered || !parts.is_empty()));
         groups.extend(parts.into_iter().filter(|part| part.len() > 1).map(|part| Group::new(part, false)));
     }

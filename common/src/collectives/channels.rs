@@ -1,9 +1,9 @@
 //! Gathers the calls of all timelines by channel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::call::{Call, Caller, Channel};
-use crate::{CallId, CollectiveKind, TimelineId};
+use super::call::{Call, Caller, Channel, Flow};
+use crate::{CallId, CollectiveKind, Group, TimelineId};
 
 /// Calls of one timeline on one channel, in the order of their starts. There is at least one.
 pub(super) struct Series<'a> {
@@ -67,6 +67,39 @@ fn by_rank_pair(channel: Vec<Series>) -> Vec<Vec<Series>> {
     pairs.into_values().collect()
 }
 
+fn is_batch(channel: &Channel) -> bool {
+    channel.kind == CollectiveKind::SendReceive && channel.label.is_empty()
+}
+
+/// The calls of a group in which some batch has several peers, as interleaved pipeline stages make them. Such a batch
+/// meets other batches as well as lone sends and receives, so all of those go together, and only their ends tell.
+fn take_mixed_batches<'a>(channels: &mut BTreeMap<&'a Channel, Vec<Series<'a>>>) -> Vec<Vec<Series<'a>>> {
+    let has_peerless_call = |all: &[Series]| all.iter().flat_map(Series::calls).any(|call| call.peer.is_none());
+    let is_known = |group: &Group| *group != Group::default();
+    let mixed = channels.iter().filter(|(it, all)| is_batch(it) && is_known(&it.group) && has_peerless_call(all));
+    let mixed: BTreeSet<&Channel> = mixed.map(|(&channel, _)| channel).collect();
+    let mut taken = Vec::new();
+    for batches in mixed {
+        let Some(lone) = channels.remove(&Channel { kind: CollectiveKind::Send, ..batches.clone() }) else { continue };
+        let mut by_timeline = BTreeMap::<TimelineId, (&Caller, Vec<CallId>)>::new();
+        for series in channels.remove(batches).into_iter().flatten().chain(lone) {
+            by_timeline.entry(series.timeline).or_insert((series.caller, Vec::new())).1.extend(series.ids);
+        }
+        let joined = by_timeline.into_iter().map(|(timeline, (caller, mut ids))| {
+            ids.sort_unstable();
+            Series::new(timeline, caller, ids)
+        });
+        taken.push(joined.collect());
+    }
+    taken
+}
+
+/// `Together` if any of its calls is, as where batches mix with lone sends.
+pub(super) fn flow_of(channel: &[Series]) -> Flow {
+    let has_batch = channel.iter().flat_map(Series::calls).any(|call| call.flow == Flow::Together);
+    if has_batch { Flow::Together } else { channel[0].first().flow }
+}
+
 /// For each channel that at least two timelines use, their series in the order of the timelines.
 pub(super) fn shared_channels<'a>(callers: &[&'a Caller]) -> Vec<Vec<Series<'a>>> {
     let mut channels = BTreeMap::<&Channel, Vec<Series>>::new();
@@ -77,5 +110,6 @@ pub(super) fn shared_channels<'a>(callers: &[&'a Caller]) -> Vec<Vec<Series<'a>>
             channels.entry(channel).or_default().push(Series::new(timeline, caller, ids));
         }
     }
-    channels.into_values().flat_map(by_rank_pair).filter(|series| series.len() > 1).collect()
+    let mixed = take_mixed_batches(&mut channels);
+    channels.into_values().flat_map(by_rank_pair).chain(mixed).filter(|series| series.len() > 1).collect()
 }

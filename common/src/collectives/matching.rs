@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     call::{CallRef, Caller, Flow},
-    channels::{Series, shared_channels},
+    channels::{Series, flow_of, shared_channels},
     offset::Clock,
     placed::{Placed, SLACK_NS, is_possible, place},
     point_to_point::match_sends,
@@ -42,7 +42,7 @@ pub fn match_calls(callers: &[&Caller], clocks: &[Option<Clock>]) -> Vec<Collect
 
 fn match_group<'a>(group: &[Series<'a>], clocks: &[Option<Clock>]) -> Vec<Vec<Placed<'a>>> {
     let lists: Vec<Vec<Placed>> = group.iter().map(|series| place(series, clocks)).collect();
-    let flow = group[0].first().flow;
+    let flow = flow_of(group);
     // In a larger group each timeline numbers its own sends and receives.
     let shares_numbers = group.iter().all(|series| series.is_numbered) && (!flow.is_one_way() || group.len() == 2);
     if shares_numbers && let Some(matched) = by_sequence(&lists) {

@@ -1,4 +1,5 @@
-//! Matches sends with receives. Each receive takes the send that had begun and whose end is nearest to its own.
+//! Matches sends with receives. Each receive takes the send that had begun and whose end is nearest to its own, unless
+//! their order tells.
 
 use super::{
     call::Flow,
@@ -28,7 +29,31 @@ fn may_be_peers(a: &Placed, b: &Placed) -> bool {
     a.id.timeline != b.id.timeline && allows(a, b) && allows(b, a)
 }
 
+/// A CPU's send is recorded from just after its posting until its thread has waited for it, so its times say little.
+/// But two peers' messages arrive in order. None unless both have equally many in each step.
+fn in_order<'a>(lists: &[Vec<Placed<'a>>]) -> Option<Vec<Vec<Placed<'a>>>> {
+    let [one, other] = lists else { return None };
+    if one.iter().chain(other).any(|placed| placed.call.on_device || placed.call.peer.is_none()) {
+        return None;
+    }
+    let step = |placed: &Placed| Some(placed.caller.step_of(placed.call)?.local_number);
+    let mut pairs = Vec::new();
+    for (sender, receiver) in [(one, other), (other, one)] {
+        let sends = sender.iter().filter(|placed| placed.call.flow == Flow::Send);
+        let receives = receiver.iter().filter(|placed| placed.call.flow == Flow::Receive);
+        if !sends.clone().map(step).eq(receives.clone().map(step)) {
+            return None;
+        }
+        pairs.extend(sends.zip(receives).map(|(&send, &receive)| vec![send, receive]));
+    }
+    let is_plausible = |pair: &Vec<Placed>| pair[0].start - pair[1].end <= TOGETHER_NS || is_possible(pair);
+    pairs.iter().all(is_plausible).then_some(pairs)
+}
+
 pub(super) fn match_sends(lists: Vec<Vec<Placed>>) -> Vec<Vec<Placed>> {
+    if let Some(pairs) = in_order(&lists) {
+        return pairs;
+    }
     let (mut sends, receives): (Vec<_>, Vec<_>) =
         lists.into_iter().flatten().partition(|placed| placed.call.flow == Flow::Send);
     sends.sort_by_key(|send| send.end);
