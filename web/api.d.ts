@@ -19,16 +19,26 @@ type AlertWorker = { host: string, worker: string, rank: number | null, last_ste
  */
 stack: Array<string>, };
 
-type Cause = "input" | "compute" | "pause" | "stage" | "workload" | "network" | "hang";
+type Cause = "input" | "compute" | "pause" | "stage" | "workload" | "network" | "hang" | "launch" | "sync" | "communication" | "bubble" | "compile" | "checkpoint";
+
+type CauseChange = { cause: Cause,
+/**
+ * What a fix would save in the mean step. Null where the diagnosis does not find the cause.
+ */
+before_ns: number | null, after_ns: number | null, change_ns: number,
+/**
+ * These two are of its largest finding, in the profile where it costs more.
+ */
+ranks: Array<number>, summary: string, };
 
 /**
- * Times are means for one worker and step.
+ * Times are means for one worker and typical step.
  */
 type Change = { name: string, before_ns: number, after_ns: number, change_ns: number,
 /**
- * A change within this is no evidence. Absent where there are too few steps to tell.
+ * A change within this is no evidence.
  */
-noise_ns: number | null, significant: boolean, };
+noise_ns: number, significant: boolean, };
 
 type CounterUnit = "percent" | "bytes" | "bytes/s" | "MHz" | "W" | "°C" | "";
 
@@ -42,7 +52,7 @@ verdict: Verdict, summary: string,
  */
 advice: string | null, step_ns: number, ideal_step_ns: number, slowdown: number,
 /**
- * A hang first, and then the largest saving.
+ * The one that gives the verdict first, and then the largest saving.
  */
 findings: Array<FindingAnswer>,
 /**
@@ -52,13 +62,29 @@ steps: Array<number>,
 /**
  * A worker's mean step.
  */
-parts: Parts<number>, heaviest_ops: Array<HeavyOp>, caveats: string[], };
-
-type DiffAnswer = { verdict: DiffVerdict, summary: string, step: Change, parts: Array<Change>,
+parts: Parts<number>, heaviest_ops: Array<HeavyOp>, layout: LayoutSizes,
 /**
- * Significant changes first, and then by size. So are the hosts.
+ * The whole job's, whatever the filter.
  */
-ops: Array<OpChange>, hosts: Array<HostChange>, caveats: string[], };
+utilization: Utilization, caveats: string[], };
+
+type DiffAnswer = { verdict: DiffVerdict, summary: string,
+/**
+ * The one of `causes` that explains a slower or faster step, if any does.
+ */
+cause: Cause | null, step: Change, parts: Array<Change>,
+/**
+ * Null if all steps are typical.
+ */
+set_aside: SetAside | null,
+/**
+ * All that either diagnosis finds, the largest change first.
+ */
+causes: Array<CauseChange>,
+/**
+ * Significant changes first, and then by size. So are the hosts and the ranks.
+ */
+ops: Array<OpChange>, hosts: Array<WorkChange>, ranks: Array<RankChange>, caveats: string[], };
 
 type DiffVerdict = "slower" | "faster" | "unchanged" | "unknown";
 
@@ -101,7 +127,15 @@ type FindingAnswer = { cause: Cause, hosts: Array<string>, ranks: Array<number>,
 /**
  * As `gpu:1`.
  */
-devices: Array<string>, op: string | null, steps: Array<number>, saving_ns_per_step: number, summary: string, evidence: Array<string>, advice: string, };
+devices: Array<string>, op: string | null,
+/**
+ * As `transformer.h.1.mlp`.
+ */
+module: string | null,
+/**
+ * As `train.py:42`, in the user's own code.
+ */
+source: string | null, steps: Array<number>, saving_ns_per_step: number, summary: string, evidence: Array<string>, advice: string, };
 
 type FlameAnswer = { root: FlameFrame, caveats: string[], };
 
@@ -141,12 +175,6 @@ excess_ns: Array<Array<number | null>>, };
 
 type HeavyOp = { name: string, ns_per_step: number, };
 
-type HostChange = { parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
-/**
- * A change within this is no evidence. Absent where there are too few steps to tell.
- */
-noise_ns: number | null, significant: boolean, };
-
 type HostCounter = { host: string, name: string, unit: CounterUnit,
 /**
  * Each is a time and a value.
@@ -163,6 +191,16 @@ type JobWorker = { id: number, label: string, host: string, rank: number | null,
  * Its mean step: compute, input, transfer, wait and idle.
  */
 parts: [number, number, number, number, number], };
+
+/**
+ * Each is 1 if the job does not use the axis, and null if the trace does not tell. Data, tensor and pipeline
+ * multiply to the number of devices. Experts are spread over the same devices again.
+ */
+type LayoutSizes = {
+/**
+ * Sharding counts as data.
+ */
+data: number | null, tensor: number | null, pipeline: number | null, expert: number | null, };
 
 type LiveHost = { name: string, connected: boolean, version: string, clock_offset_ns: number, clock_error_ns: number, workers: Array<LiveWorker>, tracers: Array<LiveTracer>, };
 
@@ -188,9 +226,9 @@ type OpChange = {
  */
 host: Change | null, name: string, before_ns: number, after_ns: number, change_ns: number,
 /**
- * A change within this is no evidence. Absent where there are too few steps to tell.
+ * A change within this is no evidence.
  */
-noise_ns: number | null, significant: boolean, };
+noise_ns: number, significant: boolean, };
 
 type OpMemory = { name: string, count: number, requested_bytes: number, output_bytes: number, peak_bytes: number, };
 
@@ -230,6 +268,16 @@ origin_ns: number, end_ns: number, heat: Heat, caveats: string[], };
 type Parts<T = number> = { compute_ns: T, input_ns: T, transfer_ns: T, wait_ns: T, idle_ns: T, };
 
 type Processor = "cpu" | "device";
+
+type RankChange = { rank: number,
+/**
+ * Where it runs in the later profile.
+ */
+host: string, parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
+/**
+ * A change within this is no evidence.
+ */
+noise_ns: number, significant: boolean, };
 
 /**
  * The body of an HTTP error.
@@ -276,6 +324,16 @@ sessions: Array<Session>, caveats: string[], };
 
 type SessionPhase = "waiting" | "tracing" | "draining" | "merging" | "complete" | "partial" | "failed";
 
+type SetAside = { before_steps: Array<number>, after_steps: Array<number>,
+/**
+ * How much longer than a typical step a long one is. Null unless both profiles have long ones.
+ */
+each: Change | null,
+/**
+ * What the long ones add to the mean step.
+ */
+per_step: Change, };
+
 type SpanMatch = { worker: number, name: string, start_ns: number, duration_ns: number, };
 
 type StepOp = { name: string, kind: StepOpKind, ns: number, peers_ns: number | null, };
@@ -293,7 +351,33 @@ type TimelineAnswer = { from_ns: number, to_ns: number,
  */
 resolution_ns: number, names: Array<string>, kinds: string[], workers: Array<DrawnWorker>, caveats: string[], };
 
-type Verdict = "hang" | "straggler" | "network" | "imbalance" | "healthy" | "unknown";
+/**
+ * Of the mean device. What is not known is null.
+ */
+type Utilization = { flops_per_s: number | null,
+/**
+ * For the job's mix of element types.
+ */
+peak_flops_per_s: number | null, mfu: number | null,
+/**
+ * The share of the kernel time that has known flops.
+ */
+covered: number | null,
+/**
+ * So much has no known flops that the true figures may be well above these.
+ */
+is_lower_bound: boolean, };
+
+type Verdict = "hang" | "straggler" | "network" | "imbalance" | "bottleneck" | "healthy" | "unknown";
+
+/**
+ * Of one host's workers, or of one rank.
+ */
+type WorkChange = { parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
+/**
+ * A change within this is no evidence.
+ */
+noise_ns: number, significant: boolean, };
 
 type WorkerAnswer = { worker: JobWorker,
 /**
@@ -305,9 +389,13 @@ steps: Array<WorkerStep>,
  */
 step: number,
 /**
- * Largest excess over the peers first.
+ * Largest excess over the peers first. Only the device's, if `cpu_ops` has the CPU's.
  */
-ops: Array<StepOp>, ops_left_out: number, peer_parts: [number, number, number, number, number] | null, caveats: string[], };
+ops: Array<StepOp>,
+/**
+ * Those of a CPU that feeds a device. They run beside `ops`, and delay the step only while the device is idle.
+ */
+cpu_ops: Array<StepOp>, ops_left_out: number, peer_parts: [number, number, number, number, number] | null, caveats: string[], };
 
 /**
  * For a whole process, under the id of its first device.

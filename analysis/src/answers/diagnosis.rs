@@ -44,7 +44,7 @@ pub struct DiagnosisAnswer {
     pub step_ns: i64,
     pub ideal_step_ns: i64,
     pub slowdown: f64,
-    /// A hang first, and then the largest saving.
+    /// The one that gives the verdict first, and then the largest saving.
     pub findings: Vec<FindingAnswer>,
     /// The steps that were compared.
     pub steps: Vec<i64>,

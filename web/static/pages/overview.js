@@ -12,8 +12,8 @@ const SHOWN_WORKERS = 6;
 
 /** @param {FindingAnswer} finding @param {Overview} overview */
 function findingOf(finding, { workers, diagnosis, culprit, focus }) {
-  // The verdict at the top of the page already tells of a lone finding.
-  const isInVerdict = diagnosis.findings.length === 1 && diagnosis.verdict !== "unknown";
+  // The verdict at the top of the page already tells of the first finding, unless it is unknown.
+  const isInVerdict = finding === diagnosis.findings[0] && diagnosis.verdict !== "unknown";
   const worker = workers.find((it) =>
     it.blamed && finding.hosts.includes(it.host) && (finding.ranks.length === 0 || finding.ranks.includes(it.rank ?? -1)));
   const saving = finding.saving_ns_per_step;
@@ -49,6 +49,15 @@ function heaviestCard(ops) {
   ]));
 }
 
+/** @param {DiagnosisAnswer} diagnosis */
+function jobCard({ layout, utilization: { mfu, covered } }) {
+  const axes = Object.entries(layout).filter(([, size]) => (size ?? 1) > 1).map(([axis, size]) => `${axis} ${size}`);
+  return (axes.length > 0 || mfu !== null) && card("The job", null,
+    axes.length > 0 && h("p", {}, h("strong", {}, "Layout. "), axes.join(" × ")),
+    mfu !== null && h("p", {}, h("strong", {}, "MFU. "),
+      `${percent(mfu, 1)}, from the ${percent(covered ?? 0, 1)} of the kernel time whose flops are known`));
+}
+
 /** @param {Context} context */
 export function overviewPage(context) {
   const { overview } = context;
@@ -64,6 +73,7 @@ export function overviewPage(context) {
         diagnosis.advice && card("What to do", null, h("p", {}, diagnosis.advice)),
         troubled.length > 0 && card("Incomplete hosts", null,
           troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: ${host.reason}`))),
+        jobCard(diagnosis),
         heaviestCard(diagnosis.heaviest_ops))),
   ];
 }
