@@ -94,11 +94,17 @@ impl<'a> Loops<'a> {
         Self { ranges, last_seen: HashMap::default() }
     }
 
-    /// Whether the op has run in this loop before. Runs must come in order.
+    /// Whether the op has run before in the loop that began last. A loop's span may end after its first rounds, where
+    /// the runtime hands the rest to other threads. Runs must come in order.
     fn repeats(&mut self, name: &'a str, start: HostTime) -> bool {
-        let place = self.ranges.partition_point(|range| range.end <= start);
-        let is_inside = self.ranges.get(place).is_some_and(|range| range.start <= start);
-        is_inside && self.last_seen.insert(name, place) == Some(place)
+        let Some(place) = self.ranges.partition_point(|range| range.start <= start).checked_sub(1) else {
+            return false;
+        };
+        let has_run = self.last_seen.get(name) == Some(&place);
+        if start < self.ranges[place].end {
+            self.last_seen.insert(name, place);
+        }
+        has_run
     }
 }
 
@@ -307,7 +313,8 @@ mod tests {
         let range = |(start, end)| TimeRange { start: at(start), end: at(end) };
         let mut loops = Loops::new([(12, 14), (10, 20), (30, 40)].map(range).into());
         let repeats = [1, 2, 11, 13, 19, 31, 32, 41].map(|start| loops.repeats("mm", at(start)));
-        assert_eq!(repeats, [false, false, false, true, true, false, true, false]);
+        assert_eq!(repeats, [false, false, false, true, true, false, true, true]);
+        assert_eq!([42, 43].map(|start| loops.repeats("add", at(start))), [false; 2]);
     }
 
     #[test]
