@@ -94,13 +94,16 @@ if sys.argv[1] == "torch":
 
     torch.distributed.init_process_group("gloo", init_method=f"file://{scratch.name}/store", rank=0, world_size=1)
     DOORS.add(fleetprof._torch.dynamo.untraced_hook(print).__code__)
+    # As in a capture, which has ended by the time that the hooks raise at once.
+    timed_call = fleetprof._torch.module_calls.ModuleCalls(fleetprof._torch.module_names.ModuleNames()).timed_call()
+    DOORS.add(timed_call.__code__)
 
     def train():
         weight = torch.ones(2, requires_grad=True)
         optimizer = torch.optim.SGD([weight], lr=1)
         # The first step hooks the parameter.
         optimizer.step()
-        (2 * weight).sum().backward()
+        torch.nn.Identity()(2 * weight).sum().backward()
         assert torch.distributed.all_reduce(weight.grad, async_op=True).wait()
         optimizer.step()
         assert weight.tolist() == [-1, -1]
@@ -113,6 +116,13 @@ if sys.argv[1] == "torch":
         with torch.autograd.profiler.profile() as profile:
             train()
         assert profile.function_events
+        assert timed_call(torch.nn.Identity(), 3) == 3
+        torch.save(3, f"{scratch.name}/saved")
+        assert torch.load(f"{scratch.name}/saved") == 3
+        # Dynamo is too slow to run under a profile function.
+        sys.setprofile(None)
+        assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
+        sys.setprofile(note_unguarded_calls)
 elif sys.argv[1] == "jax":
     import jax
 
