@@ -1,4 +1,7 @@
-"""Real gloo ranks, each in a network namespace of its own, with one link shaped by `tc`."""
+"""Real gloo ranks, each in a network namespace of its own, with one link shaped by `tc`.
+
+It starts PyTorch four times and is slow, so only `.ci/full` names this file.
+"""
 
 import os
 import subprocess
