@@ -28,6 +28,8 @@ pub(super) struct Stop {
     pub(super) kind: Kind,
     /// The blamed come first.
     pub(super) hang: Hang,
+    /// A checkpoint or a compile explains it.
+    pub(super) is_expected: bool,
     summary: String,
 }
 
@@ -123,6 +125,9 @@ impl Stop {
         let (first, alike) = likeliest.split_first()?;
         let names_culprits = matches!(explanation, Explanation::Frozen | Explanation::NeverArrived);
         let is_stall = matches!(explanation, Explanation::NobodyWaits | Explanation::LongTask);
+        let is_expected = explanation == Explanation::LongTask;
+        // Where the others wait for a checkpoint is of no interest.
+        let listed = if is_expected { likeliest } else { &observed };
         let describe = |(place, one): (usize, &Observed)| {
             let heartbeat = &one.worker.heartbeat;
             let has_stack = place < MAX_STACKS && one.worker.presence == Presence::Answers;
@@ -138,7 +143,8 @@ impl Stop {
         };
         Some(Self {
             kind: if is_stall { Kind::Stall } else { Kind::Hang },
-            hang: Hang { stalled_ns, workers: observed.iter().enumerate().map(describe).collect() },
+            hang: Hang { stalled_ns, workers: listed.iter().enumerate().map(describe).collect() },
+            is_expected,
             summary: summary(explanation, stalled_ns, first, alike),
         })
     }

@@ -124,6 +124,7 @@ impl Watch {
         for job in state.jobs_named(job).filter(|job| hosts.clone().any(|host| job.runs_on(host))) {
             match &job.stop {
                 Some(stop) if stop.kind == Kind::Hang => return Progress::Hung(stop.hang.clone()),
+                Some(stop) if stop.is_expected => {}
                 Some(_) if progress == Progress::Unremarkable => progress = Progress::Stalled,
                 None if job.workers().any(Worker::looks_stuck) => progress = Progress::Overdue,
                 _ => {}

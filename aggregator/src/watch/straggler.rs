@@ -1,12 +1,15 @@
 //! The rules that name a slow worker in a job that still steps.
+//!
+//! The diagnosis's detector compares the workers. What is added here keeps alerts rare, and keeps them from flickering.
 
 use std::collections::BTreeSet;
 
+use fleetprof_analysis::detector::{Row, SlowSteps, Table, Thresholds};
 use fleetprof_common::{phrase::time, stats};
 use fleetprof_proto::v1::AlertWorker;
 
 use super::{
-    window::{OwnShare, SLICES, Sums, Window},
+    window::{OwnShare, Window},
     worker::Worker,
 };
 
@@ -20,6 +23,9 @@ const STILL_SLOW: f64 = 0.5;
 const SIGNIFICANCE: f64 = 7.0;
 /// A straggler's pauses raise its own error too, so only this part of that counts where it is above its peers'.
 const OWN_ERROR_WEIGHT: f64 = 0.5;
+/// A peer whose error is this many times the usual has paused. Others are not compared with it, since the pause would hide
+/// their excess in that slice.
+const PAUSED_ERROR_FACTOR: f64 = 2.0;
 /// Workers that wait for each other have step times within this share of each other.
 const LOCKSTEP: f64 = 0.1;
 /// An asynchronous worker was as fast as its peers if its earlier steps were within this share of theirs.
@@ -33,21 +39,42 @@ pub(super) struct Straggler<'a> {
     pub(super) reason: String,
 }
 
-/// The median share among `peers`, in the part of each one's window that `part` picks.
-fn usual_share(peers: &[&Window], part: impl Fn(&Window) -> Sums) -> OwnShare {
-    let shares = || peers.iter().map(|peer| part(peer).own_share());
+/// The median share among `peers`.
+fn usual_share(peers: &[&Window]) -> OwnShare {
+    let shares = || peers.iter().map(|peer| peer.whole.own_share());
     OwnShare {
         all: stats::median(shares().map(|share| share.all)),
         on_core: stats::median(shares().map(|share| share.on_core)),
     }
 }
 
-/// Whether `sums` is above the usual by this part of the thresholds.
-fn exceeds(sums: &Sums, usual: &OwnShare, part_of_thresholds: f64) -> bool {
-    let own = sums.own_share();
+/// Whether its whole window is above the usual by this part of the thresholds.
+fn exceeds(peer: &Window, usual: &OwnShare, part_of_thresholds: f64) -> bool {
+    let own = peer.whole.own_share();
     let excess = own.all - usual.all;
     let excess_on_core = own.on_core - usual.on_core;
     excess.min(excess_on_core) >= EXCESS * part_of_thresholds || excess >= STARVED_EXCESS * part_of_thresholds
+}
+
+/// The places among `peers` of those that the diagnosis's detector finds slow in every slice.
+fn slow_in_every_slice(peers: &[&Window], step_ns: f64, usual_error: f64) -> BTreeSet<usize> {
+    let has_paused = |peer: &Window| peer.own_share_error > Some(PAUSED_ERROR_FACTOR * usual_error);
+    let slow_by = |least_excess: f64, share: fn(OwnShare) -> f64| -> BTreeSet<usize> {
+        let row = |(host, peer): (usize, &&Window)| {
+            let own_ns = peer.slices.iter().map(|slice| share(slice.own_share()) * step_ns).collect();
+            Row { own_ns, role: 0, host, is_whole: peers.len() <= 2 || !has_paused(peer) }
+        };
+        // A few slices tell the noise badly. The caller measures it on the steps within them.
+        let thresholds = Thresholds { least_excess, standard_errors: 0.0, in_every_step: true };
+        let outliers = Table { rows: peers.iter().enumerate().map(row).collect(), step_ns, thresholds }.outliers();
+        outliers.into_iter().filter(|outlier| outlier.steps == SlowSteps::All).map(|outlier| outlier.row).collect()
+    };
+    let slow = slow_by(EXCESS, |share| share.all);
+    if slow.is_empty() {
+        return slow;
+    }
+    let slow_on_core = &slow & &slow_by(EXCESS, |share| share.on_core);
+    &slow_on_core | &slow_by(STARVED_EXCESS, |share| share.all)
 }
 
 /// In a synchronous job, the workers whose own time is well above their peers'. `step_ns` is the job's step time, and
@@ -63,16 +90,17 @@ pub(super) fn holding_up_peers<'a>(windows: &'a [Window], step_ns: f64, known: &
         // Two workers of one rank belong to different jobs.
         return Vec::new();
     }
-    let usual_by_slice: [_; SLICES] = std::array::from_fn(|slice| usual_share(&peers, |peer| peer.slices[slice]));
-    let usual = usual_share(&peers, |peer| peer.whole);
+    let usual = usual_share(&peers);
     let usual_error = stats::median(peers.iter().filter_map(|peer| peer.own_share_error));
-    let is_slow = |peer: &Window| {
+    let detected = slow_in_every_slice(&peers, step_ns, usual_error);
+    let is_slow = |place: usize, peer: &Window| {
         if known.iter().any(|known| known.host == peer.worker.host && known.worker == peer.worker.heartbeat.name) {
-            return exceeds(&peer.whole, &usual, STILL_SLOW);
+            return exceeds(peer, &usual, STILL_SLOW);
         }
         let error = usual_error.max(peer.own_share_error.unwrap_or(0.0) * OWN_ERROR_WEIGHT);
         let is_significant = peer.whole.own_share().all - usual.all >= SIGNIFICANCE * error;
-        is_significant && peer.slices.iter().zip(&usual_by_slice).all(|(sums, usual)| exceeds(sums, usual, 1.0))
+        // Heartbeats do not tell pipeline stages apart, and beside one light stage all the others are detected.
+        detected.contains(&place) && is_significant && exceeds(peer, &usual, 1.0)
     };
     let reason = |peer: &Window| {
         format!(
@@ -82,8 +110,8 @@ pub(super) fn holding_up_peers<'a>(windows: &'a [Window], step_ns: f64, known: &
             time(usual.all * step_ns)
         )
     };
-    let slow = peers.into_iter().filter(|peer| is_slow(peer));
-    slow.map(|peer| Straggler { worker: peer.worker, reason: reason(peer) }).collect()
+    let slow = peers.into_iter().enumerate().filter(|&(place, peer)| is_slow(place, peer));
+    slow.map(|(_, peer)| Straggler { worker: peer.worker, reason: reason(peer) }).collect()
 }
 
 /// In an asynchronous job, the workers that were as fast as their peers and now are not.

@@ -177,6 +177,15 @@ fn regular_pauses_are_named_and_a_single_one_is_not() {
 }
 
 #[test]
+fn a_light_rank_makes_no_stragglers_of_the_others_and_hides_none() {
+    for (last_ms, blamed) in [(104.0, false), (130.0, true)] {
+        let mut job = Simulation::new(4);
+        job.train(10, |rank, _| [60.0, 100.0, 100.0, last_ms][rank]);
+        assert_eq!(job.alerts(false), Vec::from_iter(blamed.then(|| (Kind::Straggler, vec![3]))));
+    }
+}
+
+#[test]
 fn regular_checkpoints_on_one_rank_name_no_straggler() {
     let saving_ms = |rank: usize, step: i64| if rank == 0 && step % 3 == 0 { 80.0 } else { 0.0 };
     let mut job = Simulation { saving_ms, ..Simulation::new(4) };
@@ -198,7 +207,7 @@ fn a_long_checkpoint_or_compile_is_a_stall_for_ten_minutes() {
         job.stand(599, state);
         assert_eq!(job.alerts(false), [(Kind::Stall, vec![])]);
         assert!(job.watch.alerts()[0].summary.contains(words), "{:?}", job.watch.alerts());
-        assert_eq!(job.watch.progress(None, ["h0".to_string()].iter()), Progress::Stalled);
+        assert_eq!(job.watch.progress(None, ["h0".to_string()].iter()), Progress::Unremarkable);
         job.stand(601, state);
         assert_eq!(job.alerts(true), [(Kind::Hang, vec![0])]);
     }

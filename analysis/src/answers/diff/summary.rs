@@ -87,7 +87,7 @@ fn on_the_cause(diff: &DiffAnswer) -> Option<String> {
     let by = phrase::time((cause.change_ns as f64).abs());
     let when = if cause.change_ns > 0 { "Now" } else { "Before" };
     Some(format!(
-        "The cause that {} is {}, by {by} a step. {when}: {}",
+        "The cause that {} is {}, by {by} in the mean step. {when}: {}",
         grew(cause.change_ns),
         cause.cause,
         cause.summary
