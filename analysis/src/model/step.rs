@@ -61,6 +61,8 @@ pub(super) struct LongGap {
     pub(super) range: TimeRange,
     /// The node of the span that ends it.
     pub(super) next_node: NodeId,
+    /// How many stretches of ops its lane has before it in the step.
+    pub(super) ops_before: usize,
     /// The entry of the step's work that holds it.
     work: usize,
     pub(super) is_wait: bool,
@@ -163,8 +165,10 @@ impl TimedStep {
         let mut actions = actions.iter().peekable();
         // Each key's entry of the work since the last mark.
         let mut entries = HashMap::<WorkKey, usize>::default();
+        let mut ops_before = 0;
         for stretch in stretches {
             let Some(key) = work_key(stretch, waits, ops) else { continue };
+            ops_before += usize::from(key.activity.is_op());
             let is_untraced = matches!(stretch.activity, Activity::BeforeFirstOp | Activity::BetweenOps);
             if is_untraced && stretch.duration_ns() >= self.longest_gap.duration_ns() {
                 self.longest_gap = stretch.range();
@@ -186,7 +190,13 @@ impl TimedStep {
                 self.work[entry].share_of_runs += piece.duration_ns() as f32 / stretch.span_ns.max(1.0);
                 let may_be_a_wait = matches!(key.activity, Activity::BetweenOps | Activity::DeviceGap);
                 if may_be_a_wait && piece.duration_ns() > long_gap_ns {
-                    self.long_gaps.push(LongGap { range: piece, next_node: stretch.node, work: entry, is_wait: false });
+                    self.long_gaps.push(LongGap {
+                        range: piece,
+                        next_node: stretch.node,
+                        ops_before,
+                        work: entry,
+                        is_wait: false,
+                    });
                 }
             }
         }

@@ -19,6 +19,7 @@ struct Gap {
     range: TimeRange<CommonTime>,
     timeline: TimelineId,
     next_node: NodeId,
+    ops_before: usize,
 }
 
 /// `gaps` are in the order of their ends.
@@ -28,7 +29,11 @@ fn is_one_wait(gaps: &[Gap], timelines: &[Timeline]) -> bool {
     let end_spread_ns = gaps[gaps.len() - 1].range.end - gaps[0].range.end;
     // One worker's devices resume together whenever their CPU does.
     let joins_workers = gaps.iter().any(|gap| timelines[gap.timeline].worker != timelines[gaps[0].timeline].worker);
-    joins_workers && start_spread_ns / START_SPREAD_FACTOR > end_spread_ns.max(LEAST_END_SPREAD_NS)
+    // A CPU that runs ahead of its device has so many gaps that some end together by chance. Those of one wait also lie
+    // at one place in the program.
+    let is_by_chance =
+        gaps.iter().any(|gap| timelines[gap.timeline].has_cpu_lane() && gap.ops_before != gaps[0].ops_before);
+    joins_workers && !is_by_chance && start_spread_ns / START_SPREAD_FACTOR > end_spread_ns.max(LEAST_END_SPREAD_NS)
 }
 
 /// Takes such gaps out of the timelines' own work. Returns whether there were any.
@@ -41,6 +46,7 @@ pub(super) fn find(timelines: &mut [Timeline]) -> bool {
                 range: timeline.aligned_range(gap.range),
                 timeline: id,
                 next_node: gap.next_node,
+                ops_before: gap.ops_before,
             }));
         }
     }
