@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     simulation::{Simulation, slow},
-    support::{assert_holds, run, text},
-    traces::Scratch,
+    support::{Ui, assert_holds, http::get, run, text},
+    traces::{Scratch, write},
 };
 
 fn diff(before: &Scratch, after: &Scratch) -> Value {
@@ -86,4 +86,40 @@ fn a_single_step_shows_a_large_change_and_is_unsure_of_a_small_one() {
         assert_eq!(answer["verdict"], verdict, "{answer}");
         assert_holds(answer["summary"].as_str().unwrap(), &["the noise is partly assumed"]);
     }
+}
+
+/// One process whose GPU has a kernel of 100 ms in each step. Its CPU meanwhile runs an op, and then waits.
+fn with_hidden_op(hidden_ms: f64) -> Scratch {
+    let mut events = Vec::new();
+    for step in 0..4 {
+        let start = 1e6 + 100_100.0 * f64::from(step);
+        let hidden_end = 100.0 + hidden_ms * 1e3;
+        for (category, name, thread, from, to) in [
+            ("user_annotation", format!("ProfilerStep#{step}").as_str(), 1, 0.0, 100_100.0),
+            ("cuda_runtime", "cudaLaunchKernel", 1, 10.0, 20.0),
+            ("kernel", "gemm", 7, 30.0, 100_030.0),
+            ("cpu_op", "aten::sort", 1, 100.0, hidden_end),
+            ("cuda_runtime", "cudaDeviceSynchronize", 1, hidden_end, 100_050.0),
+        ] {
+            let link = if ["cudaLaunchKernel", "gemm"].contains(&name) { step + 1 } else { 0 };
+            events.push(json!({"ph": "X", "cat": category, "name": name, "pid": 0, "tid": thread, "ts": start + from,
+                               "dur": to - from, "args": {"correlation": link}}));
+        }
+    }
+    let scratch = Scratch::new();
+    write(&scratch.path("in/trace.json"), json!({"traceEvents": events}).to_string());
+    scratch.merge().exits(0);
+    scratch
+}
+
+#[test]
+fn cpu_work_that_the_device_hides_is_no_change_and_is_listed_apart() {
+    let after = with_hidden_op(60.0);
+    let answer = diff(&with_hidden_op(10.0), &after);
+    assert_eq!([&answer["verdict"], &changed(&answer["ops"])], [&json!("unchanged"), &json!([])]);
+
+    let ui = Ui::of(&[&after.path("out")]);
+    let page = get(&ui.address, "/api/sessions/out/worker?id=0&step=2").json(200);
+    assert_eq!([&page["ops"][0]["name"], &page["cpu_ops"][0]["name"]], ["gemm", "aten::sort"]);
+    assert!(!page["ops"].to_string().contains("aten::sort"));
 }
