@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use foldhash::{HashMap, HashSet};
 
 use super::{
+    batches::join_rounds,
     call::{CallRef, Caller, Flow},
     channels::{Series, flow_of, shared_channels},
     offset::Clock,
@@ -51,6 +52,9 @@ fn match_group<'a>(group: &[Series<'a>], clocks: &[Option<Clock>]) -> Vec<Vec<Pl
     match flow {
         Flow::Send | Flow::Receive => match_sends(lists),
         Flow::Rooted => in_step_order(lists),
+        Flow::Together if lists.iter().flatten().any(|placed| placed.call.flow.is_one_way()) => {
+            join_rounds(by_time(lists))
+        }
         Flow::Together => by_time(lists),
     }
 }

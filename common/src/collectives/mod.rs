@@ -3,6 +3,7 @@
 //! Both rest on one fact: a collective ends at about one instant on all its members, however far apart they began it.
 
 mod align;
+mod batches;
 mod call;
 mod channels;
 mod matching;

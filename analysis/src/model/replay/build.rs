@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use fleetprof_common::{CallId, CollectiveId, HostTime, TimeRange, TimelineId, WorkerId, collectives::CallRef};
+use fleetprof_common::{
+    CallId, CollectiveId, HostTime, TimeRange, TimelineId, WorkerId,
+    collectives::{CallRef, Flow},
+};
 use foldhash::HashMap;
 
 use super::graph::{Cost, Graph, GraphBuilder, Point};
@@ -239,19 +242,27 @@ impl<'a> RunBuilder<'a> {
         for id in collectives {
             let members = &job.collectives[id].members;
             let start_of = |call: &CallRef| job.timelines[call.timeline].call_range(call.call).start;
-            let present: Vec<(CallRef, CallPoints)> =
+            let mut present: Vec<(CallRef, CallPoints)> =
                 members.iter().filter_map(|call| Some((*call, *self.calls.get(call)?))).collect();
+            present.sort_by_key(|(call, _)| start_of(call));
             let Some(last_start) = members.iter().map(start_of).max() else { continue };
-            let Some((last_present, last_points)) = present.iter().max_by_key(|(call, _)| start_of(call)) else {
-                continue;
-            };
+            let Some((last_present, last_points)) = present.last() else { continue };
             // The wait for a member that is not replayed stays as it was.
             let for_absent = Cost::Delay { ns: (last_start - start_of(last_present)) as f64 };
             let all_started = self.graph.after(last_points.start, for_absent, last_start);
             for &(call, points) in &present {
                 self.graph.edge(points.start, all_started, Cost::NONE);
-                if job.timelines[call.timeline].timings[call.call].waits_for_all {
-                    self.graph.edge(all_started, points.end, Cost::Transfer { call, after_members: true });
+                let timeline = &job.timelines[call.timeline];
+                let transfer = Cost::Transfer { call, after_members: true };
+                if timeline.timings[call.call].waits_for_all {
+                    self.graph.edge(all_started, points.end, transfer);
+                } else if timeline.caller.calls[call.call].flow != Flow::Rooted {
+                    // A batch of sends and receives that ends early has waited for the last member to begin by then.
+                    let end = timeline.call_range(call.call).end;
+                    let begun = &present[..present.partition_point(|(other, _)| start_of(other) <= end)];
+                    if let Some((_, awaited)) = begun.last() {
+                        self.graph.edge(awaited.start, points.end, transfer);
+                    }
                 }
             }
         }

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const MOVE_LAYERS: &str = "Move layers from that stage to the others.";
+const CUT_WORK: &str =
+    "Give that stage less to do, or use more microbatches and then move layers from it to the others.";
 const SWAP_DEVICES: &str = "Run that stage on another device. If it stays slow, move layers from it to the others.";
 const CHECK_HARDWARE: &str = "Check the host for throttling and other load, or replace it.";
 const CHECK_CODE: &str = "Look at what that stage's code does between its ops, and take it out of the forward and \
@@ -27,6 +29,13 @@ const SHOWN_STAGES: usize = 4;
 /// ops that are slower in nearly all their runs.
 const MOST_EXPLAINED_SHARE: f64 = 0.1;
 const LEAST_STEADY_SHARE: f64 = 0.5;
+
+/// What becomes of a stage's extra work in its price.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remedy {
+    Move,
+    Remove,
+}
 
 /// The heavy stage, or the heaviest of several.
 pub(super) struct Stage<'a> {
@@ -81,8 +90,8 @@ impl<'a> Stage<'a> {
         Finding::new(verdict, cause, summary, advice).blaming(self.cohort.job, &self.members)
     }
 
-    /// `cost_ns` is what a step would save without the extra work.
-    pub(super) fn explain_more_work(&self, growth: &Growth, cost_ns: f64) -> Finding {
+    /// `otherwise_ns` is what the other remedy would save of a step.
+    pub(super) fn explain_more_work(&self, growth: &Growth, remedy: Remedy, otherwise_ns: f64) -> Finding {
         let shows_more_work = growth.explained_ns >= MOST_EXPLAINED_SHARE * (self.own_ns - self.usual_ns);
         let mut evidence = Vec::new();
         if shows_more_work {
@@ -93,7 +102,7 @@ impl<'a> Stage<'a> {
                 percent(growth.share, 1.0)
             ));
         }
-        let mut advice = MOVE_LAYERS;
+        let mut advice = if remedy == Remedy::Move { MOVE_LAYERS } else { CUT_WORK };
         match self.cohort.roles[self.heavy.heaviest].len() {
             1 if shows_more_work => {}
             1 => {
@@ -106,7 +115,11 @@ impl<'a> Stage<'a> {
             }
             all => evidence.push(format!("The stage's {all} members take about as long, so it is no single device.")),
         }
-        evidence.push(format!("The saving is for even stages. Without the extra work, it would be {}.", time(cost_ns)));
+        let otherwise = time(otherwise_ns.max(0.0));
+        evidence.push(match remedy {
+            Remedy::Move => format!("The saving is for even stages. Without the extra work, it would be {otherwise}."),
+            Remedy::Remove => format!("The saving is for no extra work. Even stages would save only {otherwise}."),
+        });
         Finding { evidence, ..self.finding(Verdict::Imbalance, Cause::Stage, "has the most work", advice) }
     }
 

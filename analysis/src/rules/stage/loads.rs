@@ -30,6 +30,12 @@ fn kind_of(cohort: &Cohort, member: TimelineId, activity: Activity) -> Option<Ki
     }
 }
 
+fn load_ns(fixes: &Fixes, member: TimelineId, step: usize, kind: Kind) -> f64 {
+    let work = fixes.cohort.step(member, step).work.iter();
+    let load = work.filter(|work| kind_of(fixes.cohort, member, work.key.activity) == Some(kind));
+    load.map(|work| fixes.work_ns(member, step, work)).sum()
+}
+
 /// The stages that stand out. All are places in the cohort's roles.
 #[derive(Debug, PartialEq)]
 pub(super) struct Heavy {
@@ -66,11 +72,7 @@ impl Loads {
             return None;
         }
         let member_ns = |member: TimelineId, kind: Kind| {
-            stats::mean(cohort.all_steps().map(|step| {
-                let work = cohort.step(member, step).work.iter();
-                let load = work.filter(|work| kind_of(cohort, member, work.key.activity) == Some(kind));
-                load.map(|work| fixes.work_ns(member, step, work)).sum()
-            }))
+            stats::mean(cohort.all_steps().map(|step| load_ns(fixes, member, step, kind)))
         };
         let by_role = |kind: Kind| {
             let of_role = |role: &Vec<TimelineId>| stats::median(role.iter().map(|&member| member_ns(member, kind)));
@@ -88,6 +90,14 @@ impl Loads {
 
     pub(super) fn totals_ns(&self) -> Vec<f64> {
         self.ops_ns.iter().zip(&self.gaps_ns).map(|(ops, gaps)| ops + gaps).collect()
+    }
+
+    /// How far each step's slowest member of the heaviest stage lies above that stage's ops, as a share of their excess.
+    pub(super) fn variation(&self, fixes: &Fixes, heavy: &Heavy) -> f64 {
+        let members = &fixes.cohort.roles[heavy.heaviest];
+        let slowest_ns = |step: usize| stats::most(members.iter().map(|&it| load_ns(fixes, it, step, Kind::Ops)));
+        let own_ns = self.ops_ns[heavy.heaviest];
+        (stats::mean(fixes.cohort.all_steps().map(slowest_ns)) - own_ns) / (own_ns - self.ops_ns[heavy.usual]).max(1.0)
     }
 
     /// More ops bring more gaps with them, so gaps are the cause only if they grew the more, also for their size.

@@ -8,19 +8,27 @@ mod loads;
 
 use fleetprof_files::Result;
 
-use self::loads::{Heavy, Kind, Loads};
+use self::{
+    explain::{Remedy, Stage},
+    loads::{Heavy, Kind, Loads},
+};
 use super::{finding::Finding, fixes::Fixes};
 
 /// The least saving that is worth a finding, as a share of the step.
 const LEAST_SAVING: f64 = 0.05;
-/// With few microbatches, moved work costs nearly as much in its new place. A stage whose extra work costs this share
-/// of the step is named all the same, if moving it saves the next.
-const LARGE_COST: f64 = 0.1;
-const LEAST_SAVING_AT_LARGE_COST: f64 = 0.02;
+/// With few microbatches, moved work costs about as much in its new place. A stage is named all the same if its extra
+/// work costs this share of the step.
+const LARGE_COST: f64 = 0.08;
+/// Unless its members vary by this share of that work. Then it is their uneven batches that undo the gain of moving it.
+const MOST_VARIATION: f64 = 1.0 / 3.0;
 
-/// Both are shares of the step: what it saves to spread the extra work over all stages, and to be rid of it.
-fn is_worth_moving(saving: f64, cost: f64) -> bool {
-    saving >= LEAST_SAVING || (cost >= LARGE_COST && saving >= LEAST_SAVING_AT_LARGE_COST)
+/// The first two are shares of the step: what it saves to spread the extra work over all stages, and to be rid of it.
+fn remedy(saving: f64, cost: f64, variation: f64) -> Option<Remedy> {
+    if saving >= LEAST_SAVING {
+        Some(Remedy::Move)
+    } else {
+        (cost >= LARGE_COST && variation < MOST_VARIATION).then_some(Remedy::Remove)
+    }
 }
 
 pub(super) fn finding(fixes: &mut Fixes) -> Result<Option<Finding>> {
@@ -34,7 +42,7 @@ pub(super) fn finding(fixes: &mut Fixes) -> Result<Option<Finding>> {
         return Ok(None);
     }
 
-    let stage = explain::Stage::new(cohort, &loads, &heavy, kind);
+    let stage = Stage::new(cohort, &loads, &heavy, kind);
     let (finding, trial) = match kind {
         Kind::Gaps => (stage.explain_gaps()?, removal),
         Kind::Ops => {
@@ -43,10 +51,13 @@ pub(super) fn finding(fixes: &mut Fixes) -> Result<Option<Finding>> {
                 (stage.explain_slow_hardware(&growth), removal)
             } else {
                 let evening = fixes.try_out(loads.evened(cohort));
-                if !is_worth_moving(evening.saving_ns / fixes.step_ns.max(1.0), cost) {
-                    return Ok(None);
+                match remedy(evening.saving_ns / fixes.step_ns.max(1.0), cost, loads.variation(fixes, &heavy)) {
+                    Some(Remedy::Move) => (stage.explain_more_work(&growth, Remedy::Move, removal.saving_ns), evening),
+                    Some(Remedy::Remove) => {
+                        (stage.explain_more_work(&growth, Remedy::Remove, evening.saving_ns), removal)
+                    }
+                    None => return Ok(None),
                 }
-                (stage.explain_more_work(&growth, removal.saving_ns), evening)
             }
         }
     };
@@ -57,13 +68,13 @@ pub(super) fn finding(fixes: &mut Fixes) -> Result<Option<Finding>> {
 
 #[cfg(test)]
 mod tests {
-    use super::is_worth_moving;
+    use super::{Remedy, remedy};
 
     #[test]
-    fn moving_must_save_a_twentieth_or_the_stage_cost_a_tenth() {
-        assert!(is_worth_moving(0.051, 0.06));
-        assert!(!is_worth_moving(0.049, 0.099));
-        assert!(is_worth_moving(0.021, 0.101));
-        assert!(!is_worth_moving(0.019, 0.5));
+    fn moving_must_save_enough_or_the_extra_work_cost_more() {
+        assert_eq!(remedy(0.051, 0.06, 1.0), Some(Remedy::Move));
+        assert_eq!(remedy(0.049, 0.079, 0.0), None);
+        assert_eq!(remedy(0.049, 0.081, 0.33), Some(Remedy::Remove));
+        assert_eq!(remedy(0.049, 0.081, 0.34), None);
     }
 }
