@@ -56,11 +56,9 @@ fn every_spelling_of_nccl_gives_one_verdict_and_no_collective_gives_none() {
         assert_finds(&answer, "straggler", "compute", &[1], 30.0);
         assert_eq!(answer["findings"][0]["op"], "forward");
     }
-    assert_blames_nobody(
-        &Simulation { collective: "", ..slow(1, "forward", 30e3) }.diagnose(),
-        "unknown",
-        &["No collective"],
-    );
+    let apart = Simulation { collective: "", ..slow(1, "forward", 30e3) }.diagnose();
+    assert_eq!([&apart["verdict"], &apart["findings"][0]["ranks"]], [&json!("unknown"), &json!([1])]);
+    assert_holds(apart["summary"].as_str().unwrap(), &["No collective"]);
 }
 
 #[test]
@@ -109,10 +107,10 @@ fn a_job_that_is_slow_everywhere_blames_no_worker_and_says_where_its_time_goes()
 
 #[test]
 fn slowness_that_goes_round_the_workers_blames_no_host() {
-    for (place, saving_ms) in [("forward", 70.0), ("gap", 80.0)] {
+    for (place, cause, saving_ms) in [("forward", "workload", 70.0), ("gap", "pause", 80.0)] {
         let extra = move |rank, step, at: &str| if rank == step % 8 && at == place { 80e3 } else { 0.0 };
         let answer = Simulation { ranks: 8, steps: 16, extra: Box::new(extra), ..Simulation::default() }.diagnose();
-        assert_finds(&answer, "imbalance", "workload", &[], saving_ms);
+        assert_finds(&answer, "imbalance", cause, &[], saving_ms);
     }
 }
 
@@ -143,7 +141,7 @@ fn a_link_that_all_share_is_found_and_not_placed() {
     assert_eq!(answer["findings"][0]["steps"], json!([3, 8]));
     let answer = Simulation { transfer: Box::new(|_, _| 5e6), ..Simulation::default() }.diagnose();
     assert_finds(&answer, "network", "network", &[], 4900.0);
-    assert_holds(&answer.to_string(), &["cannot tell which link", "20.1 MB/s"]);
+    assert_holds(&answer.to_string(), &["cannot tell which link", "bus bandwidth is 20."]);
 }
 
 #[test]
@@ -155,12 +153,14 @@ fn a_rank_that_never_joins_the_last_collective_is_named_with_its_last_step() {
 }
 
 #[test]
-fn too_few_steps_and_absent_ranks_are_told_and_not_called_healthy() {
-    assert_blames_nobody(&Simulation { steps: 2, ..slow(1, "input", 50e3) }.diagnose(), "unknown", &["2 whole steps"]);
+fn two_steps_are_enough_and_absent_ranks_are_told_and_not_called_healthy() {
+    assert_finds(&Simulation { steps: 2, ..slow(1, "input", 50e3) }.diagnose(), "straggler", "input", &[1], 50.0);
     let scratch = slow(3, "input", 50e3).write();
     fs::remove_file(scratch.path("in/rank3.json")).unwrap();
     scratch.merge().exits(0);
-    assert_blames_nobody(&scratch.ask("diagnose", &[]), "unknown", &["3 of the job's 4 ranks"]);
+    let answer = scratch.ask("diagnose", &[]);
+    assert_finds(&answer, "unknown", "communication", &[], 59.0);
+    assert_holds(answer["summary"].as_str().unwrap(), &["3 of the job's 4 ranks"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A diagnosis as text: the verdict, the fixes by their savings, their evidence, and the mean step.
 
+use std::cmp::Reverse;
+
 use fleetprof_common::phrase;
 
 use super::{flops, table::table};
@@ -26,9 +28,16 @@ fn title(finding: &FindingAnswer) -> String {
     format!("{}{whose}{}", finding.cause, module.chain(source).collect::<String>())
 }
 
+/// A hang first, and then the largest saving.
+fn ranked(answer: &DiagnosisAnswer) -> Vec<&FindingAnswer> {
+    let mut findings: Vec<&FindingAnswer> = answer.findings.iter().collect();
+    findings.sort_by_key(|finding| (finding.cause != Cause::Hang, Reverse(finding.saving_ns_per_step)));
+    findings
+}
+
 fn fixes(answer: &DiagnosisAnswer) -> Vec<String> {
     let mut lines = vec![String::new(), "Fixes, with what each would save of a step:".into()];
-    for (number, finding) in (1..).zip(&answer.findings) {
+    for (number, finding) in (1..).zip(ranked(answer)) {
         let saving_ns = finding.saving_ns_per_step as f64;
         let saving = match finding.cause {
             Cause::Hang => String::new(),
@@ -44,7 +53,7 @@ fn evidence(answer: &DiagnosisAnswer) -> Vec<String> {
     let mut lines = vec![String::new(), "Evidence:".into()];
     // The answer's summary has just said what a lone finding is.
     let is_told = answer.findings.len() == 1 && answer.leading_finding().is_some();
-    for (number, finding) in (1..).zip(&answer.findings) {
+    for (number, finding) in (1..).zip(ranked(answer)) {
         let indent = if is_told { "  " } else { "     " };
         lines.extend((!is_told).then(|| format!("  {number}. {}", finding.summary)));
         lines.extend(finding.evidence.iter().map(|evidence| format!("{indent}- {evidence}")));

@@ -120,7 +120,7 @@ impl Doubt {
         })
     }
 
-    fn missing_data(cohort: &Cohort) -> Option<Self> {
+    pub(super) fn missing_data(cohort: &Cohort) -> Option<Self> {
         let job = cohort.job;
         let profile = job.profile;
         if let Some(ranks) = job.absent_ranks() {

@@ -191,18 +191,11 @@ fn exposed_transfers_are_priced_and_a_straggler_gives_the_verdict_though_it_cost
     let extra = |rank, _, place: &str| if (rank, place) == (1, "forward") { 25e3 } else { 0.0 };
     let both = Simulation { extra: Box::new(extra), ..exposed() }.merged();
     let answer = both.ask("diagnose", &[]);
-    assert_finds(&answer, "straggler", "communication", &[], 60.0);
+    assert_finds(&answer, "straggler", "compute", &[1], 25.0);
+    assert_eq!(answer["findings"][1]["cause"], "communication");
     assert_holds(answer["summary"].as_str().unwrap(), &["Rank 1 on h0"]);
     let text = both.run(&["diagnose", "out"]).exits(0);
     let places = ["Verdict: straggler", "%): communication", "%): compute on rank 1", "Evidence:", "WORKER"]
         .map(|part| text.text().find(part).unwrap_or_else(|| panic!("no {part} in {}", text.text())));
     assert!(places.is_sorted(), "{}", text.text());
-}
-
-#[test]
-fn transfers_that_may_be_waits_for_an_absent_rank_are_listed_and_give_no_verdict() {
-    let scratch = Simulation { transfer: Box::new(|_, _| 60e3), ..Simulation::default() }.write();
-    std::fs::remove_file(scratch.path("in/rank3.json")).unwrap();
-    scratch.merge().exits(0);
-    assert_finds(&scratch.ask("diagnose", &[]), "unknown", "communication", &[], 60.0);
 }

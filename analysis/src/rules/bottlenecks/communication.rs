@@ -16,6 +16,7 @@ use super::search::{Search, bottleneck};
 use crate::{
     model::{Activity, Cohort},
     rules::{
+        doubt::Doubt,
         finding::{Cause, Finding, Verdict},
         fixes::Fix,
     },
@@ -132,7 +133,7 @@ pub(super) fn finding(search: &mut Search, knows_waits: bool) -> Option<Finding>
     finding
         .evidence
         .push("The saving is for transfers that are wholly hidden. `collectives` has their bandwidth.".into());
-    if !knows_waits || cohort.job.absent_ranks().is_some() || !cohort.left_out.is_empty() {
+    if !knows_waits || Doubt::missing_data(cohort).is_some() {
         finding.verdict = Verdict::Unknown;
         finding.evidence.insert(0, "Some of that may be waiting for a worker whose calls were not seen.".into());
         finding.advice = format!("{ABSENT_ADVICE} {}", finding.advice);
