@@ -16,7 +16,7 @@ use crate::{
 
 impl Ui {
     #[track_caller]
-    fn ask(&self, route: &str) -> Value {
+    pub(crate) fn ask(&self, route: &str) -> Value {
         get(&self.address, &format!("/api/sessions/out/{route}")).json(200)
     }
 }

@@ -23,6 +23,7 @@ mod lanes;
 mod limits;
 mod live;
 mod network;
+mod modules;
 mod offline;
 mod own_user;
 mod parsers;
