@@ -101,11 +101,6 @@ impl<'a> Baseline<'a> {
         self.replay.step_ns(Scenario { work: &work, ..Scenario::default() })
     }
 
-    /// How much shorter than the baseline's a step is with these durations of the members' work.
-    pub(super) fn saving_ns(&self, work: impl Fn(TimelineId, usize, &Work) -> f64 + Sync) -> f64 {
-        self.fixed_ns - self.replay.step_ns(Scenario { work: &work, ..Scenario::default() })
-    }
-
     /// Of the members that are no suspects, the one whose usual step is furthest above its peers', and by how much.
     pub(super) fn largest_doubtful_excess(&self) -> Option<(TimelineId, f64)> {
         let own_ns = |member| stats::median(self.cohort.steps_of(member).iter().map(|step| visible_own_ns(step)));
