@@ -16,6 +16,8 @@ pub fn text(diff: &DiffAnswer) -> String {
     let own_row = |change: &Change| row(change.name.clone(), change);
     let step_title = if diff.set_aside.is_some() { "A WORKER'S TYPICAL STEP" } else { "A WORKER'S STEP" };
     let set_aside = diff.set_aside.iter().flat_map(|set_aside| set_aside.each.iter().chain([&set_aside.per_step]));
+    // Steps that were set aside for being short add nothing.
+    let set_aside = set_aside.filter(|change| change.before_ns > 0 || change.after_ns > 0);
     let ranks = diff.ranks.iter().take(SHOWN_WORKERS).map(|rank| {
         let who = Who::new([(rank.host.as_str(), Some(rank.rank))]);
         row(who.to_string(), &rank.work.own_work)

@@ -42,7 +42,8 @@ function causes(rows, leading) {
 
 /** @param {SetAside | null} steps */
 function setAside(steps) {
-  return steps && changes("Steps that were set aside", "Figure", steps.each ? [steps.each, steps.per_step] : [steps.per_step]);
+  const rows = [steps?.each, steps?.per_step].flatMap((row) => (row && row.before_ns + row.after_ns > 0 ? [row] : []));
+  return changes("Steps that were set aside", "Figure", rows);
 }
 
 /** @param {Context} context */

@@ -45,7 +45,7 @@ function opsCards({ ops, cpu_ops }, step) {
   const [, input, , , idle] = step.parts;
   return [
     opsCard("step-ops", "The device's ops", ops, step),
-    note(`The CPU runs beside the device, and delays the step only while the device is idle: for ${time(input + idle)} here.`),
+    note(`The CPU runs beside the device, and delays the step only while that is idle. Outside collectives, it was idle for ${time(input + idle)}.`),
     opsCard("cpu-ops", "The CPU's ops", cpu_ops, step, input + idle),
   ];
 }
