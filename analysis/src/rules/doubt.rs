@@ -14,6 +14,8 @@ use crate::{
 const MOST_UNMATCHED: f64 = 0.25;
 /// The edges of a capture leave a few calls unmatched in any job.
 const NOTABLE_UNMATCHED: f64 = 0.05;
+/// Noise alone makes workers wait for up to this share of a step.
+const NOTABLE_WAIT: f64 = 0.2;
 /// A member that works this share of a step longer than its peers is not cleared, even if noise could explain it.
 const SUSPICIOUS_EXCESS: f64 = 0.2;
 /// A replay with nothing changed should give the measured step within this share.
@@ -39,6 +41,11 @@ impl StepTimes {
     pub(super) fn is_reproduced(self) -> bool {
         (self.replayed_ns - self.measured_ns).abs() <= MOST_REPLAY_ERROR * self.measured_ns
     }
+}
+
+/// The first is a share of the calls, and the second of the step.
+fn hides_a_cause(unmatched_share: f64, wait_share: f64) -> bool {
+    unmatched_share > NOTABLE_UNMATCHED && wait_share > NOTABLE_WAIT
 }
 
 fn is_plainly_slow(excess_ns: f64, step_ns: f64) -> bool {
@@ -93,6 +100,16 @@ impl Doubt {
             .or_else(|| Self::unpriced_suspects(baseline))
             .or_else(|| Self::hidden_suspect(baseline))
             .or_else(|| Self::maybe_noise(baseline))
+            .or_else(|| Self::unexplained_waits(baseline))
+    }
+
+    /// Unmatched calls cut the chain of waits, so the replay cannot say what a long wait in the others is for.
+    fn unexplained_waits(baseline: &Baseline) -> Option<Self> {
+        let cohort = baseline.cohort;
+        let calls = cohort.job.call_count();
+        let wait_ns = stats::mean(cohort.members.iter().map(|&member| cohort.mean_parts(member).wait_ns));
+        hides_a_cause(calls.unmatched as f64 / calls.all.max(1) as f64, wait_ns / baseline.measured_ns.max(1.0))
+            .then_some(Self::UnmatchedCalls { unmatched: calls.unmatched, all: calls.all })
     }
 
     /// Why a job in which nothing at all was found may not be healthy.
@@ -252,6 +269,12 @@ mod tests {
     fn a_capture_that_is_mostly_edges_clears_no_job() {
         assert!(Doubt::of_times(StepTimes { edges_ns: 499.0, ..SOUND }).is_none());
         assert!(matches!(Doubt::of_times(StepTimes { edges_ns: 501.0, ..SOUND }), Some(Doubt::MostlyEdges)));
+    }
+
+    #[test]
+    fn long_waits_beside_unmatched_calls_clear_no_job() {
+        assert!(!hides_a_cause(0.049, 0.5) && !hides_a_cause(0.2, 0.199));
+        assert!(hides_a_cause(0.051, 0.201));
     }
 
     #[test]
