@@ -119,6 +119,8 @@ fn pipeline_jobs_keep_their_answers_on_scattered_steps_with_ranks_in_another_ord
             [&expected["verdict"], &expected["cause"], &json!(blamed)],
             "{name}"
         );
+        assert!(findings_on_hosts(&answer).iter().all(|finding| finding["ranks"] == json!(blamed)), "{name}: {answer}");
+        assert!(!answer["caveats"].to_string().contains("pauses"), "{name}: {answer}");
         let slowdown = number(&expected["slowdown"]) * step_s / number(&expected["step_s"]);
         assert!((number(&answer["slowdown"]) / slowdown - 1.0).abs() <= 0.02, "{name}: not {slowdown} in {answer}");
         assert_eq!(answer["layout"], json!({"data": data, "tensor": 1, "pipeline": pipeline, "expert": 1}), "{name}");

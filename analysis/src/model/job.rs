@@ -89,8 +89,8 @@ impl<'a> Job<'a> {
 
         let clocks: Vec<_> = job.timelines.iter().map(|timeline| timeline.clock).collect();
         job.collectives = collectives::match_calls(&job.callers(), &clocks);
-        job.has_untraced_waits = untraced_waits::find(&mut job.timelines);
         timing::time_calls(&mut job.timelines, &job.collectives);
+        job.has_untraced_waits = untraced_waits::find(&mut job.timelines, &job.collectives, profile);
         job.timelines.par_iter_mut().for_each(Timeline::split_steps);
         Ok(job)
     }
