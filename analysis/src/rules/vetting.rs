@@ -25,6 +25,8 @@ const MORE_WORK_SHARE: f64 = 1.0 / 3.0;
 const STEADY_SHARE: f64 = 0.5;
 /// Or it must be this share of a step, which the jitter of a busy CPU seldom reaches.
 const PLAIN_EXCESS: f64 = 0.2;
+/// A long batch may add that much to one step. It does not add this much to several in a row.
+const LASTING_EXCESS: f64 = 0.3;
 /// A CPU that takes this many times as long as its device is a limit of its own, and does not merely wait for the device.
 const CPU_IS_THE_LIMIT: f64 = 1.1;
 
@@ -98,7 +100,8 @@ impl Proof {
         }
         let is_plain = self.size >= PLAIN_EXCESS;
         match self.symptom {
-            // Ops take longer on a longer batch too, so their excess alone counts only beside peers that agree.
+            // Ops take longer on a longer batch too, so their excess must last, or the peers must agree.
+            Symptom::Ops if self.steps >= ENOUGH_STEPS => self.size >= LASTING_EXCESS,
             Symptom::Ops => is_plain && self.confidence == Confidence::FewValues && self.peers >= SAMPLED_PEERS,
             _ => is_plain || self.steps >= ENOUGH_STEPS,
         }
@@ -201,6 +204,8 @@ mod tests {
         assert!(!Proof { peers: 2, ..large }.holds());
         assert!(!Proof { confidence: Confidence::WideSpread, ..large }.holds());
         assert!(Proof { peers: 1, symptom: Symptom::Input, ..large }.holds());
+        let lasting = Proof { confidence: Confidence::WideSpread, steps: 3, ..weak };
+        assert!(!Proof { size: 0.29, ..lasting }.holds() && Proof { size: 0.31, ..lasting }.holds());
         assert!(!Proof { symptom: Symptom::Input, ..weak }.holds());
         assert!(Proof { symptom: Symptom::Input, steps: 3, ..weak }.holds());
     }
