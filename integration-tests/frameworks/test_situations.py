@@ -1,23 +1,26 @@
-"""Each job of torch_situations.py ends under `fleetprof run` as it does alone, which is with status 0."""
+"""Each job of torch_situations.py ends under `fleetprof run` as it does alone, which is with status 0.
+
+Those with a right answer get it from the same run.
+"""
 
 import ast
 import os
 
 import pytest
 from conftest import SHARED, ask, named, run, wait_until
-from test_jobs import BARE, PYTHONS, fleet, free_port  # noqa: F401
+from test_jobs import BARE, PYTHONS, bare_puppet, fleet, free_port, steps_of  # noqa: F401
 
 SCRIPT = SHARED / "jobs/torch_situations.py"
 # Each job's ranks, and enough steps to reach what it is about and to be traced.
 JOBS = {
     "sharded_pipeline": (2, 6),
-    "slow_stage": (3, 5),
-    "slow_in_mesh": (4, 5),
+    "slow_stage": (3, 10),
+    "slow_in_mesh": (4, 10),
     "late_pause": (2, 6),
     "background_save": (2, 6),
-    "long_save": (2, 7),
+    "long_save": (2, 8),
     "prefetched_input": (2, 48),
-    "recompile": (2, 7),
+    "recompile": (2, 8),
     "optimizer_per_group": (2, 4),
     "deferred_wait": (3, 5),
     "slow_steps": (2, 3),
@@ -37,6 +40,40 @@ def run_job(folder, *command, **env):
     return sorted(worker["rank"] for worker in host["workers"])
 
 
+def check_slow_stage(session):
+    finding = ask("diagnose", session)["findings"][0]
+    assert finding["ranks"] == [1], finding
+    assert 110e6 < finding["saving_ns_per_step"] < 210e6, finding
+
+
+def check_slow_in_mesh(session):
+    finding = ask("diagnose", session)["findings"][0]
+    sleep = SCRIPT.read_text().splitlines().index("        time.sleep(self.seconds)") + 1
+    assert (finding["ranks"], finding["module"], finding["source"]) == ([3], "1", f"{SCRIPT}:{sleep}"), finding
+
+
+def check_recompile(session):
+    answer = ask("diagnose", session)
+    finding = answer["findings"][0]
+    assert (answer["verdict"], finding["cause"], finding["hosts"]) == ("bottleneck", "compile", []), answer
+
+
+def check_long_save(session):
+    answer = ask("diagnose", session)
+    finding = answer["findings"][0]
+    assert (answer["verdict"], finding["cause"], finding["ranks"]) == ("bottleneck", "checkpoint", [0]), answer
+    (host,) = ask("hosts", session)["hosts"]
+    assert all(6 in worker["steps"] for worker in host["workers"]), "the capture ended at the save"
+
+
+CHECKS = {
+    "slow_stage": check_slow_stage,
+    "slow_in_mesh": check_slow_in_mesh,
+    "recompile": check_recompile,
+    "long_save": check_long_save,
+}
+
+
 def test_every_job_is_listed():
     functions = [node for node in ast.parse(SCRIPT.read_text()).body if isinstance(node, ast.FunctionDef)]
     assert {function.name for function in functions if not function.args.args} == set(JOBS)
@@ -46,6 +83,17 @@ def test_every_job_is_listed():
 def test_the_job_ends_well_and_every_rank_is_traced(tmp_path, name):
     ranks, steps = JOBS[name]
     assert run_job(tmp_path, *torchrun(ranks), SCRIPT, name, STEPS=str(steps)) == list(range(ranks))
+    if name in CHECKS:
+        CHECKS[name](tmp_path / "out")
+
+
+@pytest.mark.parametrize("bare_puppet", ["jax"], indirect=True)
+def test_a_jax_job_that_meets_a_new_shape_in_every_step_is_bound_by_compiling(bare_puppet):  # noqa: F811
+    puppet = bare_puppet
+    puppet.do("sizes = itertools.count(8); work = lambda: product(jax.numpy.eye(next(sizes))).block_until_ready()")
+    assert len(steps_of(puppet.capture("--steps", 4))) == 4
+    answer = puppet.ask("diagnose", puppet.id)
+    assert (answer["verdict"], answer["findings"][0]["cause"]) == ("bottleneck", "compile"), answer
 
 
 def test_spawned_ranks_are_not_the_one_they_inherit(tmp_path):
