@@ -114,9 +114,9 @@ def test_timed_modules_behave_as_they_do_alone_and_nothing_stays_behind(models):
 def test_of_very_many_quick_modules_the_smallest_are_not_timed(models):
     models.do("many = nn.Sequential(*(nn.Sequential(nn.Linear(1, 1), nn.ReLU()) for _ in range(1000)))")
     models.do("skipped = sys.modules['fleetprof._torch.module_budget'].classes_to_skip")
-    for step_us, classes in [(300_100, "set()"), (300_000, "{nn.ReLU}"), (200_100, "{nn.ReLU}")]:
+    for step_us, classes in [(600_200, "set()"), (600_000, "{nn.ReLU}"), (400_200, "{nn.ReLU}")]:
         models.do(f"assert skipped([*many.modules()], {step_us} * 1000) == {classes}")
-    models.do("assert skipped([*many.modules()], 200_000 * 1000) == {nn.ReLU, nn.Linear}")
+    models.do("assert skipped([*many.modules()], 400_000 * 1000) == {nn.ReLU, nn.Linear}")
     models.do("many.forward = many[7].__call__; step(2)")
     models.capture("--steps", 2, loop="lambda: (many(torch.ones(1)), step())")
     assert scopes(models)["7/aten::relu"] == 1

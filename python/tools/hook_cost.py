@@ -23,15 +23,17 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
 from fleetprof._patching.intercept import wrap
 from fleetprof._torch import waits
-from fleetprof._torch.code_trace import CodeTrace
 from fleetprof._torch.hooks import tracer
+from fleetprof._torch.module_calls import ModuleCalls
+from fleetprof._torch.module_names import ModuleNames
 from fleetprof._torch.optimizer_steps import OptimizerSteps
+from fleetprof._torch.samples import Sampler
 from fleetprof._worker import attachment
 
 STEP_SECONDS = 0.05
 OPS = 100_000
 TRIALS = 3
-ROUNDS = 10
+ROUNDS = 31
 CAPTURED_STEPS = 8
 LENGTHS = struct.Struct("<II")
 
@@ -156,33 +158,41 @@ def beat_cost(job: Job) -> float:
     return statistics.median(times) * STEP_SECONDS
 
 
-def code_cost(step: Callable[[], None]) -> float:
-    """The CPU time of a capture's steps with module ranges and samples, over that without. The two take turns."""
-    step_ns = int(median_time(step, 9) * 1e9)
+def cpu_time(work: Callable[[], object]) -> float:
+    began = time.thread_time()
+    work()
+    return time.thread_time() - began
 
-    def cpu_time(traces_code: bool) -> float:
-        code = CodeTrace()
-        if traces_code:
-            code.start(times_modules=True, step_ns=step_ns)
-        began = time.process_time()
-        for _ in range(CAPTURED_STEPS):
-            step()
-        seconds = time.process_time() - began
-        code.stop()
-        return seconds
 
-    times: dict[bool, list[float]] = {True: [], False: []}
-    for first in (True, False) * ROUNDS:
-        torch.autograd.profiler.profile(use_kineto=True, record_shapes=True).__enter__()
+def module_cost(step: Callable[[], None]) -> float:
+    """The share that timing modules adds to the CPU time of a capture's steps. Steps with and without take turns."""
+    step_ns = int(statistics.median(cpu_time(step) for _ in range(9)) * 1e9)
+    first, later = [], []
+    torch.autograd.profiler.profile(use_kineto=True, record_shapes=True).__enter__()
+    for _ in range(ROUNDS):
+        before = cpu_time(step)
+        calls = ModuleCalls(ModuleNames())
+        calls.start(step_ns)
+        # A capture's first step also names the modules.
+        first.append(cpu_time(step) / before)
+        with_modules = cpu_time(step)
+        calls.stop()
         step()
-        for traces_code in (first, not first):
-            times[traces_code].append(cpu_time(traces_code))
-        # Leaving the profile as a context manager would take far longer than the steps.
-        torch.autograd.profiler._disable_profiler()
-        torch.autograd.profiler._run_on_profiler_stop()
-    # Other work on the machine only ever adds time, so the quickest captures are the ones to compare.
-    with_code, without = (sum(sorted(times[traces_code])[: ROUNDS // 2]) for traces_code in (True, False))
-    return with_code / without
+        later.append(with_modules / cpu_time(step))
+    # Leaving the profile as a context manager would take far longer than the steps.
+    torch.autograd.profiler._disable_profiler()
+    torch.autograd.profiler._run_on_profiler_stop()
+    return (statistics.median(first) + (CAPTURED_STEPS - 1) * statistics.median(later)) / CAPTURED_STEPS - 1
+
+
+def sample_cost(job: Job) -> float:
+    """The share of the time in which the sampler runs. The training thread cannot run Python meanwhile."""
+    sampler = Sampler(ModuleNames())
+    sampler.start()
+    others_before = time.process_time() - time.thread_time()
+    seconds = timed(lambda: mean_time(job.busy_step))
+    sampler.stop()
+    return (time.process_time() - time.thread_time() - others_before) / seconds
 
 
 def stock_stall(job: Job, steps: int, folder: str) -> float:
@@ -221,8 +231,9 @@ def measure(folder: str) -> bool:
         idle += more
         met.append(report(what, idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001))
 
-    for depth in (8, 100):
-        ratio = code_cost(Job(depth).busy_step)
+    samples = sample_cost(job)
+    for depth in (8, 30, 100):
+        ratio = 1 + samples + module_cost(Job(depth).busy_step)
         met.append(report("traced step with modules and samples / without", ratio, f"{2 * depth} modules", 1.05))
 
     before = median_time(job.paced_step, 20)

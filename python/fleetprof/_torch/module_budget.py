@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-# Timing one call takes up to 4 µs, which is 4% of this.
-_LEAST_STEP_NS_FOR_EACH = 100_000
+# Timing one call takes up to 4 µs, which is 2% of this.
+_LEAST_STEP_NS_FOR_EACH = 200_000
 # This many cost too little to give up, however short the step is.
-ALWAYS_TIMED = 64
+ALWAYS_TIMED = 32
 _OWN_LAYERS = "torch.nn.modules."
 _CONTAINERS = "torch.nn.modules.container"
 
