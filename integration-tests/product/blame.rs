@@ -210,6 +210,17 @@ fn one_pause_in_one_step_is_priced_and_blames_no_hardware() {
 }
 
 #[test]
+fn one_gap_that_hides_behind_a_slow_device_names_nobody() {
+    let answer = Job::of(8, 1).diagnose(|rank, _| match rank {
+        1 => Step { slowdown: 2.0, ..USUAL },
+        2 => Step { pause_us: 50e3, ..USUAL },
+        _ => USUAL,
+    });
+    assert_finds(&answer, "straggler", "compute", &[1], 80.0);
+    assert_eq!(answer["findings"].as_array().unwrap().len(), 1, "{answer}");
+}
+
+#[test]
 fn a_rank_that_compiles_is_no_straggler() {
     let compiling = Step { pause_us: 90e3, pause_name: Some("_compile.compile_inner (dynamo_timed)"), ..USUAL };
     let answer = Job::of(4, 6).diagnose(|rank, step| if rank == 1 && step % 2 == 1 { compiling } else { USUAL });

@@ -122,7 +122,9 @@ pub(super) fn find(timelines: &mut [Timeline], collectives: &[Collective], profi
     let mut found_any = false;
     for (timeline, mut waits) in timelines.iter_mut().zip(waits) {
         let least_steps = LEAST_SHARE_OF_STEPS * timeline.steps.len() as f64;
-        waits.retain(|_, steps| steps.len() > 1 && steps.len() as f64 >= least_steps);
+        // One step cannot repeat a wait. It is taken on trust, except on a CPU lane with its many gaps.
+        let once_will_do = timeline.steps.len() == 1 && !timeline.has_cpu_lane();
+        waits.retain(|_, steps| (steps.len() > 1 || once_will_do) && steps.len() as f64 >= least_steps);
         if !waits.is_empty() {
             timeline.steps.iter_mut().for_each(|step| step.count_as_waits(|node| waits.contains_key(&node)));
             found_any = true;

@@ -13,7 +13,7 @@ use fleetprof_files::Result;
 use super::{
     baseline::Baseline,
     compute,
-    detector::SlowSteps,
+    detector::{ENOUGH_STEPS, SlowSteps},
     excess::Excess,
     finding::{Finding, Verdict},
     input, pause,
@@ -29,6 +29,8 @@ const LEAST_COST: f64 = 0.03;
 const SLIGHT_EXCESS: f64 = 0.5;
 /// The evidence says so if a fix of one group alone saves less than this share of its price.
 const MOSTLY: f64 = 0.9;
+/// Below this share, the group is hidden behind the others.
+const HIDDEN: f64 = 0.1;
 
 /// What the suspects of one finding share.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -77,12 +79,22 @@ fn cost_ns(baseline: &Baseline, places: &[usize]) -> f64 {
     baseline.step_fixing_ns(|place| !is_ours[place]) - baseline.fixed_ns
 }
 
+/// What a fix of these suspects saves while the others stay slow.
+fn saving_alone_ns(baseline: &Baseline, places: &[usize]) -> f64 {
+    let is_ours = marked(baseline, places);
+    baseline.measured_ns - baseline.step_fixing_ns(|place| is_ours[place])
+}
+
+/// In few steps, a gap that only fills the time until a slower worker is done may be a wait for it that left no span.
+fn may_be_a_wait(baseline: &Baseline, places: &[usize], cost_ns: f64) -> bool {
+    baseline.cohort.numbers.len() < ENOUGH_STEPS && saving_alone_ns(baseline, places) < HIDDEN * cost_ns
+}
+
 fn evidence_of_others(baseline: &Baseline, places: &[usize], cost_ns: f64) -> Option<String> {
     if places.len() == baseline.suspects.len() {
         return None;
     }
-    let is_ours = marked(baseline, places);
-    let alone_ns = baseline.measured_ns - baseline.step_fixing_ns(|place| is_ours[place]);
+    let alone_ns = saving_alone_ns(baseline, places);
     let alone = time(alone_ns.max(0.0));
     (alone_ns < MOSTLY * cost_ns)
         .then(|| format!("While the other slow workers stay as they are, a fix here saves only {alone} a step."))
@@ -124,7 +136,9 @@ pub(super) fn findings(baseline: &Baseline, caveats: &mut Vec<JobCaveat>) -> Res
         let excess = Excess::of(baseline.cohort, places.iter().map(|&place| &baseline.suspects[place]).collect());
         let saving_ns = cost_ns(baseline, &places);
         let cost = saving_ns / baseline.measured_ns.max(1.0);
-        if symptom == Symptom::MovingPause && !pause::moving_pauses_matter(cost, excess.has_device()) {
+        if symptom == Symptom::MovingPause
+            && (!pause::moving_pauses_matter(cost, excess.has_device()) || may_be_a_wait(baseline, &places, saving_ns))
+        {
             continue;
         }
         if cost < LEAST_COST {
