@@ -41,6 +41,9 @@ fn the_scope_view_and_the_flame_graph_put_a_kernel_under_each_module_that_launch
         events.push(event("cuda_runtime", "cudaLaunchKernel", start + 5, 10, json!({"correlation": link})));
         events.push(event("kernel", "gemm", 4000 + 1000 * link, kernel_us, json!({"correlation": link})));
     }
+    // An op that holds a module's call is not in that module.
+    events.push(event("cpu_op", "Recompute", 3500, 100, json!({})));
+    events.push(event("python_function", "nn.Module: Norm_0", 3520, 60, json!({})));
     let scratch = Scratch::new();
     save_rank(&scratch, 0, 1, events);
     scratch.merge().exits(0);
@@ -49,6 +52,7 @@ fn the_scope_view_and_the_flame_graph_put_a_kernel_under_each_module_that_launch
     let on_device = |names: &[&str]| child(&scope, names)["total_accelerator_exec_micros"].as_i64().unwrap();
     assert_eq!(on_device(&["Net_0", "Net_0/Linear_0", "Net_0/Linear_0/gemm"]), 500);
     assert_eq!([on_device(&["Net_0"]), on_device(&["gemm"]), on_device(&[])], [520, 8, 528]);
+    assert_eq!(child(&scope, &["Recompute"])["total_exec_micros"], 100);
     let flame = Ui::of(&[&scratch.path("out")]).ask("flame");
     assert_eq!(child(&flame["root"], &["Net_0", "Linear_0", "gemm"])["value"], 500_000);
     assert_eq!(child(&flame["root"], &["Net_0", "gemm"])["value"], 20_000);

@@ -1,18 +1,22 @@
 //! The module of the user's model that each of a worker's spans belongs to.
 
-use fleetprof_common::{
-    Field, HostTime, Innermost, Kind, LaneId, LaneKind, LinkId, Span, StringId, TimeRange, Worker, WorkerId,
-};
+use fleetprof_common::{Field, Innermost, Kind, LaneId, LaneKind, LinkId, Span, StringId, TimeRange, Worker, WorkerId};
 use fleetprof_files::Result;
 use fleetprof_vocabulary::python::Frame;
 use foldhash::HashMap;
 
 use crate::Profile;
 
+#[derive(Clone, Copy)]
+struct Call {
+    path: StringId,
+    duration_ns: i64,
+}
+
 /// A module's range is a frame whose label is the module's path.
 pub struct Modules<'a> {
     worker: &'a Worker,
-    by_thread: HashMap<LaneId, Innermost<StringId>>,
+    by_thread: HashMap<LaneId, Innermost<Call>>,
     by_launch: HashMap<LinkId, StringId>,
 }
 
@@ -27,17 +31,17 @@ impl<'a> Modules<'a> {
 
     pub fn read(profile: &'a Profile, id: WorkerId) -> Result<Self> {
         let worker = &profile.workers[id];
-        let mut ranges = HashMap::<LaneId, Vec<(TimeRange, StringId)>>::default();
+        let mut ranges = HashMap::<LaneId, Vec<(TimeRange, Call)>>::default();
         let mut launches = Vec::new();
         if Self::exist_in(worker) {
             let fields = [&Self::FIELDS[..], &[Field::Kind, Field::Label]].concat();
             profile.scan(id, Some(&fields), None, |spans| {
                 for span in &spans.rows {
                     if span.kind == Kind::Frame && span.label != StringId::EMPTY {
-                        let range = TimeRange { start: span.start, end: span.end() };
-                        ranges.entry(span.lane).or_default().push((range, span.label));
+                        let call = Call { path: span.label, duration_ns: span.duration_ns };
+                        ranges.entry(span.lane).or_default().push((range_of(span), call));
                     } else if span.link != LinkId::NONE && worker.lanes[span.lane].kind == LaneKind::Thread {
-                        launches.push((span.link, span.lane, middle(span)));
+                        launches.push((span.link, span.lane, range_of(span)));
                     }
                 }
             })?;
@@ -45,7 +49,7 @@ impl<'a> Modules<'a> {
         let by_thread = ranges.into_iter().map(|(lane, ranges)| (lane, Innermost::of(ranges))).collect();
         let mut modules = Self { worker, by_thread, by_launch: HashMap::default() };
         modules.by_launch =
-            launches.into_iter().map(|(link, lane, instant)| (link, modules.at(lane, instant))).collect();
+            launches.into_iter().map(|(link, lane, range)| (link, modules.around(lane, range))).collect();
         Ok(modules)
     }
 
@@ -54,16 +58,19 @@ impl<'a> Modules<'a> {
     pub fn of(&self, span: &Span) -> StringId {
         match self.worker.lanes[span.lane].kind {
             LaneKind::Stream => self.by_launch.get(&span.link).copied().unwrap_or_default(),
-            _ => self.at(span.lane, middle(span)),
+            _ => self.around(span.lane, range_of(span)),
         }
     }
 
-    fn at(&self, thread: LaneId, instant: HostTime) -> StringId {
-        self.by_thread.get(&thread).and_then(|ranges| ranges.at(instant)).unwrap_or_default()
+    /// The hook and the profiler read different clocks, so a span's ends may stick out of its module's range, and its
+    /// middle is the safer instant. But a span may also hold modules, as a backward op that recomputes them does.
+    fn around(&self, thread: LaneId, range: TimeRange) -> StringId {
+        let Some(calls) = self.by_thread.get(&thread) else { return StringId::EMPTY };
+        let at_middle = calls.at(range.middle()).filter(|call| call.duration_ns >= range.duration_ns());
+        at_middle.or_else(|| calls.at(range.start)).map_or(StringId::EMPTY, |call| call.path)
     }
 }
 
-/// The hook and the profiler read different clocks, so a span's ends may stick out of its module's range.
-fn middle(span: &Span) -> HostTime {
-    span.start + span.duration_ns / 2
+fn range_of(span: &Span) -> TimeRange {
+    TimeRange { start: span.start, end: span.end() }
 }
