@@ -87,3 +87,9 @@ impl fmt::Display for Who {
         out.write_str(&self.text("rank", "worker"))
     }
 }
+
+/// A module's path in a sentence. That of a module in a list begins with a number, which says nothing alone.
+pub(crate) fn module(path: &str, most_bytes: usize) -> String {
+    let noun = if path.starts_with(|first: char| first.is_ascii_digit()) { "module " } else { "" };
+    format!("{noun}{}", short(path, most_bytes))
+}

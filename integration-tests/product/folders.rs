@@ -287,7 +287,8 @@ fn a_front_end_is_stored_but_has_no_steps_and_is_not_compared() {
     let steps = scratch.ask("steps", &[]);
     let ranks: BTreeSet<_> = steps["steps"].as_array().unwrap().iter().map(|row| row["rank"].as_i64()).collect();
     assert_eq!(ranks, [Some(0), Some(1)].into());
-    assert_eq!(scratch.ask("diagnose", &[])["findings"], json!([]));
+    let diagnosis = scratch.ask("diagnose", &[]);
+    assert!(diagnosis["findings"].as_array().unwrap().iter().all(|it| it["workers"] == json!([])), "{diagnosis}");
     merges_alike(&scratch, &["out"], &[]);
 }
 

@@ -2,7 +2,6 @@
 
 use std::{fs, process::Stdio};
 
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
@@ -97,7 +96,7 @@ fn a_run_stands_in_for_a_dead_daemon_and_gives_way_to_the_next() {
     let daemon = bare_agent(&cluster, "a");
     let _run = run_beside(&cluster, "job");
     let worker = tracing_worker(&cluster);
-    daemon.signal(Signal::KILL);
+    drop(daemon);
     let mut worker = come_back(&cluster, worker, true);
     worker.arm();
     let _daemon = bare_agent(&cluster, "a");

@@ -23,7 +23,7 @@ fn title(finding: &FindingAnswer) -> String {
         ([rank], _) => format!(" on rank {rank}"),
         (ranks, _) => format!(" on ranks {}", phrase::ranges(ranks)),
     };
-    let module = finding.module.iter().map(|module| format!(", in {}", words::short(module, SHOWN_PLACE_BYTES)));
+    let module = finding.module.iter().map(|module| format!(", in {}", words::module(module, SHOWN_PLACE_BYTES)));
     let source = finding.source.iter().map(|source| format!(", at {}", words::short(source, SHOWN_PLACE_BYTES)));
     format!("{}{whose}{}", finding.cause, module.chain(source).collect::<String>())
 }

@@ -266,7 +266,7 @@ impl Context {
     }
 
     pub(super) fn sentence(&self, subject: &str) -> Option<String> {
-        let range = self.range.iter().map(|range| format!("in {}", words::short(range, SHOWN_RANGE_BYTES)));
+        let range = self.range.iter().map(|range| format!("in {}", words::module(range, SHOWN_RANGE_BYTES)));
         let code = match self.frames.is_empty() {
             true => self.source.as_ref().map(|source| format!("at {}", words::short(source, SHOWN_SOURCE_BYTES))),
             false => Some(format!("under {}", self.frames.join(" > "))),
