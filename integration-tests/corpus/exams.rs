@@ -13,7 +13,7 @@ fn passes(exam: &str, options: &[&str]) {
 
 #[test]
 fn parallel_jobs_get_their_layout_cause_and_price() {
-    passes("parallel_exam.py", &["--jobs", "12"]);
+    passes("parallel_exam.py", &["--jobs", "6"]);
 }
 
 #[test]

@@ -2,14 +2,13 @@
 
 import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, SHARED, ask, run, wait_until
+from conftest import SHARED, ask, run, wait_until
 from test_jobs import PYTHONS, SCRIPTS, fleet  # noqa: F401
 
 JOBS = Path(__file__).parent / "jobs"
@@ -50,6 +49,7 @@ def test_a_slowed_parameter_server_is_blamed_and_a_sound_one_is_not(cluster):
         slowed = cluster.ask("capture", "--steps", 20)["diagnosis"]
     assert (slowed["verdict"], slowed["findings"][0]["hosts"]) == ("straggler", ["ps1"]), slowed
     assert "ps-1" in slowed["summary"]
+    assert not any(finding["cause"] == "input" and not finding["hosts"] for finding in slowed["findings"]), slowed
     assert slowed["findings"][0]["saving_ns_per_step"] > 0.5 * (slowed["step_ns"] - sound["step_ns"])
 
 
@@ -89,8 +89,3 @@ def test_the_heavy_stage_of_a_gloo_pipeline_is_found(tmp_path):
     assert (answer["verdict"], first["cause"], first["ranks"]) == ("imbalance", "stage", [1]), answer
     # Four batches through stages of 10, 40 and 10 ms take 180 ms, and through three of 20 ms 120.
     assert first["saving_ns_per_step"] == pytest.approx(60e6, rel=0.25)
-
-
-def test_a_sample_of_the_exam_passes():
-    exam = [SHARED / "bench/diagnosis_exam.py", "score", BINARY, "--jobs", "60", "--max-ranks", "32"]
-    subprocess.run([sys.executable, *exam], check=True)

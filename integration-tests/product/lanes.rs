@@ -14,6 +14,11 @@ const COMPUTE: usize = 0;
 enum Instruction {
     Python(f64),
     Kernel(f64),
+    /// A kernel whose launch takes the CPU this long.
+    SlowLaunch {
+        launch_micros: f64,
+        kernel_micros: f64,
+    },
     /// An all-reduce on `stream`, which starts once `after` has done its work.
     Reduce {
         stream: usize,
@@ -52,7 +57,10 @@ impl Rank {
         match instruction {
             Python(micros) => self.cpu += micros * cpu_factor,
             Kernel(micros) => {
-                let link = self.call("cudaLaunchKernel", 0.0);
+                self.run(SlowLaunch { launch_micros: 0.0, kernel_micros: micros }, cpu_factor, device_factor)
+            }
+            SlowLaunch { launch_micros, kernel_micros: micros } => {
+                let link = self.call("cudaLaunchKernel", self.cpu + launch_micros);
                 let start = self.streams[COMPUTE].max(self.cpu);
                 self.streams[COMPUTE] = start + micros * device_factor;
                 self.add("kernel", "gemm", COMPUTE, start, self.streams[COMPUTE], json!({"correlation": link}));
@@ -171,6 +179,16 @@ fn launches_that_share_an_edge_are_priced_as_well() {
     let mut program = [Python(10.0), Kernel(20.0)].repeat(1500);
     program.extend([Reduce { stream: 1, after: COMPUTE, micros: 1e3 }, Kernel(100e3)]);
     assert_priced(&program, Fault { cpu: 5.0, ..NO_FAULT }, "launch");
+}
+
+#[test]
+fn a_slow_launch_is_the_cpus_work_and_no_wait_for_its_own_kernel() {
+    let mut program = [SlowLaunch { launch_micros: 1e3, kernel_micros: 30.0 }].repeat(100);
+    program.push(Reduce { stream: 1, after: COMPUTE, micros: 1e3 });
+    let answer = diagnose(&simulate(&program, NO_FAULT));
+    let finding = &answer["findings"][0];
+    assert_eq!(finding["cause"], "launch", "{answer}");
+    assert!((finding["saving_ns_per_step"].as_f64().unwrap() / 97e6 - 1.0).abs() < 0.05, "{answer}");
 }
 
 #[test]

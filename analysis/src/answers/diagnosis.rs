@@ -204,6 +204,12 @@ impl DiagnosisAnswer {
             _ if leading.is_none() => {
                 vec![opening("The fault is not on the workers that were asked about."), self.where_time_goes(diagnosis)]
             }
+            // A stage of one worker has no peer that would clear its hardware.
+            Verdict::Imbalance
+                if self.findings.first().is_some_and(|it| it.cause == Cause::Stage && it.workers.len() == 1) =>
+            {
+                vec![leading]
+            }
             Verdict::Imbalance => vec![opening("No host is at fault."), leading],
             Verdict::Bottleneck => vec![leading, doubt],
             Verdict::Hang | Verdict::Straggler | Verdict::Network => vec![leading],

@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use super::{
     action::{Action, Actions, LaunchId, SyncId},
     activity::Activity,
-    events::{CallEvent, DeviceEvents, Events},
+    events::{CallEvent, DeviceEvents, Events, LAUNCH_LATENCY_NS},
     fragments::Fragment,
-    queueing::{LAUNCH_LATENCY_NS, Progress},
+    queueing::Progress,
     syncs::{CLOCK_ERROR_NS, DeviceSync},
     windows::{self, Window},
 };
@@ -39,6 +39,8 @@ struct Start {
     /// When the work before it had ended.
     idle_since: HostTime,
     launched: Option<HostTime>,
+    /// When the launch had reached the device.
+    arrived: Option<HostTime>,
     fragment: Fragment,
 }
 
@@ -70,7 +72,11 @@ fn starts(events: &Events, device: &DeviceEvents) -> Vec<Start> {
         let fragment = work.fragment;
         if fragment.start >= reached {
             let launched = events.launches.get(&work.link).copied();
-            starts.push(Start { time: fragment.start, idle_since: reached, launched, fragment });
+            // A slow call that starts a kernel is the CPU's work. One that starts a copy may be waiting for it.
+            let slow_end = events.slow_launch_ends.get(&work.link).filter(|_| fragment.activity != Activity::Copy);
+            let arrived = slow_end.copied().or(launched.map(|launched| launched + LAUNCH_LATENCY_NS));
+            let arrived = arrived.map(|arrived| arrived.min(fragment.start));
+            starts.push(Start { time: fragment.start, idle_since: reached, launched, arrived, fragment });
         }
         reached = reached.max(fragment.end);
     }
@@ -150,7 +156,7 @@ impl DeviceLane {
         let mut edges = Vec::<LaunchEdge>::new();
         for start in starts {
             let step = windows::on_timeline(windows, start.time);
-            let arrived = start.launched.map(|launched| (launched + LAUNCH_LATENCY_NS).min(start.time));
+            let arrived = start.arrived;
             let mut awaited: Vec<CallId> = calls.ending(start.idle_since, start.time + LATE_END_NS).collect();
             awaited.retain(|&id| calls.all[id].call.start < start.time);
             // If the launch came later still, they ended in this gap by chance.

@@ -21,6 +21,8 @@ pub(super) struct RuntimeCall {
     pub(super) node: NodeId,
 }
 
+/// From the start of a usual launch until an idle device starts the work.
+pub(super) const LAUNCH_LATENCY_NS: i64 = 20_000;
 /// Any call into the runtime may block, as a launch does on a full queue and a copy does on pageable memory. One that
 /// is shorter than this did not.
 const LEAST_BLOCKING_NS: i64 = 200_000;
@@ -117,7 +119,9 @@ pub(super) struct Events<'a> {
     pub(super) cpu_calls: Vec<CallEvent>,
     /// When each launch began.
     pub(super) launches: HashMap<LinkId, HostTime>,
-    /// The same calls as CPU time. A kernel of the job's own may be launched outside any op.
+    /// When those that took longer than usual ended.
+    pub(super) slow_launch_ends: HashMap<LinkId, HostTime>,
+    /// All launches as CPU time. A kernel of the job's own may be launched outside any op.
     pub(super) launch_calls: Vec<Fragment>,
     pub(super) launch_counts: HashMap<LaneId, usize>,
     pub(super) marking_threads: HashSet<LaneId>,
@@ -196,6 +200,7 @@ impl<'a> Events<'a> {
             span_counts: vec![0; worker.lanes.len()],
             cpu_calls: Vec::new(),
             launches: HashMap::default(),
+            slow_launch_ends: HashMap::default(),
             launch_calls: Vec::new(),
             launch_counts: HashMap::default(),
             marking_threads: HashSet::default(),
@@ -273,6 +278,9 @@ impl<'a> Events<'a> {
             Kind::Launch if span.link != LinkId::NONE => {
                 step.has_launches = true;
                 self.launches.insert(span.link, span.start);
+                if span.duration_ns > LAUNCH_LATENCY_NS {
+                    self.slow_launch_ends.insert(span.link, range.end);
+                }
                 self.launch_calls
                     .push(Fragment { node: span.node, ..Fragment::new(range.start, range.end, Activity::Host) });
                 *self.launch_counts.entry(span.lane).or_default() += 1;

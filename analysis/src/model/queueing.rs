@@ -6,13 +6,11 @@ use foldhash::HashMap;
 use super::{
     action::{Action, Actions},
     activity::Activity,
-    events::{CallEvent, DeviceEvents, DeviceWork, Events, Payload},
+    events::{CallEvent, DeviceEvents, DeviceWork, Events, LAUNCH_LATENCY_NS, Payload},
     fragments::{Fragment, overlaps},
     windows::{self, Window},
 };
 
-/// From the start of a launch until an idle device starts the work. A longer time is the device's own.
-pub(super) const LAUNCH_LATENCY_NS: i64 = 20_000;
 /// A gap beside a running collective is a wait for it if it is this long. A shorter one is the timeline's own.
 const LEAST_WAIT_NS: i64 = 500_000;
 /// The same for a gap that the collective's end closes.

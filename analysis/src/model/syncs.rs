@@ -2,7 +2,10 @@
 
 use fleetprof_common::{HostTime, Kind, LaneId, NodeId, OpId, TimeRange};
 
-use super::events::{Events, RuntimeCall};
+use super::{
+    activity::Activity,
+    events::{Events, RuntimeCall},
+};
 
 /// A device's clock is a little off the CPU's, so work may seem to end this long after the call that waited for it.
 pub(super) const CLOCK_ERROR_NS: i64 = 50_000;
@@ -39,17 +42,21 @@ struct Finished {
     end: HostTime,
     /// Unknown for work that was launched before the capture.
     launched: HostTime,
+    is_copy: bool,
 }
 
 /// In the order of their ends.
 fn finished_work(events: &Events) -> Vec<Finished> {
+    let launched = |link| events.launches.get(&link).copied().unwrap_or(HostTime::UNKNOWN);
     let mut all = Vec::new();
     for device in events.devices.values() {
-        let work = device.work.iter().map(|work| (work.fragment.end, work.link));
-        let calls = device.calls.iter().map(|event| (event.call.end, event.link));
-        for (end, link) in work.chain(calls) {
-            all.push(Finished { end, launched: events.launches.get(&link).copied().unwrap_or(HostTime::UNKNOWN) });
-        }
+        all.extend(device.work.iter().map(|work| Finished {
+            end: work.fragment.end,
+            launched: launched(work.link),
+            is_copy: work.fragment.activity == Activity::Copy,
+        }));
+        let calls = device.calls.iter();
+        all.extend(calls.map(|event| Finished { end: event.call.end, launched: launched(event.link), is_copy: false }));
     }
     all.sort_unstable();
     all
@@ -59,7 +66,9 @@ fn finished_work(events: &Events) -> Vec<Finished> {
 fn device_done(call: &RuntimeCall, finished: &[Finished]) -> Option<HostTime> {
     let TimeRange { start, end } = call.range;
     let by_then = &finished[..finished.partition_point(|work| work.end <= end + CLOCK_ERROR_NS)];
-    let done = by_then.iter().rev().take(RECENT_WORK).find(|work| work.launched <= start).map(|work| work.end);
+    // A call may wait for its own copy, but never for its own kernel: that only starts late if the launch is slow.
+    let is_awaited = |work: &&Finished| work.launched < start || (work.launched == start && work.is_copy);
+    let done = by_then.iter().rev().take(RECENT_WORK).find(is_awaited).map(|work| work.end);
     match call.kind {
         Kind::Sync => Some(done.unwrap_or(HostTime::UNKNOWN)),
         _ => done.filter(|&done| end - done <= MOST_WAKE_UP_NS),

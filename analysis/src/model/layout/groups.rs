@@ -8,28 +8,11 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::{
+    purpose::Purpose,
     stages::{self, Place},
     traffic::{self, Progress, Traffic},
 };
 use crate::model::{job::Job, timeline::Timeline};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Known(Axis),
-    /// The traffic fits this axis, but another use as well.
-    Perhaps(Axis),
-    /// It joins several stages, as for the norm of all gradients.
-    AcrossStages,
-}
-
-impl Purpose {
-    pub(super) fn axis(self) -> Option<Axis> {
-        match self {
-            Self::Known(axis) => Some(axis),
-            _ => None,
-        }
-    }
-}
 
 /// One timeline's calls of one sort on one group.
 pub(super) struct UsedGroup {

@@ -5,6 +5,7 @@
 //! and `sizes` counts.
 
 mod groups;
+mod purpose;
 mod sizes;
 mod stages;
 mod traffic;

@@ -7,8 +7,9 @@ use serde::Serialize;
 use ts_rs::TS;
 
 use super::{
-    groups::{Purpose, UsedGroup},
+    groups::UsedGroup,
     most_frequent,
+    purpose::Purpose,
     stages::{self, Place},
 };
 use crate::model::job::Job;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fleetprof_common::{Axis, CallId, CollectiveKind, TimeRange};
 
-use super::groups::Purpose;
+use super::purpose::Purpose;
 use crate::model::{action::Action, step::TimedStep, timeline::Timeline};
 
 /// This part of a step's compute belongs to a forward pass, which takes a quarter of the whole or more. Before it,

@@ -103,7 +103,9 @@ fn usual_untraced_ns(by_step_ns: &[f64]) -> f64 {
 fn untraced(search: &mut Search) -> Result<Option<Finding>> {
     let cohort = search.cohort;
     let before = &[Activity::BeforeFirstOp];
-    if !search.may_be_bottleneck(before) {
+    // A step on parameter servers begins with calls to them that leave no span.
+    let uses_servers = cohort.members.iter().any(|&member| !cohort.job.timelines[member].servers.is_empty());
+    if uses_servers || !search.may_be_bottleneck(before) {
         return Ok(None);
     }
     let by_step_ns: Vec<Vec<f64>> = cohort.job.timeline_ids().map(|id| search.by_step_ns(id, before)).collect();
