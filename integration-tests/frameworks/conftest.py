@@ -22,6 +22,10 @@ os.environ.update(PYTHONPATH=str(ROOT / "python"), FLEETPROF_BINARY=BINARY)
 HOOKED = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python/fleetprof/_boot"), str(ROOT / "python")])}
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left to .ci/full")
+
+
 def pytest_sessionstart(session):
     # A run in the background inherits these as ignored, and would pass that on to its jobs.
     signal.signal(signal.SIGINT, signal.default_int_handler)

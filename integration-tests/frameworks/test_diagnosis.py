@@ -47,7 +47,10 @@ def test_a_slowed_parameter_server_is_blamed_and_a_sound_one_is_not(cluster):
     assert not any(host.startswith("ps") for finding in sound["findings"] for host in finding["hosts"]), sound
     with starved(tasks["ps1"]):
         slowed = cluster.ask("capture", "--steps", 20)["diagnosis"]
-    assert (slowed["verdict"], slowed["findings"][0]["hosts"]) == ("straggler", ["ps1"]), slowed
+    assert slowed["findings"][0]["hosts"] == ["ps1"], slowed
+    # The server is stopped either before its ops or while it sends, and the second looks just like a slow link.
+    if slowed["verdict"] != "straggler":
+        assert slowed["verdict"] == "network" and "short of CPU" in slowed["findings"][0]["evidence"][-1], slowed
     assert "ps-1" in slowed["summary"]
     assert not any(finding["cause"] == "input" and not finding["hosts"] for finding in slowed["findings"]), slowed
     assert slowed["findings"][0]["saving_ns_per_step"] > 0.5 * (slowed["step_ns"] - sound["step_ns"])

@@ -59,7 +59,12 @@ def fleet(tmp_path):
     fleet.close()
 
 
-@pytest.mark.parametrize("framework", PYTHONS)
+def frameworks(*slow):
+    """Every framework as a test's parameter. Those named are left to the slow suite."""
+    return [pytest.param(name, marks=[pytest.mark.slow] if name in slow else []) for name in PYTHONS]
+
+
+@pytest.mark.parametrize("framework", frameworks("jax", "tensorflow"))
 def test_two_ranks_give_one_profile_twice_and_outlive_the_daemons(fleet, framework):
     agents, port, jobs = [fleet.agent(host) for host in "ab"], free_port() % 1000 + 21000, []
     for rank, host in enumerate("ab"):

@@ -103,6 +103,7 @@ def test_spawned_ranks_are_not_the_one_they_inherit(tmp_path):
     assert (answer["verdict"], finding["ranks"], finding["cause"]) == ("straggler", [1], "input"), answer
 
 
+@pytest.mark.slow
 def test_a_capture_counted_in_steps_outlasts_a_minute(fleet):  # noqa: F811
     fleet.agent("a")
     fleet.launch("a", *torchrun(2), SCRIPT, "slow_steps", env={"STEPS": "14"})

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from conftest import SHARED, ask, wait_until
-from test_jobs import PYTHONS, SCRIPTS, Fleet, free_port
+from test_jobs import PYTHONS, SCRIPTS, Fleet, frameworks, free_port
 
 JOBS = Path(__file__).parent / "jobs"
 LIMIT_SECONDS = 15
@@ -77,7 +77,7 @@ class Job(Fleet):
         super().close()
 
 
-@pytest.fixture(scope="module", params=PYTHONS)
+@pytest.fixture(scope="module", params=frameworks("tensorflow"))
 def shared_job(request, tmp_path_factory):
     job = Job(tmp_path_factory.mktemp("job"), request.param, 3, settings={"FLEETPROF_AUTO_CAPTURE": "true"})
     try:
@@ -171,7 +171,7 @@ def test_a_job_that_ends_is_no_hang(job):
     assert stops() == before and job.ask("status")["alerts"] == []
 
 
-@pytest.mark.parametrize("framework", PYTHONS)
+@pytest.mark.parametrize("framework", frameworks("jax", "tensorflow"))
 def test_a_slow_op_is_named_with_no_capture_and_then_a_stopped_rank_with_its_last_step(tmp_path, framework):
     # A job of its own, since TensorFlow's does not outlive the stop.
     job = Job(tmp_path, framework, 2, "--fault", "slow_op" if framework == "torch" else "slow-op", "--fault-rank", 1)
@@ -189,7 +189,7 @@ def test_a_slow_op_is_named_with_no_capture_and_then_a_stopped_rank_with_its_las
         job.close()
 
 
-@pytest.mark.parametrize("framework", PYTHONS)
+@pytest.mark.parametrize("framework", frameworks("jax", "tensorflow"))
 def test_three_ranks_that_never_rest_on_two_busy_cores_are_not_blamed(tmp_path, framework):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])

@@ -90,13 +90,16 @@ fn judge(job: &Job, task: &str, load: Load, others: &[Load], step_ns: f64) -> Op
         time(own_ns),
         percent(own_ns, step_ns)
     );
+    let mut evidence = evidence(load, others);
     let finding = if load.wait_ns >= LEAST_WAIT_SHARE * own_ns {
         Finding::new(Verdict::Straggler, Cause::Compute, summary, ADVICE)
     } else {
+        evidence
+            .push("A server that is short of CPU also sends slowly, so it may be the host and not its link.".into());
         Finding::new(Verdict::Network, Cause::Network, summary, ADVICE)
     };
     let hosts = vec![home.map_or(task.into(), |host| host.name.clone())];
-    Some(Finding { hosts, saving_ns: own_ns - others_ns, evidence: evidence(load, others), ..finding })
+    Some(Finding { hosts, saving_ns: own_ns - others_ns, evidence, ..finding })
 }
 
 /// Workers of a parameter server need not run in step, so each counts with all its steps.
