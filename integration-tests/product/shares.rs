@@ -31,14 +31,17 @@ fn steps_of(host: usize, folder: &Path) {
     save_host(folder, [1, 2], 100 + 50 * host as i64);
 }
 
-/// An answer without its clock readings, which no two sessions share.
+/// An answer without its clock readings and the evidence from its hosts' counters, which no two sessions share.
 fn without_clocks(mut answer: Value) -> Value {
     match &mut answer {
         Value::Object(fields) => {
             fields.retain(|key, _| !key.starts_with("clock_") && key != "armed_ns");
             fields.values_mut().for_each(|field| *field = without_clocks(field.take()));
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| *item = without_clocks(item.take())),
+        Value::Array(items) => {
+            items.retain(|item| !item.as_str().is_some_and(|sentence| sentence.starts_with("h3") && sentence != "h3"));
+            items.iter_mut().for_each(|item| *item = without_clocks(item.take()));
+        }
         _ => {}
     }
     answer
