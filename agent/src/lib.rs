@@ -53,16 +53,16 @@ impl Agent {
         let folder = &claim.folder;
         let standing = Standing { host, aggregator: dialer.address().into(), connection: ConnectionState::Dialling };
         folder.publish(&standing).map_err(|cause| folder.unusable(cause))?;
-        let spool = Spool::open(folder.path.join("spool"), settings.spool_mb.saturating_mul(1 << 20));
+        let spool = Spool::open(folder.path.join(state_dir::SPOOL), settings.spool_mb.saturating_mul(1 << 20));
         let spool = Arc::new(spool.map_err(|cause| folder.unusable(cause))?);
         let tracers: Vec<Arc<dyn Tracer>> = vec![
             Arc::new(HookTracer::listen(&folder.path)),
-            Arc::new(FolderTracer::new(settings.watch, folder.path.join("watched.json"))),
+            Arc::new(FolderTracer::new(settings.watch, folder.path.join(state_dir::WATCHED))),
             Arc::new(ServiceTracer(settings.profiler_service)),
             Arc::new(HostTracer),
             Arc::new(GpuTracer::load()),
         ];
-        let ledger = Ledger::open(folder.path.join("sessions.json"));
+        let ledger = Ledger::open(folder.path.join(state_dir::LEDGER));
         let sessions = Arc::new(Sessions::new(tracers, spool.clone(), ledger, dial));
         tracing::info!("host {}, state folder {}", standing.host, folder.path.display());
         Ok(Self { uplink: Uplink { dialer, standing, name_clash, claim, sessions, spool } })

@@ -1,4 +1,4 @@
-//! The agent inside `fleetprof run`. It works whenever the host has no other, and gives way to a daemon.
+//! The agent that comes with a job, as inside `fleetprof run`. It works whenever the host has no other, and gives way to a daemon.
 
 use std::{fs::File, pin::pin, time::Duration};
 
@@ -24,8 +24,11 @@ pub struct StandIn {
 impl StandIn {
     pub fn new(settings: Settings) -> Result<Self, AgentError> {
         settings.validate()?;
-        let folder = StateDir::create(&settings)?;
-        let enlistment = folder.enlist_as_stand_in().map_err(|cause| folder.unusable(cause))?;
+        // An earlier job's stand-in may be removing the folder.
+        let (folder, enlistment) = enlist(&settings).or_else(|_| {
+            std::thread::sleep(POLL);
+            enlist(&settings)
+        })?;
         let claim = folder.claim_as_stand_in().map_err(|cause| folder.unusable(cause))?;
         let agent = claim.map(|claim| Agent::start(settings.clone(), claim, NameClash::TakeAnother)).transpose()?;
         Ok(Self { settings, folder, enlistment, agent })
@@ -61,6 +64,12 @@ impl StandIn {
             }
         }
     }
+}
+
+fn enlist(settings: &Settings) -> Result<(StateDir, File), AgentError> {
+    let folder = StateDir::create(settings)?;
+    let enlistment = folder.enlist_as_stand_in().map_err(|cause| folder.unusable(cause))?;
+    Ok((folder, enlistment))
 }
 
 /// The host keeps its name, since its open sessions know it by that.

@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fleetprof_collector::tracers::HookTracer;
 use serde::{Deserialize, Serialize};
 
 use crate::{AgentError, Settings};
@@ -22,6 +23,12 @@ const DAEMON_LOCK: &str = "daemon.lock";
 /// Shared by all stand-ins, whether at work or waiting.
 const STAND_INS_LOCK: &str = "stand-ins.lock";
 const STANDING: &str = "standing.json";
+const ID: &str = "id";
+pub(crate) const SPOOL: &str = "spool";
+pub(crate) const LEDGER: &str = "sessions.json";
+pub(crate) const WATCHED: &str = "watched.json";
+/// What the folders that we make in the temporary one are called.
+const OWN_PARENT_PREFIX: &str = "fleetprof-";
 
 /// A stand-in first reads the traces that have reached it.
 const GIVE_WAY_PATIENCE: Duration = Duration::from_secs(30);
@@ -103,7 +110,7 @@ impl StateDir {
     }
 
     fn claim(&self, locks: Vec<File>) -> io::Result<Claim> {
-        let id_file = self.path.join("id");
+        let id_file = self.path.join(ID);
         if fs::read(&id_file).map_or(true, |id| id.is_empty()) {
             fs::write(&id_file, format!("{:x}-{:x}", fleetprof_common::now_ns(), std::process::id()))?;
         }
@@ -128,7 +135,29 @@ impl StateDir {
     pub(crate) fn enlist_as_stand_in(&self) -> io::Result<File> {
         let file = File::create(self.path.join(STAND_INS_LOCK))?;
         file.lock_shared()?;
+        // The last stand-in of an earlier job has removed the folder meanwhile.
+        if file.metadata()?.nlink() == 0 {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         Ok(file)
+    }
+
+    /// Removes what agents keep here, and the folder if that is all. It stays while an agent or a stand-in uses it, and
+    /// while its spool holds records.
+    pub fn remove_if_unused(&self) {
+        let locks = [STAND_INS_LOCK, AGENT_LOCK].iter().map(|name| self.lock(name, GLANCE_PATIENCE).ok().flatten());
+        let Some(_held) = locks.collect::<Option<Vec<File>>>() else { return };
+        if self.has_daemon() || fs::remove_dir(self.path.join(SPOOL)).is_err() {
+            return;
+        }
+        for name in [HookTracer::SOCKET, STANDING, ID, LEDGER, WATCHED, DAEMON_LOCK, AGENT_LOCK, STAND_INS_LOCK] {
+            let _ = fs::remove_file(self.path.join(name));
+        }
+        let _ = fs::remove_dir(&self.path);
+        let is_ours = |folder: &&Path| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(OWN_PARENT_PREFIX.as_bytes()))
+        };
+        let _ = self.path.parent().filter(is_ours).map(fs::remove_dir);
     }
 
     pub(crate) fn has_stand_ins(&self) -> bool {

@@ -34,7 +34,7 @@ pub use session::{DEFAULT_DURATION_MS, Refusal, check_jobs};
 use settings::Addresses;
 pub use settings::{ProfileSize, Settings};
 use totals::Totals;
-use watch::Watch;
+use watch::{SavedWatch, Watch, Webhook};
 
 /// What the services share.
 struct Shared {
@@ -64,6 +64,8 @@ pub struct Aggregator {
     access: Access,
     shared: Arc<Shared>,
     auto_capture_interval: Option<Duration>,
+    saved_watch: SavedWatch,
+    webhook: Option<Webhook>,
 }
 
 /// What follows from sound settings.
@@ -72,6 +74,7 @@ struct Checked {
     access: Access,
     limits: Limits,
     repository: repository::Unopened,
+    webhook: Option<Webhook>,
 }
 
 impl Checked {
@@ -82,9 +85,10 @@ impl Checked {
         let access = faults.note(Access::new(settings));
         let limits = faults.note(Limits::new(settings, addresses.as_ref().is_none_or(Addresses::are_exposed)));
         let repository = faults.note(repository::Unopened::new(settings));
-        match (addresses, access, limits, repository) {
-            (Some(addresses), Some(access), Some(limits), Some(repository)) => {
-                Ok(Self { addresses, access, limits, repository })
+        let webhook = faults.note(settings.alert_webhook.as_deref().map(Webhook::new).transpose());
+        match (addresses, access, limits, repository, webhook) {
+            (Some(addresses), Some(access), Some(limits), Some(repository), Some(webhook)) => {
+                Ok(Self { addresses, access, limits, repository, webhook })
             }
             _ => Err(faults),
         }
@@ -93,7 +97,7 @@ impl Checked {
 
 impl Aggregator {
     pub async fn bind(settings: Settings) -> Result<Self, AggregatorError> {
-        let Checked { addresses, access, limits, repository } = Checked::new(&settings)?;
+        let Checked { addresses, access, limits, repository, webhook } = Checked::new(&settings)?;
         let grpc = Port::bind(addresses.grpc, "--listen").await?;
         let http = Port::bind(addresses.http, "--http").await?;
         let stock = match addresses.stock {
@@ -122,6 +126,8 @@ impl Aggregator {
             http,
             stock,
             access,
+            saved_watch: SavedWatch::open(shared.repository.root(), &shared.watch),
+            webhook,
             shared: Arc::new(shared),
             auto_capture_interval: settings.auto_capture.then_some(auto_capture_interval),
         })
@@ -145,12 +151,23 @@ impl Aggregator {
                 None => std::future::pending().await,
             }
         };
+        let watch = &self.shared.watch;
+        let (_, changes) = watch.follow();
+        let webhook = async {
+            match &self.webhook {
+                Some(webhook) => webhook.post_all(changes, &self.shared.totals.undelivered_alerts).await,
+                None => std::future::pending().await,
+            }
+        };
         let stop = async {
             tokio::select! {
+                () = self.saved_watch.keep_saving(watch) => {}
+                () = webhook => {}
                 () = shutdown => {}
                 () = repository::upkeep(self.shared.clone()) => {}
                 () = auto_capture::review_jobs(self.shared.clone(), self.auto_capture_interval) => {}
             }
+            self.saved_watch.save(watch).await;
             self.shared.sessions.stop_all().await;
             repository::upload_the_rest(&self.shared).await;
         };

@@ -56,6 +56,9 @@ pub struct Settings {
     /// The least time between two such captures of one job
     #[arg(long, value_name = "SECONDS", default_value = "600")]
     pub auto_capture_interval_s: u32,
+    /// Post each alert to this URL as it is raised, changes or clears. FLEETPROF_ALERT_WEBHOOK keeps it out of `ps`
+    #[arg(long, value_name = "URL")]
+    pub alert_webhook: Option<String>,
     /// Refuse agents past this many
     #[arg(long, value_name = "N", default_value = "16384")]
     pub max_hosts: NonZeroUsize,

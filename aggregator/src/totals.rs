@@ -1,4 +1,4 @@
-//! Counts over the sessions that have ended since the aggregator started.
+//! Counts since the aggregator started, most of them over the sessions that have ended.
 
 use fleetprof_common::{HostStatus, Summary};
 use prometheus_client::metrics::counter::Counter;
@@ -11,6 +11,7 @@ pub(crate) struct Totals {
     pub(crate) events: Counter,
     pub(crate) dropped_events: Counter,
     pub(crate) incomplete_hosts: Counter,
+    pub(crate) undelivered_alerts: Counter,
 }
 
 impl Totals {

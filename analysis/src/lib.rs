@@ -27,6 +27,7 @@ mod words;
 pub use error::{Absent, QueryError, UsageFault, UsageFaults};
 pub use explorer::Explorer;
 pub use export::Export;
+pub use model::{Upstream, roles};
 pub use peaks::{BadPeak, DevicePeaks};
 pub use query::{Answer, Query, check_view_options, diagnose};
 pub use rules::detector;

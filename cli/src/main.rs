@@ -50,6 +50,8 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Aggregator(flags) => block_on(commands::serve::aggregator(flags.over(settings.aggregator)?)),
         Command::Agent(flags) => block_on(commands::serve::agent(flags.over(settings.agent)?)),
         Command::Run(args) => block_on(commands::run::run(args, settings)),
+        Command::Attach(args) => block_on(commands::run::attach(args, settings)),
+        Command::StandIn(args) => block_on(commands::run::stand_in(args, settings)),
         Command::Top(args) => {
             let mut options = vec![("limit".into(), args.limit.to_string())];
             options.extend(args.by.map(|by| ("by".into(), by)));

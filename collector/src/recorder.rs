@@ -1,7 +1,7 @@
 //! Turns one worker's trace into bounded records, in which each string, lane, group and graph node travels once.
 
 use fleetprof_common::{
-    Caveat, Device, DeviceId, Group, GroupId, Lane, LaneId, Record, Sink, Spans, StringId, caveat::TraceLimit,
+    Caveat, Device, DeviceId, Group, GroupId, Lane, LaneId, Record, Sink, Spans, StringId, Usage, caveat::TraceLimit,
 };
 use fleetprof_proto::{
     tensorflow::tfprof::{OpLogEntry, OpLogProto},
@@ -97,6 +97,13 @@ impl Recorder {
         self.head_bytes += definition.encoded_len();
         self.head.devices.push(definition);
         id
+    }
+
+    /// For a step whose spans have been added.
+    pub fn add_usage(&mut self, step: StepNumber, usage: Usage) {
+        if usage != Usage::default() {
+            self.head.usages.push(usage.of_step(step));
+        }
     }
 
     /// Says what is missing, and counts the spans that were seen but are not sent.

@@ -47,7 +47,7 @@ pub use span::{Counts, Details, Kind, Memory, Span, Spans};
 pub use status::HostStatus;
 pub use summary::{Hang, Health, Host, StalledWorker, Summary, TracerReport, WorkerInfo};
 pub use time::{CommonTime, HostTime, TimeRange};
-pub use worker::{Counter, Node, Step, Worker};
+pub use worker::{Counter, Node, Step, Usage, Worker};
 
 /// This machine's clock, as Unix time.
 pub fn now_ns() -> i64 {

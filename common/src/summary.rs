@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Caveat, HeldShares, HostStatus, Share,
-    caveat::{self, MergeCaveat},
+    caveat::{self, HookCaveat, MergeCaveat, SessionCaveat},
     collectives::Clock,
     named::named_enum,
 };
@@ -34,6 +34,9 @@ pub struct Summary {
 pub struct Hang {
     /// The time since any of its workers began a step.
     pub stalled_ns: i64,
+    /// What the ranks' counts of collectives say, where they blame nobody.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<String>,
     pub workers: Vec<StalledWorker>,
 }
 
@@ -131,7 +134,10 @@ impl WorkerInfo {
     }
 
     pub fn has_inferred_steps(&self) -> bool {
-        self.caveats.iter().any(|caveat| matches!(caveat, Caveat::Trace(caveat) if caveat.means_inferred_steps()))
+        self.caveats.iter().any(|caveat| match caveat {
+            Caveat::Trace(caveat) => caveat.means_inferred_steps(),
+            _ => matches!(caveat, Caveat::Hook(HookCaveat::StepsFromCalls { .. })),
+        })
     }
 }
 
@@ -209,6 +215,13 @@ impl Summary {
         caveats.extend(remarks.into_iter().map(|(caveat, hosts)| Caveat::on_hosts(hosts, caveat.clone())));
         caveats.extend(self.caveats.iter().cloned());
         caveats
+    }
+
+    /// What looked like a hang was a pause.
+    pub fn note_that_job_went_on(&mut self) {
+        self.hang = None;
+        self.caveats.retain(|caveat| *caveat != SessionCaveat::JobHung.into());
+        self.caveats.push(SessionCaveat::JobWentOn.into());
     }
 
     /// Says that it is only this share, and puts its hosts on the first aggregator's clock.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use fleetprof_proto::v1::NodeDefinition;
+use fleetprof_proto::v1::{NodeDefinition, StepNumber, StepUsage};
+use serde::Deserialize;
 
 use crate::{Device, Group, HostId, HostTime, Lane, LaneId, Span, StringId, Summary};
 
@@ -42,6 +43,31 @@ pub struct Step {
     pub start: HostTime,
     pub end: HostTime,
     pub events: u64,
+    pub usage: Usage,
+}
+
+/// What a live capture's hook measures of a step, beside its trace.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub struct Usage {
+    /// The most that the framework's allocator held on any one device.
+    pub peak_device_memory_bytes: Option<i64>,
+    /// The process's largest resident set.
+    pub peak_process_memory_bytes: Option<i64>,
+    /// How long its cgroup was held back by a CPU quota, summed over the CPUs. None with no quota.
+    pub throttled_ns: Option<i64>,
+}
+
+impl Usage {
+    pub fn of_step(self, step: StepNumber) -> StepUsage {
+        let Self { peak_device_memory_bytes, peak_process_memory_bytes, throttled_ns } = self;
+        StepUsage { step: Some(step), peak_device_memory_bytes, peak_process_memory_bytes, throttled_ns }
+    }
+}
+
+impl From<StepUsage> for Usage {
+    fn from(StepUsage { peak_device_memory_bytes, peak_process_memory_bytes, throttled_ns, .. }: StepUsage) -> Self {
+        Self { peak_device_memory_bytes, peak_process_memory_bytes, throttled_ns }
+    }
 }
 
 /// One sample of a host's or a GPU's counter.

@@ -7,11 +7,12 @@ import os
 import sys
 
 from ._jax import hooks as jax_hooks
+from ._keras import hooks as keras_hooks
 from ._patching.guard import guarded
 from ._tensorflow import eager as eager_hooks
 from ._tensorflow import session as session_hooks
 from ._torch import hooks as torch_hooks
-from ._torch.identity import follow_process_group
+from ._torch.peers import follow_process_group
 from ._worker import attachment
 
 _is_installed = False
@@ -23,6 +24,18 @@ def attach(state_dir: str | os.PathLike[str] | None) -> None:
     if hook is not None:
         _install()
         hook.start()
+
+
+def attach_from_outside(state_dir: str) -> bool:
+    """For `fleetprof attach`. False if the process has an agent already."""
+    hook = attachment.current()
+    if hook is None:
+        attach(state_dir)
+    elif hook.link.is_connected():
+        return False
+    else:
+        hook.link.state_dir = state_dir
+    return True
 
 
 @guarded
@@ -48,5 +61,5 @@ def _install() -> None:
     if not _is_installed:
         _is_installed = True
         attachment.watch_process()
-        for framework in (session_hooks, eager_hooks, jax_hooks, torch_hooks):
+        for framework in (session_hooks, eager_hooks, jax_hooks, torch_hooks, keras_hooks):
             framework.install()

@@ -144,7 +144,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub(crate) fn write(&mut self, folder: &Path) -> Result<()> {
+    pub fn write(&mut self, folder: &Path) -> Result<()> {
         self.format_version = FORMAT_VERSION;
         if self.options.is_some() {
             self.origin = Some(Origin::of(folder).map_err(Error::reading(folder))?);

@@ -96,3 +96,10 @@ pub(crate) fn only_for_stock_clients(routes: Routes) -> Routes {
     };
     routes.into_axum_router().layer(middleware::from_fn(check)).into()
 }
+
+/// Call it before making an HTTPS client.
+pub(crate) fn choose_tls_provider() {
+    // It fails only where a provider is installed already.
+    #[allow(deprecated, reason = "the other provider, aws-lc, would be a second TLS stack beside tonic's")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -109,6 +109,8 @@ fn add_totals(registry: &mut Registry, totals: &Totals) {
     registry.register("dropped_events", "Events that stored sessions lost", totals.dropped_events.clone());
     let help = "Partial, idle or failed hosts of stored sessions";
     registry.register("incomplete_hosts", help, totals.incomplete_hosts.clone());
+    let help = "Changes of alerts that did not reach the webhook";
+    registry.register("undelivered_alerts", help, totals.undelivered_alerts.clone());
 }
 
 /// Each scrape fills a new registry, so that a worker or host that has gone leaves no series behind.

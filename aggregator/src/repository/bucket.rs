@@ -81,9 +81,7 @@ impl Bucket {
                 builder = builder.with_config(Setting::Client(key), limit);
             }
         }
-        // It fails only where a provider is installed already.
-        #[allow(deprecated, reason = "the other provider, aws-lc, would be a second TLS stack beside tonic's")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::access::choose_tls_provider();
         let retry = RetryConfig { max_retries: MAX_RETRIES, retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
         let store = builder.with_retry(retry).build();
         let store = store.map_err(|cause| BadBucket::Client { url: url.into(), cause: cause.into() })?;

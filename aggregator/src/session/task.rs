@@ -220,9 +220,10 @@ impl Session {
     }
 
     fn describe(&mut self, ending: SessionEnding) -> Manifest {
+        let has_gone_on = self.hang.take_if(|hang| self.shared.watch.has_gone_on(hang)).is_some();
         let ending = match ending {
             _ if self.hang.is_some() => SessionEnding::Hang,
-            _ if self.steps_ceased => SessionEnding::StepTimeout,
+            _ if self.steps_ceased || has_gone_on => SessionEnding::StepTimeout,
             ending => ending,
         };
         let progress = self.hang.take().map_or_else(|| self.job_progress(), JobProgress::Hung);
@@ -236,6 +237,9 @@ impl Session {
             }
             let agent = self.shared.fleet.0.get(&name);
             summary.hosts.push(member.into_host(name, agent.as_deref(), &self.token, ending));
+        }
+        if has_gone_on {
+            summary.note_that_job_went_on();
         }
         hang::note(progress, &mut summary);
         if let Some(share) = &self.schedule.plan.share {

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use fleetprof_analysis::render::status::own_frame;
 
-use super::worker::{LongTask, Presence, ProcessState, Worker};
+use super::{
+    collectives::Standing,
+    worker::{LongTask, Presence, ProcessState, Worker},
+};
 
 /// Where no hook sees a wait, this share of the workers standing still in one stack count as waiting.
 const SAME_STACK_SHARE: f64 = 0.75;
@@ -17,6 +20,8 @@ pub(super) enum Activity {
     Stopped,
     Exited,
     Busy(LongTask),
+    /// In its own code, while others wait in a collective that it has not called.
+    Absent,
     Silent,
     InOwnCode,
     Unreachable,
@@ -26,11 +31,12 @@ pub(super) enum Activity {
 pub(super) struct Observed<'a> {
     pub(super) worker: &'a Worker,
     pub(super) activity: Activity,
+    pub(super) standing: Standing,
 }
 
 impl<'a> Observed<'a> {
     /// A wait counts only once it has lasted `least_wait_ns`. After a long task, a worker has `overdue_ns` to end its step.
-    pub(super) fn new(worker: &'a Worker, least_wait_ns: i64, overdue_ns: i64) -> Self {
+    pub(super) fn new(worker: &'a Worker, standing: Standing, least_wait_ns: i64, overdue_ns: i64) -> Self {
         let long_task = worker.long_task.filter(|seen| {
             seen.lasted_ns < LONGEST_TASK_NS && worker.step_age_ns().saturating_sub(seen.step_age_ns) < overdue_ns
         });
@@ -38,12 +44,14 @@ impl<'a> Observed<'a> {
             _ if worker.is_stopped() => Activity::Stopped,
             (Presence::Exited, _) => Activity::Exited,
             (Presence::Unreachable, _) => Activity::Unreachable,
+            _ if standing.waits_in.is_some() => Activity::Waiting,
             (_, Some(seen)) => Activity::Busy(seen.task),
             (Presence::Silent, None) => Activity::Silent,
             (Presence::Answers, None) if worker.heartbeat.waiting_ns >= least_wait_ns => Activity::Waiting,
+            (Presence::Answers, None) if standing.has_not_called.is_some() => Activity::Absent,
             (Presence::Answers, None) => Activity::InOwnCode,
         };
-        Self { worker, activity }
+        Self { worker, activity, standing }
     }
 
     /// A worker with no steps to miss, such as a parameter server, matters only if its process is frozen.
@@ -59,10 +67,17 @@ impl<'a> Observed<'a> {
             Activity::Exited => "has exited".into(),
             Activity::Busy(LongTask::Checkpoint) => format!("saves a checkpoint{place}"),
             Activity::Busy(LongTask::Compile) => format!("compiles{place}"),
+            Activity::Busy(LongTask::Evaluation) => format!("runs its model, as in an evaluation{place}"),
             Activity::Silent => silence(self.worker.process_state()).into(),
-            Activity::InOwnCode => format!("is in its own code{place}"),
+            Activity::Absent | Activity::InOwnCode => match &self.standing.has_not_called {
+                Some(call) => format!("has not called {call}, and is in its own code{place}"),
+                None => format!("is in its own code{place}"),
+            },
             Activity::Unreachable => "cannot be reached: its agent does not answer".into(),
-            Activity::Waiting => format!("waits{place}"),
+            Activity::Waiting => match &self.standing.waits_in {
+                Some(call) => format!("waits for {call}{place}"),
+                None => format!("waits{place}"),
+            },
         }
     }
 }
@@ -80,7 +95,8 @@ fn silence(state: ProcessState) -> &'static str {
 /// For waits that no hook sees, as on a device's queue: if nearly all workers stand still in one place and a few do not,
 /// marks the former as waiting. Returns whether it did.
 pub(super) fn infer_waits_from_stacks(workers: &mut [Observed], least_wait_ns: i64) -> bool {
-    if workers.iter().any(|observed| observed.activity == Activity::Waiting) {
+    // Under NCCL a stack shows only where the host ran out of work, so counts of collectives go first.
+    if workers.iter().any(|one| one.activity == Activity::Waiting || !one.worker.heartbeat.groups.is_empty()) {
         return false;
     }
     let total = workers.len();

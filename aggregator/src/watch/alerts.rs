@@ -1,6 +1,6 @@
 //! The alerts, open and cleared. Each change goes to the log and to those who follow.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fleetprof_analysis::render::status::alert_lines;
 use fleetprof_common::{
@@ -30,13 +30,21 @@ pub(super) struct Finding {
 pub(super) struct Alerts {
     open: BTreeMap<AlertId, Alert>,
     cleared: VecDeque<Alert>,
+    /// The open ones of an earlier aggregator that no rule has raised again.
+    inherited: BTreeSet<AlertId>,
     raised: u64,
     changes: broadcast::Sender<Alert>,
 }
 
 impl Default for Alerts {
     fn default() -> Self {
-        Self { open: BTreeMap::new(), cleared: VecDeque::new(), raised: 0, changes: broadcast::Sender::new(MAX_UNREAD) }
+        Self {
+            open: BTreeMap::new(),
+            cleared: VecDeque::new(),
+            inherited: BTreeSet::new(),
+            raised: 0,
+            changes: broadcast::Sender::new(MAX_UNREAD),
+        }
     }
 }
 
@@ -52,10 +60,45 @@ fn blame_the_same(a: &[AlertWorker], b: &[AlertWorker]) -> bool {
     blamed(a).eq(blamed(b))
 }
 
+/// A job has at most one open alert on steps that have stopped, and one on slow steps.
+fn is_stop(kind: Kind) -> bool {
+    matches!(kind, Kind::Stall | Kind::Hang)
+}
+
 impl Alerts {
+    /// `saved` are an earlier aggregator's, oldest first.
+    pub(super) fn restore(&mut self, saved: Vec<Alert>) {
+        for alert in saved {
+            self.raised = self.raised.max(alert.id);
+            if alert.cleared_ns.is_some() {
+                self.keep_cleared(alert);
+            } else {
+                self.inherited.insert(AlertId(alert.id));
+                self.open.insert(AlertId(alert.id), alert);
+            }
+        }
+    }
+
+    /// Once the rules have had their time to raise them again. `runs_steps` is asked with a job's name.
+    pub(super) fn clear_inherited(&mut self, runs_steps: impl Fn(&str) -> bool) {
+        for id in std::mem::take(&mut self.inherited) {
+            match self.open.get(&id) {
+                Some(alert) if is_stop(alert.kind()) && runs_steps(&alert.job) => self.clear_as_pause(id),
+                _ => self.clear(id),
+            }
+        }
+    }
+
+    fn adopt(&mut self, job: &str, kind: Kind) -> Option<AlertId> {
+        let is_it = |alert: &Alert| alert.job == job && is_stop(alert.kind()) == is_stop(kind);
+        let id = *self.inherited.iter().find(|id| self.open.get(id).is_some_and(is_it))?;
+        self.inherited.take(&id)
+    }
+
     /// Brings one rule's alert on one job in line with what the rule says now. `open` is the alert that it has so far,
     /// and the result the one that it has afterwards.
     pub(super) fn set(&mut self, open: Option<AlertId>, job: &str, finding: Option<Finding>) -> Option<AlertId> {
+        let open = open.or_else(|| self.adopt(job, finding.as_ref()?.kind));
         match (open, finding) {
             (None, None) => None,
             (None, Some(finding)) => Some(self.raise(job, finding)),
@@ -93,10 +136,24 @@ impl Alerts {
         }
     }
 
+    /// For a job that has gone on. Whatever it looked like, it did not hang.
+    pub(super) fn clear_as_pause(&mut self, id: AlertId) {
+        if let Some(alert) = self.open.get_mut(&id) {
+            alert.set_kind(Kind::Stall);
+            alert.summary = format!("The job has gone on. Until then: {}", alert.summary);
+            alert.workers.iter_mut().for_each(|worker| worker.blamed = false);
+        }
+        self.clear(id);
+    }
+
     fn clear(&mut self, id: AlertId) {
         let Some(mut alert) = self.open.remove(&id) else { return };
         alert.cleared_ns = Some(now_ns());
         announce(&self.changes, &alert);
+        self.keep_cleared(alert);
+    }
+
+    fn keep_cleared(&mut self, alert: Alert) {
         if self.cleared.len() == MAX_CLEARED {
             self.cleared.pop_front();
         }

@@ -8,6 +8,7 @@ use fleetprof_proto::v1::{AlertWorker, alert::Kind};
 use super::{
     activity::{self, Activity, Observed},
     alerts::{Finding, NAMED_WORKERS},
+    collectives::{Call, Counts},
     worker::{Presence, Worker},
 };
 
@@ -28,23 +29,27 @@ pub(super) struct Stop {
     pub(super) kind: Kind,
     /// The blamed come first.
     pub(super) hang: Hang,
-    /// A checkpoint or a compile explains it.
+    /// A checkpoint, a compile or an evaluation explains it.
     pub(super) is_expected: bool,
     summary: String,
 }
 
 /// What the workers' activities amount to.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Explanation {
     /// The likeliest culprits are stopped, and the others of an asynchronous job go on without them.
     Frozen,
     /// The others wait for the likeliest culprits.
     NeverArrived,
+    /// Every member has enqueued this collective.
+    AllArrived(Call),
+    /// They wait for each other, in these two collectives.
+    Deadlock([Call; 2]),
     AllWait,
     /// Some wait, and it is not clear for whom.
     Unclear,
     NobodyWaits,
-    /// Some save a checkpoint or compile.
+    /// Some save a checkpoint, compile or evaluate.
     LongTask,
 }
 
@@ -56,11 +61,13 @@ pub(super) fn check(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
     let least_wait_ns = (LEAST_WAIT_SHARE * overdue_ns).min(LONG_WAIT_NS) as i64;
     let is_warm = stepping().any(|worker| worker.heartbeat.finished >= WARM_UP_STEPS);
 
-    let observed = workers.iter().map(|worker| Observed::new(worker, least_wait_ns, overdue_ns as i64));
+    let counts = Counts::of(workers);
+    let observe = |(worker, standing)| Observed::new(worker, standing, least_wait_ns, overdue_ns as i64);
+    let observed = workers.iter().copied().zip(counts.standings.iter().cloned()).map(observe);
     let mut observed: Vec<Observed> = observed.filter(Observed::matters).collect();
     if is_warm && job_stalled_ns as f64 >= overdue_ns {
         let waits_are_inferred = activity::infer_waits_from_stacks(&mut observed, least_wait_ns);
-        let explanation = explain(&observed, waits_are_inferred)?;
+        let explanation = explain(&observed, &counts, waits_are_inferred)?;
         return Stop::new(observed, explanation, job_stalled_ns);
     }
     if (NEARLY_OVERDUE * overdue_ns..overdue_ns).contains(&(job_stalled_ns as f64)) {
@@ -72,16 +79,21 @@ pub(super) fn check(workers: &[&Worker], hang_after: Duration) -> Option<Stop> {
 }
 
 /// For a job that has stopped as a whole. None if it is only ending.
-fn explain(observed: &[Observed], waits_are_inferred: bool) -> Option<Explanation> {
+fn explain(observed: &[Observed], counts: &Counts, waits_are_inferred: bool) -> Option<Explanation> {
     let doing = |activity| observed.iter().filter(move |one| one.activity == activity);
     let waiting = doing(Activity::Waiting).count();
     let likeliest = observed.iter().map(|one| one.activity).min()?;
     let may_wait_too = !waits_are_inferred && doing(likeliest).any(|one| one.worker.has_hidden_waits());
+    if matches!(likeliest, Activity::InOwnCode | Activity::Waiting)
+        && let Some(explanation) = explain_by_counts(observed, counts)
+    {
+        return Some(explanation);
+    }
     let is_to_blame = match likeliest {
         Activity::Waiting => return Some(Explanation::AllWait),
         Activity::Busy(_) => return Some(Explanation::LongTask),
         Activity::Exited if waiting == 0 => return None,
-        Activity::Stopped | Activity::Exited => true,
+        Activity::Stopped | Activity::Exited | Activity::Absent => true,
         Activity::InOwnCode if may_wait_too => false,
         // If most are absent, those that wait may be the ones astray.
         Activity::Silent | Activity::InOwnCode | Activity::Unreachable => doing(likeliest).count() <= waiting,
@@ -95,8 +107,41 @@ fn explain(observed: &[Observed], waits_are_inferred: bool) -> Option<Explanatio
     })
 }
 
+/// For a job in which no worker is absent from a collective but those that wait in another.
+fn explain_by_counts(observed: &[Observed], counts: &Counts) -> Option<Explanation> {
+    if let Some(calls) = &counts.mismatch {
+        return Some(Explanation::Deadlock(calls.clone()));
+    }
+    if let Some(call) = &counts.complete {
+        return Some(Explanation::AllArrived(call.clone()));
+    }
+    // A worker in its own code may be the one that a receive waits for.
+    if observed.iter().any(|one| one.activity != Activity::Waiting) {
+        return None;
+    }
+    let waits_elsewhere = |one: &Observed| Some([one.standing.has_not_called.clone()?, one.standing.waits_in.clone()?]);
+    let mut elsewhere = observed.iter().filter_map(waits_elsewhere);
+    let first = elsewhere.next()?;
+    elsewhere.any(|other| other[0] != first[0]).then_some(Explanation::Deadlock(first))
+}
+
+impl Explanation {
+    /// What the counts of collectives say where they blame nobody.
+    fn by_counts(&self) -> Option<String> {
+        match self {
+            Self::AllArrived(call) => Some(format!(
+                "Every member has enqueued {call} and it does not finish, so the cause is a device or the network."
+            )),
+            Self::Deadlock([one, other]) => {
+                Some(format!("The ranks wait for each other in different collectives: {one}, and {other}."))
+            }
+            _ => None,
+        }
+    }
+}
+
 /// `alike` are the other workers that do the same as `first`.
-fn summary(explanation: Explanation, stalled_ns: i64, first: &Observed, alike: &[Observed]) -> String {
+fn summary(explanation: &Explanation, stalled_ns: i64, first: &Observed, alike: &[Observed]) -> String {
     let stalled = phrase::time(stalled_ns as f64);
     let step = first.worker.heartbeat.step.map(|step| format!(" (last step {step})")).unwrap_or_default();
     let first = format!("{}{step} {}", first.worker.title(), first.reason());
@@ -105,6 +150,9 @@ fn summary(explanation: Explanation, stalled_ns: i64, first: &Observed, alike: &
     match explanation {
         Explanation::Frozen => format!("Frozen for {stalled}: {first}.{more}"),
         Explanation::NeverArrived => format!("No step for {stalled}. Never arrived: {first}.{more}"),
+        Explanation::AllArrived(_) | Explanation::Deadlock(_) => {
+            format!("No step for {stalled}. {}", explanation.by_counts().unwrap_or_default())
+        }
         Explanation::AllWait => format!(
             "No step for {stalled}. Every attached worker waits, so the cause may be the network, a deadlock or a \
              process that is not attached: {first}."
@@ -143,9 +191,13 @@ impl Stop {
         };
         Some(Self {
             kind: if is_stall { Kind::Stall } else { Kind::Hang },
-            hang: Hang { stalled_ns, workers: listed.iter().enumerate().map(describe).collect() },
+            hang: Hang {
+                stalled_ns,
+                explanation: explanation.by_counts(),
+                workers: listed.iter().enumerate().map(describe).collect(),
+            },
             is_expected,
-            summary: summary(explanation, stalled_ns, first, alike),
+            summary: summary(&explanation, stalled_ns, first, alike),
         })
     }
 

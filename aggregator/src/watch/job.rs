@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fleetprof_proto::v1::{AlertWorker, WorkerBeat, alert::Kind};
+use fleetprof_analysis::Upstream;
+use fleetprof_common::{Hang, TimelineId};
+use fleetprof_proto::v1::{AlertWorker, SavedWorker, alert::Kind};
 use tokio::time::Instant;
 
 use super::{
     alerts::{self, AlertId, Alerts, Finding},
+    arrivals,
     hang::{self, Stop},
     slowdown::{self, Check},
     worker::Worker,
@@ -45,10 +48,29 @@ impl Job {
         self.workers.values()
     }
 
-    pub(super) fn record_heartbeat(&mut self, host: &str, heartbeat: WorkerBeat, offset_ns: i64, now: Instant) {
-        let key = WorkerKey { host: host.into(), name: heartbeat.name.clone() };
-        let worker = self.workers.entry(key).or_insert_with(|| Worker::new(host, now));
-        worker.record_heartbeat(heartbeat, offset_ns, now);
+    /// Adds it if it is new. `saved` then gives what an earlier aggregator knew of it.
+    pub(super) fn worker(
+        &mut self,
+        host: &str,
+        name: &str,
+        saved: impl FnOnce() -> Option<SavedWorker>,
+        now: Instant,
+    ) -> &mut Worker {
+        self.workers.entry(WorkerKey { host: host.into(), name: name.into() }).or_insert_with(|| {
+            let mut worker = Worker::new(host, now);
+            saved().inspect(|saved| worker.restore(saved, now));
+            worker
+        })
+    }
+
+    /// Whether it runs steps again, after it stood still with its workers in these steps.
+    pub(super) fn has_gone_on(&self, hang: &Hang) -> bool {
+        let mut stalled = hang.workers.iter().filter_map(|stalled| {
+            let key = WorkerKey { host: stalled.host.clone(), name: stalled.worker.clone() };
+            Some((stalled, self.workers.get(&key)?))
+        });
+        let hangs = self.stop.as_ref().is_some_and(|stop| stop.kind == Kind::Hang);
+        !hangs && stalled.any(|(stalled, worker)| worker.heartbeat.step != stalled.last_step)
     }
 
     pub(super) fn runs_on(&self, host: &str) -> bool {
@@ -67,8 +89,34 @@ impl Job {
     }
 
     pub(super) fn check_for_stop(&mut self, hang_after: Duration, alerts: &mut Alerts) {
-        self.stop = hang::check(&self.workers().collect::<Vec<_>>(), hang_after);
+        let stop = hang::check(&self.workers().collect::<Vec<_>>(), hang_after);
+        let earlier = std::mem::replace(&mut self.stop, stop);
+        let has_gone_on = self.stop.is_none() && earlier.is_some_and(|earlier| self.has_gone_on(&earlier.hang));
+        if let Some(id) = self.stop_alert.take_if(|_| has_gone_on) {
+            alerts.clear_as_pause(id);
+        }
         self.stop_alert = alerts.set(self.stop_alert, &self.name, self.stop.as_ref().map(Stop::finding));
+    }
+
+    /// Tells the workers' roles apart, and compares their arrivals.
+    pub(super) fn compare_ranks(&mut self) {
+        let mut ranks: Vec<&mut Worker> = self
+            .workers
+            .values_mut()
+            .filter(|worker| worker.is_present() && worker.sampled.last_step.is_some())
+            .collect();
+        let places = ranks.iter().zip(TimelineId::all(ranks.len()));
+        let by_rank: BTreeMap<i64, TimelineId> =
+            places.filter_map(|(worker, place)| Some((worker.heartbeat.rank?, place))).collect();
+        let upstream = |worker: &&mut Worker| {
+            Some(match worker.heartbeat.stage?.upstream_rank {
+                None => Upstream::Nothing,
+                Some(rank) => by_rank.get(&rank).map_or(Upstream::Unknown, |&place| Upstream::Timeline(place)),
+            })
+        };
+        let roles = fleetprof_analysis::roles(&ranks.iter().map(upstream).collect::<Vec<_>>());
+        ranks.iter_mut().zip(roles).for_each(|(worker, role)| worker.role = role);
+        arrivals::compare(&mut ranks);
     }
 
     pub(super) fn check_step_times(&mut self, now: Instant, alerts: &mut Alerts) {

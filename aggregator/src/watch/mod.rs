@@ -3,13 +3,18 @@
 
 mod activity;
 mod alerts;
+mod arrivals;
 mod capture;
+mod collectives;
 mod hang;
 mod job;
+mod sampled;
+mod saved;
 mod slowdown;
 mod straggler;
 #[cfg(test)]
 mod tests;
+mod webhook;
 mod window;
 mod worker;
 
@@ -20,7 +25,10 @@ pub(crate) use capture::{Conclusion, Uncaptured};
 use fleetprof_common::{Hang, lock, names::picks_job};
 use fleetprof_proto::v1::{Alert, Heartbeat, StepsRequest, WorkerPace, alert::Kind};
 use job::Job;
+use saved::Inherited;
+pub(crate) use saved::SavedWatch;
 use tokio::{sync::broadcast, time::Instant};
+pub(crate) use webhook::Webhook;
 use worker::Worker;
 
 /// A host that has sent no heartbeat for this long is forgotten.
@@ -40,6 +48,7 @@ struct State {
     /// When each host's latest heartbeat came. A worker that it left out has exited.
     last_heartbeats: BTreeMap<String, Instant>,
     alerts: Alerts,
+    inherited: Option<Inherited>,
 }
 
 /// How the jobs on some hosts go, for a session that traces them.
@@ -70,21 +79,26 @@ impl Watch {
 
     /// `offset_ns` is the host's clock less ours.
     pub(crate) fn record_heartbeat(&self, host: &str, heartbeat: Heartbeat, offset_ns: i64, now: Instant) {
-        let mut state = lock(&self.state);
-        state.last_heartbeats.insert(host.into(), now);
-        for worker in heartbeat.workers {
-            let job = state.jobs.entry(worker.job.clone()).or_insert_with_key(|name| Job::new(name));
-            job.record_heartbeat(host, worker, offset_ns, now);
+        let State { jobs, last_heartbeats, inherited, .. } = &mut *lock(&self.state);
+        last_heartbeats.insert(host.into(), now);
+        for beat in heartbeat.workers {
+            let job = jobs.entry(beat.job.clone()).or_insert_with_key(|name| Job::new(name));
+            let saved = || inherited.as_mut()?.take_worker(host, &beat);
+            job.worker(host, &beat.name, saved, now).record_heartbeat(beat, offset_ns, now);
         }
     }
 
     /// Raises, updates and clears alerts.
     pub(crate) fn review(&self, now: Instant) {
-        let State { jobs, last_heartbeats, alerts } = &mut *lock(&self.state);
+        let State { jobs, last_heartbeats, alerts, inherited } = &mut *lock(&self.state);
         for job in jobs.values_mut() {
             job.update_workers(last_heartbeats, now);
             job.check_for_stop(self.hang_after, alerts);
+            job.compare_ranks();
             job.check_step_times(now, alerts);
+        }
+        if inherited.take_if(|inherited| inherited.has_expired(jobs.values(), now)).is_some() {
+            alerts.clear_inherited(|name| jobs.get(name).is_some_and(|job| job.workers().any(Worker::runs_steps)));
         }
         jobs.retain(|_, job| job.workers().next().is_some());
         last_heartbeats.retain(|_, when| now.duration_since(*when) < HOST_MEMORY);
@@ -131,6 +145,11 @@ impl Watch {
             }
         }
         progress
+    }
+
+    /// Whether the workers that hung so run steps again.
+    pub(crate) fn has_gone_on(&self, hang: &Hang) -> bool {
+        lock(&self.state).jobs.values().any(|job| job.has_gone_on(hang))
     }
 
     /// The longest that [`Progress::Overdue`] is worth waiting on.

@@ -36,7 +36,9 @@ pub(super) enum Check {
 /// Windows that end at one instant for all workers, so that they cover the same steps.
 fn windows(mut workers: Vec<&mut Worker>) -> Vec<Window<'_>> {
     let typical_ns = stats::median(workers.iter().map(|worker| worker.typical_step_ns()));
-    let slice_ns = (STEPS_IN_SLICE * typical_ns).clamp(LEAST_SLICE_NS, LONGEST_SLICE_NS) as i64;
+    // Each slice needs a sampled step of its own.
+    let stride = stats::median(workers.iter().map(|worker| f64::from(worker.sampled.stride)));
+    let slice_ns = (STEPS_IN_SLICE.max(stride) * typical_ns).clamp(LEAST_SLICE_NS, LONGEST_SLICE_NS) as i64;
     let latest = workers.iter().filter_map(|worker| worker.last_end()).max().unwrap_or_default();
     workers.retain(|worker| worker.last_end().is_some_and(|end| latest - end < STALE_SLICES * slice_ns));
     let end = workers.iter().filter_map(|worker| worker.last_end()).min().unwrap_or_default();

@@ -2,7 +2,7 @@
 //!
 //! The diagnosis's detector compares the workers. What is added here keeps alerts rare, and keeps them from flickering.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetprof_analysis::detector::{Row, SlowSteps, Table, Thresholds};
 use fleetprof_common::{phrase::time, stats};
@@ -90,6 +90,12 @@ pub(super) fn holding_up_peers<'a>(windows: &'a [Window], step_ns: f64, known: &
         // Two workers of one rank belong to different jobs.
         return Vec::new();
     }
+    let mut roles = BTreeMap::<usize, Vec<&Window>>::new();
+    peers.into_iter().for_each(|peer| roles.entry(peer.worker.role).or_default().push(peer));
+    roles.into_values().flat_map(|peers| slow_in_role(peers, step_ns, known)).collect()
+}
+
+fn slow_in_role<'a>(peers: Vec<&'a Window>, step_ns: f64, known: &[AlertWorker]) -> Vec<Straggler<'a>> {
     let usual = usual_share(&peers);
     let usual_error = stats::median(peers.iter().filter_map(|peer| peer.own_share_error));
     let detected = slow_in_every_slice(&peers, step_ns, usual_error);
@@ -99,7 +105,7 @@ pub(super) fn holding_up_peers<'a>(windows: &'a [Window], step_ns: f64, known: &
         }
         let error = usual_error.max(peer.own_share_error.unwrap_or(0.0) * OWN_ERROR_WEIGHT);
         let is_significant = peer.whole.own_share().all - usual.all >= SIGNIFICANCE * error;
-        // Heartbeats do not tell pipeline stages apart, and beside one light stage all the others are detected.
+        // Beside one rank with little to do, all the others are detected.
         detected.contains(&place) && is_significant && exceeds(peer, &usual, 1.0)
     };
     let reason = |peer: &Window| {

@@ -1,7 +1,10 @@
 //! The rules, against simulated jobs whose heartbeats come once a second.
 
+mod restart;
+mod under_nccl;
+
 use fleetprof_analysis::answers::diagnosis::{Cause, Verdict};
-use fleetprof_proto::v1::{StepSummary, WorkerBeat};
+use fleetprof_proto::v1::{StepSample, StepSummary, WorkerBeat};
 
 use super::{capture::Stragglers, *};
 
@@ -37,6 +40,8 @@ struct Simulation {
     queued: Vec<f64>,
     /// By rank and step: the part of its own time that it spends on a checkpoint.
     saving_ms: fn(usize, i64) -> f64,
+    /// By rank, and all ranks' own times in ns. The times of its arrivals count from the step's start.
+    sample: fn(usize, &[f64]) -> Option<StepSample>,
     /// Ranks whose agents say nothing, and ranks that their agents leave out.
     unreachable: Vec<usize>,
     exited: Vec<usize>,
@@ -54,6 +59,7 @@ impl Simulation {
             sees_waits: true,
             queued: vec![0.0; ranks],
             saving_ms: |_, _| 0.0,
+            sample: |_, _| None,
             unreachable: Vec::new(),
             exited: Vec::new(),
         }
@@ -66,6 +72,7 @@ impl Simulation {
             let workers = if self.exited.contains(&rank) { Vec::new() } else { vec![beat.clone()] };
             self.watch.record_heartbeat(&format!("h{rank}"), Heartbeat { workers }, rank as i64 * SECOND, now);
             beat.steps.clear();
+            beat.samples.clear();
         }
         self.watch.review(now);
     }
@@ -82,7 +89,7 @@ impl Simulation {
                     let (wait_ns, queued_ns) = (duration_ns - own[rank] as i64, (own[rank] * self.queued[rank]) as i64);
                     let (end_ns, wait_ns) =
                         (self.step_end_ns + rank as i64 * SECOND, self.sees_waits.then_some(wait_ns));
-                    let save_or_compile_ns = ((self.saving_ms)(rank, number) * MS) as i64;
+                    let excused_ns = ((self.saving_ms)(rank, number) * MS) as i64;
                     beat.steps.push(StepSummary {
                         number,
                         count: 1,
@@ -90,8 +97,14 @@ impl Simulation {
                         duration_ns,
                         wait_ns,
                         queued_ns,
-                        save_or_compile_ns,
+                        excused_ns,
                     });
+                    if let Some(mut sample) = (self.sample)(rank, &own) {
+                        sample.arrivals.iter_mut().for_each(|arrival| arrival.time_ns += end_ns - duration_ns);
+                        beat.samples.push(StepSample { step: number, stride: 1, ..sample });
+                    }
+                    beat.groups.clear();
+                    beat.evaluating = false;
                     (beat.finished, beat.step) = (beat.finished + 1, Some(number + 1));
                     (beat.open_ns, beat.silent_ns, beat.waiting_ns, beat.still_ns) = (0, 0, 0, 0);
                     (beat.saving_ns, beat.compiling_ns) = (0, 0);
@@ -214,6 +227,21 @@ fn a_long_checkpoint_or_compile_is_a_stall_for_ten_minutes() {
 }
 
 #[test]
+fn an_evaluation_is_a_stall_for_as_long_as_the_model_runs() {
+    let mut job = trained(3);
+    job.stand(710, |rank, beat| match rank {
+        0 => beat.evaluating = beat.open_ns <= 700 * SECOND,
+        _ => waits(beat),
+    });
+    assert_eq!(job.alerts(true), [(Kind::Hang, vec![0])]);
+
+    let mut job = trained(3);
+    job.stand(700, |rank, beat| if rank == 0 { beat.evaluating = true } else { waits(beat) });
+    assert_eq!(job.alerts(false), [(Kind::Stall, vec![])]);
+    assert_eq!(job.watch.progress(None, ["h0".to_string()].iter()), Progress::Unremarkable);
+}
+
+#[test]
 fn after_a_checkpoint_a_rank_has_the_usual_time_to_end_its_step() {
     for (seconds, alert) in [(22, (Kind::Stall, vec![])), (23, (Kind::Hang, vec![0]))] {
         let mut job = trained(3);
@@ -309,6 +337,8 @@ fn the_rank_that_never_arrived_is_named_until_steps_resume() {
         job.beats[1].process_state.clear();
         job.train(1, |_, _| 100.0);
         assert_eq!(job.alerts(true), []);
+        assert_eq!(job.alerts(false), [(Kind::Stall, vec![])], "a job that went on did not hang");
+        assert!(job.watch.has_gone_on(&hang));
     }
 }
 

@@ -15,7 +15,7 @@ const LEAST_EARLIER_SLICES: usize = 2;
 pub(super) struct Sums {
     steps: f64,
     duration_ns: f64,
-    /// The steps less their waits for other ranks, and less checkpoints and compiles, which are no fault of a host.
+    /// The steps less their waits for other ranks, and less the time that is no fault of a host.
     own_ns: f64,
     /// The part of that for which the training thread had no core.
     queued_ns: f64,
@@ -30,10 +30,10 @@ pub(super) struct OwnShare {
 }
 
 impl Sums {
-    fn add(&mut self, steps: &Steps) {
+    fn add(&mut self, steps: &Steps, own_ns: f64) {
         self.steps += f64::from(steps.count);
         self.duration_ns += f64::from(steps.duration_ns);
-        self.own_ns += steps.own_ns();
+        self.own_ns += own_ns;
         self.queued_ns += f64::from(steps.queued_ns);
     }
 
@@ -70,11 +70,13 @@ impl<'a> Window<'a> {
         for steps in worker.history.iter().filter(|steps| steps.end <= end) {
             let slices_back = ((end - steps.end) / slice_ns) as usize;
             if let Some(slice) = slices.get_mut(slices_back) {
-                slice.add(steps);
-                whole.add(steps);
-                own_ns_per_step.push(steps.wait_ns.map(|_| steps.own_ns() / f64::from(steps.count)));
+                let wait_ns = worker.least_wait_ns(steps);
+                let own_ns = f64::from(steps.duration_ns - wait_ns.unwrap_or(0.0) - steps.excused_ns).max(0.0);
+                slice.add(steps, own_ns);
+                whole.add(steps, own_ns);
+                own_ns_per_step.push(wait_ns.map(|_| own_ns / f64::from(steps.count)));
             } else if let Some(slice) = earlier.get_mut(slices_back - SLICES) {
-                slice.add(steps);
+                slice.add(steps, 0.0);
             }
         }
         if slices.iter().any(Sums::is_empty) {

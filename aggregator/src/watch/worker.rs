@@ -3,8 +3,10 @@
 use std::{collections::VecDeque, time::Duration};
 
 use fleetprof_common::{CommonTime, HostTime, limits::MAX_INSTANT_NS, stats};
-use fleetprof_proto::v1::{AlertWorker, StepSummary, WorkerBeat, WorkerPace};
+use fleetprof_proto::v1::{AlertWorker, SavedWorker, StepSummary, WorkerBeat, WorkerPace};
 use tokio::time::Instant;
+
+use super::sampled::Sampled;
 
 /// Hooks sum steps to 40 ms at least, so this is 20 s or more, in 24 kB.
 const HISTORY: usize = 512;
@@ -45,9 +47,10 @@ pub(super) struct Steps {
     pub(super) end: CommonTime,
     pub(super) count: u32,
     pub(super) duration_ns: f32,
-    pub(super) wait_ns: Option<f32>,
+    /// As the host saw it.
+    wait_ns: Option<f32>,
     pub(super) queued_ns: f32,
-    pub(super) save_or_compile_ns: f32,
+    pub(super) excused_ns: f32,
 }
 
 /// Work that may hold up a step for minutes, and is no fault.
@@ -55,6 +58,7 @@ pub(super) struct Steps {
 pub(super) enum LongTask {
     Checkpoint,
     Compile,
+    Evaluation,
 }
 
 /// A long task, as of the last heartbeat that showed it.
@@ -80,6 +84,9 @@ pub(super) struct Worker {
     pub(super) heartbeat_came: Instant,
     pub(super) presence: Presence,
     pub(super) history: VecDeque<Steps>,
+    pub(super) sampled: Sampled,
+    /// It is compared only with workers of the same role, such as those of its pipeline stage.
+    pub(super) role: usize,
     pub(super) slowed: Option<Slowed>,
     /// The latest in the step under way.
     pub(super) long_task: Option<SeenTask>,
@@ -88,7 +95,11 @@ pub(super) struct Worker {
 impl SeenTask {
     fn of(heartbeat: &WorkerBeat) -> Option<Self> {
         let tasks = [(LongTask::Checkpoint, heartbeat.saving_ns), (LongTask::Compile, heartbeat.compiling_ns)];
-        let (task, ns) = tasks.into_iter().find(|&(_, ns)| ns > 0)?;
+        let Some((task, ns)) = tasks.into_iter().find(|&(_, ns)| ns > 0) else {
+            // An evaluation is seen anew at each heartbeat, so it needs no limit.
+            let evaluation = Self { task: LongTask::Evaluation, lasted_ns: 0, step_age_ns: heartbeat.open_ns };
+            return heartbeat.evaluating.then_some(evaluation);
+        };
         // Native code may hold the GIL meanwhile, so the task is taken to go on while the process is silent.
         let until_now = |ns: i64| ns.saturating_add(heartbeat.silent_ns);
         Some(Self { task, lasted_ns: until_now(ns), step_age_ns: until_now(heartbeat.open_ns) })
@@ -106,23 +117,7 @@ impl Steps {
             duration_ns: summary.duration_ns as f32,
             wait_ns: summary.wait_ns.map(part),
             queued_ns: part(summary.queued_ns),
-            save_or_compile_ns: part(summary.save_or_compile_ns),
-        }
-    }
-
-    pub(super) fn own_ns(&self) -> f64 {
-        f64::from(self.duration_ns - self.wait_ns.unwrap_or(0.0) - self.save_or_compile_ns).max(0.0)
-    }
-
-    fn summary(&self) -> StepSummary {
-        StepSummary {
-            number: self.last_number,
-            count: self.count,
-            end_ns: self.end.unix_ns(),
-            duration_ns: self.duration_ns as i64,
-            wait_ns: self.wait_ns.map(|ns| ns as i64),
-            queued_ns: self.queued_ns as i64,
-            save_or_compile_ns: self.save_or_compile_ns as i64,
+            excused_ns: part(summary.excused_ns),
         }
     }
 }
@@ -135,13 +130,40 @@ impl Worker {
             heartbeat_came: now,
             presence: Presence::Answers,
             history: VecDeque::new(),
+            sampled: Sampled::default(),
+            role: 0,
             slowed: None,
             long_task: None,
         }
     }
 
     pub(super) fn record_heartbeat(&mut self, mut heartbeat: WorkerBeat, offset_ns: i64, now: Instant) {
-        let summaries = std::mem::take(&mut heartbeat.steps);
+        self.add_steps(&std::mem::take(&mut heartbeat.steps), offset_ns);
+        for sample in std::mem::take(&mut heartbeat.samples) {
+            self.sampled.add(sample, offset_ns);
+        }
+        let is_same_step = heartbeat.step == self.heartbeat.step;
+        self.long_task = SeenTask::of(&heartbeat).or(self.long_task.filter(|_| is_same_step));
+        self.heartbeat = heartbeat;
+        self.heartbeat_came = now;
+    }
+
+    pub(super) fn restore(&mut self, saved: &SavedWorker, now: Instant) {
+        self.add_steps(&saved.steps, 0);
+        self.slowed = saved.earlier_step_ns.map(|earlier_step_ns| Slowed { earlier_step_ns, since: now });
+    }
+
+    pub(super) fn saved(&self) -> SavedWorker {
+        SavedWorker {
+            job: self.heartbeat.job.clone(),
+            host: self.host.clone(),
+            name: self.heartbeat.name.clone(),
+            steps: self.history.iter().map(|steps| self.summary(steps)).collect(),
+            earlier_step_ns: self.slowed.map(|slowed| slowed.earlier_step_ns),
+        }
+    }
+
+    fn add_steps(&mut self, summaries: &[StepSummary], offset_ns: i64) {
         for summary in summaries.iter().filter(|summary| summary.count > 0 && summary.duration_ns > 0) {
             let steps = Steps::new(summary, offset_ns);
             if self.last_end().is_some_and(|last_end| last_end - steps.end > BACKWARDS_JUMP_NS) {
@@ -152,10 +174,31 @@ impl Worker {
             }
             self.history.push_back(steps);
         }
-        let is_same_step = heartbeat.step == self.heartbeat.step;
-        self.long_task = SeenTask::of(&heartbeat).or(self.long_task.filter(|_| is_same_step));
-        self.heartbeat = heartbeat;
-        self.heartbeat_came = now;
+    }
+
+    /// How long it waited for other ranks in these steps at least, by all that is known. None if nothing is.
+    pub(super) fn least_wait_ns(&self, steps: &Steps) -> Option<f32> {
+        let sampled = [self.sampled.device_wait_ns(steps.last_number), self.sampled.lead_ns(steps.last_number)];
+        let in_all = sampled.into_iter().flatten().map(|ns| (ns * steps.count as f32).min(steps.duration_ns));
+        in_all.chain(steps.wait_ns).reduce(f32::max)
+    }
+
+    /// The same, for showing. A host's lead alone says nothing of how long its device waits for other devices.
+    fn wait_ns(&self, steps: &Steps) -> Option<f32> {
+        let is_unseen = self.sampled.has_device && self.sampled.device_wait_ns(steps.last_number).is_none();
+        if is_unseen { steps.wait_ns } else { self.least_wait_ns(steps) }
+    }
+
+    fn summary(&self, steps: &Steps) -> StepSummary {
+        StepSummary {
+            number: steps.last_number,
+            count: steps.count,
+            end_ns: steps.end.unix_ns(),
+            duration_ns: steps.duration_ns as i64,
+            wait_ns: self.wait_ns(steps).map(|ns| ns as i64),
+            queued_ns: steps.queued_ns as i64,
+            excused_ns: steps.excused_ns as i64,
+        }
     }
 
     /// `host_heartbeat` is when its host's latest came.
@@ -201,7 +244,8 @@ impl Worker {
 
     /// Its steps make no call that the hook times as a wait, so it may be waiting wherever it is.
     pub(super) fn has_hidden_waits(&self) -> bool {
-        self.history.back().is_some_and(|steps| steps.wait_ns.is_none())
+        let knows_its_calls = self.heartbeat.groups.iter().any(|group| group.is_recorded);
+        !knows_its_calls && self.history.back().is_some_and(|steps| steps.wait_ns.is_none())
     }
 
     /// The time since it began a step, as of its agent's latest heartbeat.
@@ -236,10 +280,10 @@ impl Worker {
             last_step: self.heartbeat.step,
             last_step_age_ns: self.step_age_ns().saturating_add(since_heartbeat_ns),
             step_ns: mean(shown().map(|steps| steps.duration_ns).sum()),
-            wait_ns: shown().map(|steps| steps.wait_ns).sum::<Option<f32>>().and_then(mean),
+            wait_ns: shown().map(|steps| self.wait_ns(steps)).sum::<Option<f32>>().and_then(mean),
             finished_steps: self.heartbeat.finished,
             dropped_steps: self.heartbeat.dropped,
-            recent_steps: self.history.range(first_recent..).map(Steps::summary).collect(),
+            recent_steps: self.history.range(first_recent..).map(|steps| self.summary(steps)).collect(),
         }
     }
 

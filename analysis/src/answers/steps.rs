@@ -42,6 +42,10 @@ pub struct StepRow {
     pub parts: Parts,
     /// Ops that ran side by side add up here.
     pub summed_op_ns: i64,
+    /// Of the worker's fullest device, or of the process if it has none. Only a live capture has these two.
+    pub peak_memory_bytes: Option<i64>,
+    /// How long a CPU quota held its cgroup back, summed over the CPUs.
+    pub throttled_ns: Option<i64>,
     #[serde(skip)]
     pub(crate) timeline: TimelineId,
 }
@@ -99,6 +103,8 @@ impl StepsAnswer {
                 duration_ns: step.duration_ns,
                 parts: step.parts,
                 summed_op_ns: step.summed_op_ns,
+                peak_memory_bytes: step.usage.peak_device_memory_bytes.or(step.usage.peak_process_memory_bytes),
+                throttled_ns: step.usage.throttled_ns,
                 timeline: id,
             }));
         }

@@ -120,6 +120,7 @@ fn bare_steps(
         let on_cpu_ns = source.events.steps[window.id].summed_cpu_op_ns;
         TimedStep {
             id: window.id,
+            usage: window.usage,
             number: window.number,
             start: window.range.start,
             duration_ns: window.range.duration_ns(),

@@ -49,7 +49,7 @@ pub(crate) use cohort::{Cohort, LEAST_STEPS};
 pub(crate) use device_time::DeviceTime;
 pub(crate) use job::Job;
 pub(crate) use layout::Layout;
-pub use layout::LayoutSizes;
+pub use layout::{LayoutSizes, Upstream, roles};
 pub use parts::{Part, Parts};
 pub(crate) use replay::{Replay, Scenario};
 pub(crate) use step::{TimedStep, Work, WorkKey};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange};
+use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange, Usage};
 use foldhash::HashMap;
 
 use super::{
@@ -78,6 +78,7 @@ pub(crate) struct ServerTime {
 #[derive(Debug, Default)]
 pub(crate) struct TimedStep {
     pub(super) id: StepId,
+    pub(crate) usage: Usage,
     pub(crate) number: i64,
     pub(crate) start: HostTime,
     pub(crate) duration_ns: i64,

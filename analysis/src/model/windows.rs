@@ -4,7 +4,7 @@
 //! between them, and are kept to. On a device, a step lasts until the device has done its work, and does not begin
 //! while the device is still busy with what was launched before. That holds however far the CPU runs ahead.
 
-use fleetprof_common::{Caveat, HostTime, StepId, TimeRange, Worker, WorkerInfo, caveat::TraceCaveat};
+use fleetprof_common::{Caveat, HostTime, StepId, TimeRange, Usage, Worker, WorkerInfo, caveat::TraceCaveat};
 use foldhash::HashSet;
 
 use super::{
@@ -24,6 +24,7 @@ pub(super) struct Window {
     pub(super) id: StepId,
     pub(super) number: i64,
     local_number: i64,
+    pub(super) usage: Usage,
     pub(super) range: TimeRange,
     /// The CPU's part of the step, which may lie far ahead of the device's. It is in order too.
     pub(super) on_cpu: TimeRange,
@@ -141,6 +142,7 @@ pub(super) fn cut(events: &Events, device: Option<&DeviceEvents>, worker: &Worke
             id,
             number: step.number,
             local_number: step.local_number,
+            usage: step.usage,
             range: TimeRange { start, end: end.max(start) },
             on_cpu,
             before_first_span_ns: follows.then(|| (spans.start - start).max(0)),

@@ -6,11 +6,14 @@ use fleetprof_common::{Health, phrase};
 use fleetprof_proto::v1::{self, WorkerPace};
 
 use super::table::{clock, or_dash, table, time};
-use crate::answers::status::{Alert, FleetStatus, LiveHost, Session};
+use crate::answers::status::{Alert, AlertKind, FleetStatus, LiveHost, Session};
 
 const SHOWN_IN_A_CELL: usize = 8;
 const SHOWN_HOSTS: usize = 3;
 const SHOWN_STACKS: usize = 3;
+/// In the path of an installed package, of Python's own library, or of code that the compiler has generated.
+const LIBRARY_FOLDERS: [&str; 5] =
+    ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
 
 pub fn sessions(sessions: &[Session]) -> String {
     let rows = sessions.iter().map(|session| {
@@ -108,7 +111,11 @@ fn lines_of(alert: &Alert) -> Vec<String> {
     let job = if alert.job.is_empty() { String::new() } else { format!(", job {}", alert.job) };
     let title = format!("alert {} ({}{job})", alert.id, alert.kind.name());
     let is_open = alert.cleared_ns.is_none();
-    let mut lines = vec![if is_open { format!("{title}: {}", alert.summary) } else { format!("{title} has cleared.") }];
+    let mut lines = vec![match alert.kind {
+        _ if is_open => format!("{title}: {}", alert.summary),
+        AlertKind::Stall => format!("{title} has cleared. {}", alert.summary),
+        _ => format!("{title} has cleared."),
+    }];
     match (&alert.session_id, &alert.verdict) {
         (None, _) => {}
         (Some(id), None) => lines.push(format!("  Session {id} is capturing it.")),
@@ -142,7 +149,7 @@ fn stack_lines(stack: &[String]) -> Vec<String> {
 }
 
 fn is_in_library(frame: &str) -> bool {
-    frame.starts_with("<frozen") || frame.contains("/site-packages/") || frame.contains("/dist-packages/")
+    frame.starts_with("<frozen") || LIBRARY_FOLDERS.iter().any(|folder| frame.contains(folder))
 }
 
 /// The innermost frame of the job's own code, or else the innermost of all.

@@ -2,26 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use fleetprof_common::{TimelineId, phrase::time, stats};
+use fleetprof_common::{
+    TimelineId,
+    phrase::{bytes, time},
+    stats,
+};
 
-use super::table::table;
+use super::table::{or_dash, table};
 use crate::{
     answers::steps::{DeviceRow, Place, StepRow, StepsAnswer},
     model::{Part, Parts},
 };
 
-/// The columns that say what a row is about.
-struct PlaceColumns {
+/// The columns that say what a row is about, and which optional ones there are.
+struct Columns {
     shows_device: bool,
+    shows_memory: bool,
 }
 
-impl PlaceColumns {
+impl Columns {
     /// The device is shown only where a worker has several.
     fn of(answer: &StepsAnswer) -> Self {
         let share_a_worker = |pair: &[DeviceRow]| {
             pair[0].place.host == pair[1].place.host && pair[0].place.worker == pair[1].place.worker
         };
-        Self { shows_device: answer.devices.windows(2).any(share_a_worker) }
+        Self {
+            shows_device: answer.devices.windows(2).any(share_a_worker),
+            shows_memory: answer.steps.iter().any(|step| step.peak_memory_bytes.is_some()),
+        }
     }
 
     fn header(&self, rest: &[&'static str]) -> Vec<&'static str> {
@@ -38,17 +46,21 @@ impl PlaceColumns {
 }
 
 /// The mean of some steps of one timeline. `steps_cell` is their count, or the number of the only one.
-fn mean_row(columns: &PlaceColumns, steps: &[&StepRow], steps_cell: String) -> Vec<String> {
+fn mean_row(columns: &Columns, steps: &[&StepRow], steps_cell: String) -> Vec<String> {
     let parts = Parts::mean(steps.iter().map(|step| step.parts));
     let mut row = columns.cells(&steps[0].place);
     row.push(steps_cell);
     row.push(time(stats::mean(steps.iter().map(|step| step.duration_ns as f64))));
     row.extend(Part::ALL.map(|part| time(parts[part])));
     row.push(time(stats::mean(steps.iter().map(|step| step.summed_op_ns as f64))));
+    if columns.shows_memory {
+        let peak = steps.iter().filter_map(|step| step.peak_memory_bytes).max();
+        row.push(or_dash(peak.map(|peak| bytes(peak as f64))));
+    }
     row
 }
 
-fn device_row(columns: &PlaceColumns, device: &DeviceRow) -> Vec<String> {
+fn device_row(columns: &Columns, device: &DeviceRow) -> Vec<String> {
     let times_ns = [device.span_ns, device.busy_ns, device.idle_ns, device.compute_ns, device.communication_ns];
     let mut row = columns.cells(&device.place);
     row.extend(times_ns.map(|ns| time(ns as f64)));
@@ -58,9 +70,12 @@ fn device_row(columns: &PlaceColumns, device: &DeviceRow) -> Vec<String> {
 
 /// Each timeline's mean step, or with `each_step` all of them.
 pub fn text(answer: &StepsAnswer, each_step: bool) -> String {
-    let columns = PlaceColumns::of(answer);
-    let header =
-        |steps, length| columns.header(&[steps, length, "COMPUTE", "INPUT", "TRANSFER", "WAIT", "IDLE", "OPS SUMMED"]);
+    let columns = Columns::of(answer);
+    let header = |steps, length| {
+        let mut header = columns.header(&[steps, length, "COMPUTE", "INPUT", "TRANSFER", "WAIT", "IDLE", "OPS SUMMED"]);
+        header.extend(columns.shows_memory.then_some("PEAK MEMORY"));
+        header
+    };
     let mut text = if each_step {
         table(
             &header("STEP", "ELAPSED"),

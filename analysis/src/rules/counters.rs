@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetprof_common::{Counter, Device, TimelineId, phrase::percent, stats};
+use fleetprof_common::{
+    Counter, Device, TimelineId,
+    phrase::{percent, time},
+    stats,
+};
 use fleetprof_files::Result;
 
 use super::finding::{Cause, Finding, Verdict};
@@ -35,6 +39,8 @@ const SLOW_CLOCK: f64 = 0.9;
 /// The bits of the `throttle_reasons` counter. A reason is evidence if it is in the next share of the samples.
 const THROTTLES: [(u64, &str); 3] = [(0x60, "heat"), (0x84, "its power limit"), (0x08, "a hardware slowdown")];
 const LEAST_THROTTLED_SHARE: f64 = 0.1;
+/// A CPU quota is evidence once it holds a worker's cgroup back for this share of its steps.
+const LEAST_SHARE_OVER_QUOTA: f64 = 0.05;
 
 /// One host's samples in time order, by device and name.
 #[derive(Default)]
@@ -148,10 +154,31 @@ impl<'a> Counters<'a> {
     }
 }
 
+/// For the timeline among these that a CPU quota held back most.
+fn of_quota(job: &Job, timelines: impl Iterator<Item = TimelineId>) -> Option<String> {
+    let throttled = timelines.filter_map(|id| {
+        let steps = &job.timelines[id].steps;
+        let throttled_ns = stats::mean(steps.iter().map(|step| step.usage.throttled_ns.unwrap_or(0) as f64));
+        let step_ns = stats::mean(steps.iter().map(|step| step.duration_ns as f64));
+        (throttled_ns > LEAST_SHARE_OVER_QUOTA * step_ns).then_some((id, throttled_ns))
+    });
+    let (id, throttled_ns) = throttled.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    Some(format!(
+        "A CPU quota held the cgroup of {} back for {} a step, summed over its CPUs. Raise the container's CPU limit.",
+        job.who(&[id]),
+        time(throttled_ns)
+    ))
+}
+
 /// Adds what the counters show to the findings that blame hardware. A GPU's count only where that GPU computes slowly.
 pub(super) fn add_evidence(job: &Job, findings: &mut [Finding]) -> Result<()> {
     let samples = job.profile.counters()?;
     let counters = Counters::new(&samples);
+    for finding in findings.iter_mut().filter(|it| matches!(it.cause, Cause::Compute | Cause::Input | Cause::Launch)) {
+        let is_concerned = |id: &TimelineId| finding.timelines.is_empty() || finding.timelines.contains(id);
+        let evidence = of_quota(job, job.timeline_ids().filter(is_concerned));
+        finding.evidence.extend(evidence);
+    }
     for finding in findings.iter_mut().filter(|it| !matches!(it.verdict, Verdict::Imbalance | Verdict::Bottleneck)) {
         finding.evidence.extend(finding.hosts.iter().take(MOST_SHOWN).flat_map(|host| counters.of_host(host)));
         if finding.cause == Cause::Compute {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetprof_common::{
     Hang, StalledWorker, TimelineId,
+    caveat::SessionCaveat,
     collectives::{CallRef, Flow},
     phrase::{self, time},
     stats,
@@ -21,7 +22,11 @@ const SHOWN_WORKERS: usize = 4;
 const SHOWN_FRAMES: usize = 6;
 
 pub(super) fn finding(job: &Job) -> Option<Finding> {
-    job.profile.summary.hang.as_ref().map(seen_live).or_else(|| seen_in_traces(job))
+    let summary = &job.profile.summary;
+    if summary.caveats.contains(&SessionCaveat::JobWentOn.into()) {
+        return None;
+    }
+    summary.hang.as_ref().map(seen_live).or_else(|| seen_in_traces(job))
 }
 
 fn what_it_does(worker: &StalledWorker) -> String {
@@ -50,7 +55,7 @@ fn seen_live(hang: &Hang) -> Finding {
         )
     };
     let shown = blamed.into_iter().take(SHOWN_WORKERS).chain(waiting.into_iter().take(1));
-    let evidence = shown.map(what_it_does).collect();
+    let evidence = hang.explanation.iter().cloned().chain(shown.map(what_it_does)).collect();
     Finding {
         hosts: who.hosts,
         ranks: who.ranks,

@@ -1,6 +1,9 @@
-//! The arguments of `capture`.
+//! The arguments that say what to trace.
+
+use std::path::PathBuf;
 
 use clap::Args;
+use fleetprof_common::Plan;
 
 use super::ListArgs;
 
@@ -44,16 +47,68 @@ pub(crate) struct CaptureArgs {
     /// Trace the host of this HOST:PORT (repeatable)
     #[arg(long, value_name = "ADDR")]
     pub(crate) service_address: Vec<String>,
-    /// 0 turns the hook off
-    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
-    pub(crate) host_tracer_level: u32,
-    /// 0 turns GPU tracing and counters off
-    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
-    pub(crate) device_tracer_level: u32,
-    /// 1 asks for Python calls, from tracers that record them
-    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
-    pub(crate) python_tracer_level: u32,
+    #[command(flatten)]
+    pub(crate) levels: Levels,
     /// Print the session's id and return at once
     #[arg(long)]
     pub(crate) detach: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Levels {
+    /// 0 turns the hook off
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
+    host_tracer_level: u32,
+    /// 0 turns GPU tracing and counters off
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
+    device_tracer_level: u32,
+    /// 1 asks for Python calls, from tracers that record them
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
+    python_tracer_level: u32,
+}
+
+impl Levels {
+    /// A plan that asks for nothing else.
+    pub(crate) fn plan(self) -> Plan {
+        Plan {
+            host_level: self.host_tracer_level,
+            device_level: self.device_tracer_level,
+            python_level: self.python_tracer_level,
+            ..Plan::default()
+        }
+    }
+}
+
+/// What `run` and `attach` trace when they have no aggregator.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "With no aggregator")]
+pub(crate) struct TraceArgs {
+    /// Keep the session in this new folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    /// Trace this many steps of each worker [default: 8, or up to 32 if long steps come that far apart]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) steps: Option<u64>,
+    /// Trace from this step, even if it is not typical [default: 2, and again later if need be]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    pub(crate) start_step: Option<i64>,
+    /// Trace for this long, in place of counting steps
+    #[arg(long, value_name = "N", conflicts_with = "steps")]
+    pub(crate) duration_ms: Option<u64>,
+    /// Stop a profiler that has run for this long, and keep its steps [default: 300000, or the duration if longer]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) max_trace_ms: Option<u64>,
+    #[command(flatten)]
+    pub(crate) levels: Levels,
+}
+
+impl TraceArgs {
+    /// Whether any of them was given.
+    pub(crate) fn are_given(&self) -> bool {
+        let numbers = [self.steps, self.duration_ms, self.max_trace_ms];
+        self.out.is_some()
+            || self.start_step.is_some()
+            || numbers.iter().any(Option::is_some)
+            || self.levels.plan() != Plan::default()
+    }
 }

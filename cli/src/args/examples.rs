@@ -1,10 +1,12 @@
 //! The example at the end of each command's help.
 
-const EXAMPLES: [(&str, &str); 26] = [
+const EXAMPLES: [(&str, &str); 28] = [
     ("demo", "demo --out profile"),
     ("aggregator", "aggregator --listen 0.0.0.0:7420 --token-file token --repository-root /data/profiles"),
     ("agent", "agent --aggregator head:7420 --token-file token"),
     ("run", "run --out profile -- torchrun --nproc-per-node 2 train.py"),
+    ("attach", "attach 4711 4712 --out profile"),
+    ("stand-in", "stand-in --aggregator head:7420 --state-dir /tmp/agent"),
     ("status", "status --aggregator head:7420 --watch"),
     ("capture", "capture --aggregator head:7420 --steps 10 --session-id first"),
     ("sessions", "sessions --aggregator head:7420"),

@@ -6,7 +6,7 @@ mod queries;
 
 use std::path::PathBuf;
 
-pub(crate) use capture::CaptureArgs;
+pub(crate) use capture::{CaptureArgs, TraceArgs};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use fleetprof_aggregator::ProfileSize;
 use fleetprof_analysis::Tool;
@@ -41,6 +41,11 @@ pub(crate) enum Command {
     Agent(Flags<fleetprof_agent::Settings>),
     /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the diagnosis
     Run(RunArgs),
+    /// Load the hooks into a job that runs already, on Python 3.14 or later. With no aggregator, print its diagnosis
+    Attach(AttachArgs),
+    /// Be the agent of a worker under FLEETPROF_ATTACH, until stdin closes. The hook starts it
+    #[command(hide = true)]
+    StandIn(StandInArgs),
     /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
     Status(StatusArgs),
     /// Run one session, and print its diagnosis and folder. With --aggregator A,B each takes its share of the hosts
@@ -115,11 +120,32 @@ pub(crate) struct Remote {
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) remote: Remote,
-    /// Without an aggregator, keep the session in this new folder
-    #[arg(long, value_name = "DIR")]
-    pub(crate) out: Option<PathBuf>,
     #[arg(last = true, required = true)]
     pub(crate) command: Vec<std::ffi::OsString>,
+    #[command(flatten)]
+    pub(crate) trace: TraceArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct AttachArgs {
+    /// The process of each rank on this host
+    #[arg(required = true, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
+    pub(crate) pids: Vec<i32>,
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    #[command(flatten)]
+    pub(crate) trace: TraceArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct StandInArgs {
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) aggregator: String,
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state_dir: PathBuf,
+    /// Print the alerts of this host's jobs
+    #[arg(long)]
+    pub(crate) alerts: bool,
 }
 
 #[derive(Args)]

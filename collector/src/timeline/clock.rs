@@ -33,6 +33,7 @@ pub(super) fn shift(timeline: &mut Timeline, base_ns: i64, recorder: &mut Record
     for instant in markers.chain(steps).chain(programs) {
         *instant = *instant + base_ns;
     }
+    timeline.cpu_runs.shift(base_ns);
     if untimed > 0 {
         recorder.caveat(TraceCaveat::UntimedEvents { events: untimed });
     }

@@ -16,6 +16,7 @@ use foldhash::HashMap;
 
 use super::{
     class::{Class, ClassId},
+    cpu_runs::CpuRuns,
     marker::Marker,
 };
 
@@ -112,6 +113,8 @@ pub(crate) struct Timeline {
     pub(crate) markers: Vec<Marker>,
     pub(crate) device_steps: Vec<DeviceRun<i64>>,
     pub(crate) program_runs: Vec<DeviceRun<StringId>>,
+    /// Only where the process has no device.
+    pub(crate) cpu_runs: CpuRuns,
     /// Nodes that the source defines better than their classes do.
     pub(crate) graph: Vec<GraphNode>,
     /// By node name, outermost frame first.
@@ -137,6 +140,7 @@ impl Default for Timeline {
             markers: Vec::new(),
             device_steps: Vec::new(),
             program_runs: Vec::new(),
+            cpu_runs: CpuRuns::default(),
             graph: Vec::new(),
             stacks: BTreeMap::new(),
             sizes: HashMap::default(),

@@ -5,6 +5,7 @@
 mod class;
 mod clock;
 mod collectives;
+mod cpu_runs;
 mod device_runs;
 mod events;
 mod inference;

@@ -4,6 +4,7 @@ use fleetprof_common::{HostTime, LaneId, LaneKind, StepId, caveat::TraceCaveat};
 use foldhash::HashMap;
 
 use super::{
+    cpu_runs,
     device_runs::{self, Anchors},
     events::Timeline,
     inference,
@@ -28,6 +29,7 @@ pub(super) fn assign(
             (steps, anchors)
         }
     };
+    cpu_runs::follow_work(timeline, &mut steps);
     let kept = hints.most.map_or(steps.len(), |most| steps.len().min(most as usize));
     let next_start = steps.get(kept).map_or(HostTime::MAX, |next| next.start);
     steps.truncate(kept);

@@ -1,6 +1,8 @@
 //! NVIDIA GPUs' counters, from NVML. The library is loaded at run time, so one binary serves all hosts.
 
-use fleetprof_common::Counter;
+use std::collections::BTreeMap;
+
+use fleetprof_common::{Counter, caveat::SessionCaveat};
 use nvml_wrapper::{
     Nvml,
     enum_wrappers::device::{Clock, TemperatureSensor},
@@ -46,34 +48,45 @@ impl Tracer for GpuTracer {
         if capture.plan.device_level == 0 {
             return Err(Unavailable::Disabled("the session's device_tracer_level is 0".into()));
         }
-        sample(self.name(), capture, |note| {
-            read(nvml, note).map_err(|error| Unavailable::Failed(format!("NVML stopped answering: {error}")))
-        })
+        let mut lost = BTreeMap::new();
+        let mut report = sample(self.name(), capture, |note| {
+            let stopped = |error| Unavailable::Failed(format!("NVML stopped answering: {error}"));
+            for index in 0..nvml.device_count().map_err(stopped)? {
+                let gpu = format!("gpu:{index}");
+                if let Err(error) = read(nvml, index, &gpu, note) {
+                    lost.entry(gpu).or_insert(error.to_string());
+                }
+            }
+            Ok(())
+        })?;
+        report.losses.extend(lost.into_iter().map(|(gpu, error)| SessionCaveat::GpuLost { gpu, error }.into()));
+        Ok(report)
     }
 }
 
 /// A counter that this model lacks is left out.
-fn read(nvml: &Nvml, note: Note) -> Result<(), NvmlError> {
-    for index in 0..nvml.device_count()? {
-        let gpu = nvml.device_by_index(index)?;
-        let load = gpu.utilization_rates().ok();
-        let memory = gpu.memory_info().ok();
-        let readings = [
-            ("utilization_percent", load.as_ref().map(|load| f64::from(load.gpu))),
-            ("memory_utilization_percent", load.as_ref().map(|load| f64::from(load.memory))),
-            ("memory_used_bytes", memory.as_ref().map(|memory| memory.used as f64)),
-            ("memory_total_bytes", memory.as_ref().map(|memory| memory.total as f64)),
-            ("temperature_celsius", gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from)),
-            ("power_watts", gpu.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3)),
-            ("sm_clock_mhz", gpu.clock_info(Clock::SM).ok().map(f64::from)),
-            ("throttle_reasons", gpu.current_throttle_reasons().ok().map(|reasons| reasons.bits() as f64)),
-        ];
-        for (name, value) in readings {
-            value.into_iter().for_each(|value| note(&format!("gpu:{index}"), name, value));
-        }
-        if let Ok(uuid) = gpu.uuid() {
-            note(&format!("gpu:{index}"), &format!("{}{uuid}", Counter::UUID_PREFIX), 1.0);
-        }
+fn read(nvml: &Nvml, index: u32, device: &str, note: Note) -> Result<(), NvmlError> {
+    let gpu = nvml.device_by_index(index)?;
+    let load = match gpu.utilization_rates() {
+        Err(NvmlError::GpuLost) => return Err(NvmlError::GpuLost),
+        load => load.ok(),
+    };
+    let memory = gpu.memory_info().ok();
+    let readings = [
+        ("utilization_percent", load.as_ref().map(|load| f64::from(load.gpu))),
+        ("memory_utilization_percent", load.as_ref().map(|load| f64::from(load.memory))),
+        ("memory_used_bytes", memory.as_ref().map(|memory| memory.used as f64)),
+        ("memory_total_bytes", memory.as_ref().map(|memory| memory.total as f64)),
+        ("temperature_celsius", gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from)),
+        ("power_watts", gpu.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3)),
+        ("sm_clock_mhz", gpu.clock_info(Clock::SM).ok().map(f64::from)),
+        ("throttle_reasons", gpu.current_throttle_reasons().ok().map(|reasons| reasons.bits() as f64)),
+    ];
+    for (name, value) in readings {
+        value.into_iter().for_each(|value| note(device, name, value));
+    }
+    if let Ok(uuid) = gpu.uuid() {
+        note(device, &format!("{}{uuid}", Counter::UUID_PREFIX), 1.0);
     }
     Ok(())
 }

@@ -1,10 +1,11 @@
-//! The host's counters, from /proc.
+//! The host's counters, from /proc and /sys.
 
 use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo, ProcResult};
 
 use super::{
     Capture, Report, Tracer, Unavailable,
     counters::{Note, sample},
+    rdma,
 };
 
 const DEVICE: &str = "host";
@@ -23,7 +24,14 @@ impl Tracer for HostTracer {
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {
         self.check()?;
         let failed = |error| Unavailable::Failed(format!("/proc cannot be read: {error}"));
-        sample(self.name(), capture, |note| read(note).map_err(failed))
+        let ports = rdma::Ports::find(rdma::DEVICES.as_ref());
+        sample(self.name(), capture, |note| {
+            if let Some(traffic) = ports.traffic() {
+                note(DEVICE, "rdma_received_bytes_total", traffic.received_bytes);
+                note(DEVICE, "rdma_sent_bytes_total", traffic.sent_bytes);
+            }
+            read(note).map_err(failed)
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod folder;
 mod gpu;
 pub(crate) mod hook;
 mod host;
+mod rdma;
 mod service;
 
 pub use activity::{Activities, HAND_OVER_LIMIT};

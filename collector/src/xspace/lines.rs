@@ -196,6 +196,10 @@ impl<'p, 'a> LineReader<'p, 'a> {
         match (place.line, self.device) {
             (Line::Thread, _) => {
                 self.timeline.markers.extend(stats.step.map(|number| Marker { number, from_job: true, start, end }));
+                if let Some(run) = stats.run_id.filter(|_| stats.hlo_op.is_some() && !self.has_devices) {
+                    let program = Fault::check_name(stats.hlo_module)?;
+                    self.timeline.cpu_runs.add_op(run, start..end, || (self.recorder.intern(program), program));
+                }
                 if let Some(flows) = &mut self.flows {
                     flows.add_host_event(id, place.lane, start, end, &stats);
                 }

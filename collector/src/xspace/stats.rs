@@ -16,6 +16,7 @@ pub(super) enum Key {
     PeakGigabytes,
     PeakBytes,
     HloOp,
+    HloModule,
     HloCategory,
     Shapes,
     Step,
@@ -49,6 +50,7 @@ impl Key {
             b"peak_hbm_bw_gigabytes_per_second" => Self::PeakGigabytes,
             b"memory_bandwidth" => Self::PeakBytes,
             b"hlo_op" => Self::HloOp,
+            b"hlo_module" => Self::HloModule,
             b"hlo_category" => Self::HloCategory,
             b"shape" | b"shape_with_layout" => Self::Shapes,
             b"step_num" => Self::Step,
@@ -81,6 +83,7 @@ pub(super) struct Flow {
 #[derive(Default, Clone, Copy)]
 pub(super) struct EventStats<'a> {
     pub(super) hlo_op: Option<&'a [u8]>,
+    pub(super) hlo_module: &'a [u8],
     pub(super) hlo_category: Option<&'a [u8]>,
     pub(super) shapes: &'a [u8],
     pub(super) copy_details: Option<&'a [u8]>,
@@ -103,6 +106,7 @@ impl<'a> EventStats<'a> {
         let number = || integer(value).unwrap_or(0);
         match (key, value) {
             (Key::HloOp, Bytes(name)) => self.hlo_op = Some(name),
+            (Key::HloModule, Bytes(name)) => self.hlo_module = name,
             (Key::HloCategory, Bytes(name)) => self.hlo_category = Some(name),
             (Key::Shapes, Bytes(shapes)) => self.shapes = shapes,
             (Key::CopyDetails, Bytes(text)) => self.copy_details = Some(text),

@@ -106,6 +106,13 @@ pub fn framework_of_call(name: &str) -> Option<&'static str> {
     look_up(CALLS, name)
 }
 
+/// Whether a call such as `PjitFunction(<lambda>)` runs the program `jit__lambda`.
+pub fn call_runs_program(call: &str, program: &str) -> bool {
+    let letters = |name: &str| name.chars().filter(|letter| letter.is_alphanumeric()).collect::<String>();
+    let function = call.strip_prefix("PjitFunction(");
+    function.zip(program.strip_prefix("jit_")).is_some_and(|(function, program)| letters(function) == letters(program))
+}
+
 pub fn is_noise(name: &str) -> bool {
     matches_any(NOISE, name)
 }

@@ -58,6 +58,10 @@ pub enum AnswerCaveat {
     NoAgent {
         aggregator: String,
     },
+    /// These attached workers have shown no step.
+    NoStepsFound {
+        workers: Vec<String>,
+    },
     StepSummariesDropped {
         steps: u64,
     },
@@ -118,6 +122,11 @@ impl fmt::Display for AnswerCaveat {
             Self::NoAgent { aggregator } => {
                 write!(out, "No agent is connected. Start `fleetprof agent --aggregator {aggregator}` on each host.")
             }
+            Self::NoStepsFound { workers } => write!(
+                out,
+                "No step has been found yet in {}. If that lasts, call fleetprof.step() at the top of the loop.",
+                phrase::list(workers, SHOWN_HOSTS)
+            ),
             Self::StepSummariesDropped { steps } => write!(
                 out,
                 "The summaries of {} were dropped while an agent or the aggregator was away.",

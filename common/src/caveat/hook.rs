@@ -66,6 +66,11 @@ pub enum HookCaveat {
     NoStepsMarked {
         window_ms: u64,
     },
+    StepsFromCalls {
+        function: String,
+    },
+    CuptiStaysAttached,
+    CuptiCannotAttach,
     AgentGone {
         waited_ms: u64,
     },
@@ -180,6 +185,18 @@ impl HookCaveat {
                  Call fleetprof.step() at the top of the loop, or capture with --duration-ms.",
                 time(*window_ms)
             ),
+            Self::StepsFromCalls { function } => format!(
+                "The job marks no steps, so each call of {function} counts as one. If that is wrong, call \
+                 fleetprof.step() at the top of the loop."
+            ),
+            Self::CuptiStaysAttached => "The job uses CUDA graphs on a CUDA older than 12.6, so CUPTI stays attached. \
+                Later steps may be slower until the job restarts."
+                .into(),
+            Self::CuptiCannotAttach => {
+                "The GPU was not traced: the job has made CUDA graphs since an earlier capture, \
+                and attaching CUPTI again would crash it on a CUDA older than 12.6. Start it with TEARDOWN_CUPTI=0."
+                    .into()
+            }
             Self::AgentGone { waited_ms } => {
                 format!("Tracing ended early, because the host had no agent for {}.", time(*waited_ms))
             }
@@ -204,7 +221,8 @@ impl HookCaveat {
                 format!("Its agent was restarted in mid-session, so worker {worker}'s last steps are missing.")
             }
             Self::NoStepRan => "A training process is attached, but no step ran during the session. \
-                Capture for longer, or with --steps."
+                Capture for longer, or with --steps. If `fleetprof status` shows no step either, call \
+                fleetprof.step() at the top of the loop."
                 .into(),
             Self::NoProcessAttached { job, state_dir } => format!(
                 "No training process{} is attached. Start the job with `fleetprof run`, or call fleetprof.attach() \

@@ -27,6 +27,7 @@ pub enum SessionCaveat {
     TracerDidNotStop { tracer: String },
     TracerLostInRestart { tracer: String },
     AgentShutDown,
+    GpuLost { gpu: String, error: String },
     UnknownOptions { faults: Vec<String> },
     RecordsDropped { worker: String, cause: DropCause },
 
@@ -47,6 +48,7 @@ pub enum SessionCaveat {
     JournalNotWritten { ending: SessionEnding },
     JobHung,
     JobStalled,
+    JobWentOn,
     SharesMissing { held: Vec<u32>, count: u32 },
     NotUploaded { bucket: String, failure: Option<String> },
 }
@@ -115,7 +117,7 @@ impl fmt::Display for SessionEnding {
             Self::Stopped => "the session was stopped",
             Self::Deadline => "max_session_duration_ms ran out",
             Self::StepTimeout => "steps had stopped coming (see --step-timeout-ms)",
-            Self::Hang => "the job hung",
+            Self::Hang => "the job's steps stopped",
         })
     }
 }
@@ -141,6 +143,9 @@ impl fmt::Display for SessionCaveat {
                 write!(out, "Its agent was restarted in mid-session, and its {tracer} tracer gave nothing after that.")
             }
             Self::AgentShutDown => out.write_str("Its agent was shut down in mid-session."),
+            Self::GpuLost { gpu, error } => {
+                write!(out, "The driver gives no counters for its {gpu}: {error}. Check it with nvidia-smi.")
+            }
             Self::UnknownOptions { faults } => {
                 write!(out, "Its agent does not know the session's options ({}). Upgrade it.", faults.join("; "))
             }
@@ -182,6 +187,9 @@ impl fmt::Display for SessionCaveat {
             Self::JobStalled => out.write_str(
                 "The job had stopped running steps when the session ended, and nothing showed a hang. \
                  `fleetprof status` shows where each is.",
+            ),
+            Self::JobWentOn => out.write_str(
+                "The job stood still for so long that the capture ended, and then it went on. That was no hang.",
             ),
             Self::SharesMissing { held, count } => write!(
                 out,

@@ -11,19 +11,23 @@ import json
 import os
 import queue
 import socket
+import stat
 import struct
 import termios
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .._patching.guard import guarded, start_thread
+from .._patching.guard import guarded, log, start_thread
 
 Header = dict[str, Any]
 
 _LENGTHS = struct.Struct("<II")
 _RETRY_SECONDS = 0.25
+# An agent that starts together with the job gets this long before the user is told that there is none.
+_PATIENCE_SECONDS = 5.0
 # Traces that wait for the agent may take this much of the job's memory.
 MAX_WAITING_BYTES = 256 << 20
 # An agent that reads nothing for this long is taken for frozen, and an exiting job leaves without it.
@@ -41,7 +45,7 @@ def default_state_dir() -> str:
 
 class Link:
     def __init__(self, state_dir: str, identity: Header) -> None:
-        self._state_dir = state_dir
+        self.state_dir = state_dir
         self.identity = identity
         # It runs on the link's thread, gets None when the agent has gone, and must not raise.
         self.on_command: Callable[[Header | None], object] = lambda command: None
@@ -57,6 +61,9 @@ class Link:
         self._sent_bytes = 0
         # When the agent was last known to be reading.
         self._read_at = 0.0
+        # Why the last try to connect failed, until the user has been told of one.
+        self._failure: OSError | None = None
+        self._has_complained = False
 
     def start(self) -> None:
         for target in (self._listen, self._work):
@@ -137,6 +144,12 @@ class Link:
             return True
         return False
 
+    def complain_if_never_attached(self) -> None:
+        failure = self._failure
+        if failure is not None and self.connection_number == 0 and not self._has_complained:
+            self._has_complained = True
+            log.warning("fleetprof: this process is not attached, and runs on: %s", _explain(failure, self.state_dir))
+
     def close_in_child(self) -> None:
         """A forked child that kept the socket open would hide its parent's exit."""
         if self._socket is not None:
@@ -155,32 +168,63 @@ class Link:
                 self._waiting_bytes -= size
 
     def _connect(self, connection: socket.socket) -> None:
-        folder = os.open(self._state_dir, os.O_PATH | os.O_DIRECTORY)
+        folder = os.open(self.state_dir, os.O_PATH | os.O_DIRECTORY)
         try:
             # Anyone can make a folder in /tmp, and the job's graph is not for anyone.
-            if os.fstat(folder).st_uid not in (0, os.getuid()):
-                raise PermissionError(self._state_dir)
+            owner = os.fstat(folder).st_uid
+            if owner not in (0, os.getuid()) and not _only_root_can_make(self.state_dir):
+                raise _UntrustedFolder(f"{self.state_dir} belongs to uid {owner}, and any user could have made it")
             # A socket's path may have only 107 bytes, and the folder's descriptor gives it a short one.
             connection.connect(f"/proc/self/fd/{folder}/hook.sock")
         finally:
             os.close(folder)
 
     def _listen(self) -> None:
+        began = time.monotonic()
         while True:
-            with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
-                connection.settimeout(None)
-                self._connect(connection)
-                self.connection_number += 1
-                self._socket = connection
-                self._greet()
-                with connection.makefile("rb") as frames:
-                    while len(lengths := frames.read(_LENGTHS.size)) == _LENGTHS.size:
-                        header_bytes, payload_bytes = _LENGTHS.unpack(lengths)
-                        self.on_command(json.loads(frames.read(header_bytes + payload_bytes)[:header_bytes]))
+            try:
+                self._converse()
+            except OSError as error:
+                self._failure = error
             if self._socket is not None:
                 self._socket = None
                 self.on_command(None)
+            if time.monotonic() - began > _PATIENCE_SECONDS:
+                self.complain_if_never_attached()
             time.sleep(_RETRY_SECONDS)
+
+    def _converse(self) -> None:
+        with contextlib.suppress(ValueError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(None)
+            self._connect(connection)
+            self.connection_number += 1
+            self._socket = connection
+            self._greet()
+            with connection.makefile("rb") as frames:
+                while len(lengths := frames.read(_LENGTHS.size)) == _LENGTHS.size:
+                    header_bytes, payload_bytes = _LENGTHS.unpack(lengths)
+                    self.on_command(json.loads(frames.read(header_bytes + payload_bytes)[:header_bytes]))
+
+
+class _UntrustedFolder(OSError):
+    pass
+
+
+def _only_root_can_make(path: str) -> bool:
+    """Then whoever owns it was chosen by root, as for a host's one agent under systemd or Kubernetes."""
+    parents = [parent.stat() for parent in Path(path).parents]
+    return all(parent.st_uid == 0 and not parent.st_mode & (stat.S_IWGRP | stat.S_IWOTH) for parent in parents)
+
+
+def _explain(failure: OSError, state_dir: str) -> str:
+    if isinstance(failure, _UntrustedFolder):
+        return f"{failure}. Give the agent a state folder under one that only root can write, such as /run."
+    if isinstance(failure, PermissionError):
+        return f"uid {os.getuid()} may not use {state_dir}. Run the agent as this user, or give it the umask 007."
+    return (
+        f"no agent listens in {state_dir} ({failure.strerror}). Start `fleetprof agent`, or set FLEETPROF_STATE_DIR to "
+        "its state folder. The hook keeps trying."
+    )
 
 
 def _has_unread_bytes(connection: socket.socket) -> bool:

@@ -36,6 +36,7 @@ class Controller:
         self.recording: Recording | None = None
         self.last_step: int | None = None
         self.job_marks_steps = False
+        self._repeated_call: str | None = None
         self.on_start: Callable[[Capture], object] = lambda capture: None
         self._link = link
         self._heartbeat = heartbeat
@@ -63,20 +64,33 @@ class Controller:
             self.tracer = None
             return self.recording
 
-    def prefer_job_marks(self) -> None:
-        if not self.job_marks_steps:
-            self.job_marks_steps = True
-            if self.recording is not None:
-                self.recording.forget_steps()
+    def restart_steps(self, repeated_call: str | None) -> None:
+        """Steps are divided in another way from now on: by the calls of a function of this name, or by a better one."""
+        self._repeated_call = repeated_call
+        if self.recording is not None:
+            self.recording.forget_steps()
 
     def begin_step(self, number: int, from_job: bool) -> None:
         timer.begin_step(number)
         self.last_step = number
-        recording = self.recording
         profiler_lock.pause_if_unwanted()
-        self._listen_if_traced()
+        capture, recording = self.capture, self.recording
+        if capture is not None and not capture.finished.is_set():
+            began = time.monotonic_ns()
+            main_thread.listen()
+            if recording is not None:
+                recording.begin_step(number, from_job, self._repeated_call)
+            timer.leave_out(time.monotonic_ns() - began)
+        peers = self._heartbeat.peers
+        if peers is not None:
+            peers.begin_step(number)
+
+    def end_marker(self) -> None:
+        """A step lasts until the next begins. If none does, it ended here."""
+        timer.marker_ended = time.monotonic_ns()
+        recording = self.recording
         if recording is not None:
-            recording.begin_step(number, from_job)
+            recording.end_marker()
 
     def end(self, capture: Capture | None) -> None:
         """For a capture whose last step no next one will end."""
@@ -87,12 +101,9 @@ class Controller:
     def _begin_call_step(self, number: int) -> None:
         if self.tracer is None:
             timer.begin_step(number)
-            self._listen_if_traced()
-
-    def _listen_if_traced(self) -> None:
-        capture = self.capture
-        if capture is not None and not capture.finished.is_set():
-            main_thread.listen()
+            capture = self.capture
+            if capture is not None and not capture.finished.is_set():
+                main_thread.listen()
 
     def _record(self) -> None:
         """Start the current tracer on the current capture, in place of any earlier pair."""

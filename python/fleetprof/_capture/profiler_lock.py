@@ -58,12 +58,12 @@ class ProfilerRun:
 
 
 def start(tracer: Tracer, options: Options, on_eviction: Callable[[], object]) -> ProfilerRun | None:
-    """Start the profiler. None, at once, if our last run is still ending."""
+    """Start the profiler. None, at once, if our last run is still ending or the tracer is not ready."""
     global _current
     if not _lock.acquire(blocking=False):
         return None
     try:
-        if _current is not None:
+        if _current is not None or not tracer.is_ready():
             return None
         tracer.start(options)
         _current = ProfilerRun(tracer, on_eviction)

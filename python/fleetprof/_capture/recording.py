@@ -13,6 +13,7 @@ from . import profiler_lock
 from .capture import Capture
 from .profiler_lock import ProfilerRun
 from .tracer import Busy, Options, Payload, Tracer
+from .usage import Usage
 
 _MAX_PAYLOAD_BYTES = 1 << 30
 # A capture by steps of a job that marks none records for this long.
@@ -28,6 +29,8 @@ _FIRST_STEP_SECONDS = 1800.0
 # A thread that alone can stop the profiler is asked this often, and its steps are sent without it after this long.
 _ASK_SECONDS = 0.1
 _UNANSWERED_SECONDS = 1.2
+# Between two looks at the process's memory.
+_USAGE_SECONDS = 0.02
 # Between tries to start the profiler while our last run of it is still ending.
 _RETRY_SECONDS = 0.005
 
@@ -50,6 +53,8 @@ class Recording:
         self._profiler: ProfilerRun | None = None
         self._steps: list[Header] = []
         self._open: Header | None = None
+        # The function whose calls divide those steps, if nothing better does.
+        self._repeated_call: str | None = None
         self._deadline = float("inf")
         self._stopping = self._ended = self._abandoned = False
         self._is_handed_over = False
@@ -68,11 +73,12 @@ class Recording:
             self._ended = True
             self._leave_capture()
 
-    def begin_step(self, number: int, from_job: bool) -> None:
+    def begin_step(self, number: int, from_job: bool, repeated_call: str | None) -> None:
         if self._ended:
             return
         with self._changed:
             self._last_step = number
+            self._repeated_call = repeated_call
             if self._open is not None:
                 self._steps.append({**self._open, "end_ns": time.time_ns()})
                 self._open = None
@@ -89,7 +95,6 @@ class Recording:
                 self._trace_step(number, from_job)
 
     def end_marker(self) -> None:
-        """A step lasts until the next begins. If none does, it ended here."""
         step = self._open
         if step is not None:
             step["end_ns"] = time.time_ns()
@@ -181,6 +186,8 @@ class Recording:
             profiler = self._record()
             if not self._abandoned:
                 self._capture.announce_hand_over()
+            if profiler is not None and self._steps:
+                self._tracer.await_queued_work()
             is_stopped = profiler is None or self._stop(profiler, _UNANSWERED_SECONDS)
             self._is_stopped.set()
             if profiler is not None and not self._abandoned:
@@ -221,13 +228,22 @@ class Recording:
 
     def _await_end(self) -> None:
         with self._changed:
-            while not self._changed.wait_for(lambda: self._ended, 1.0):
-                step = self._open
-                usual_seconds = timer.previous_ns / 1e9
-                limit = max(_CEASED_SECONDS, _CEASED_STEPS * usual_seconds) if usual_seconds else _FIRST_STEP_SECONDS
-                if step is not None and time.monotonic_ns() - timer.began > limit * 1e9:
-                    self._capture.caveat(Note("steps_ceased", after_step=step["number"], seconds=round(limit)))
-                    self.end()
+            self._changed.wait_for(lambda: self._ended or self._profiler is not None)
+        usage = Usage(self._tracer)
+        while not self._ended:
+            step = self._open
+            usage.add_to(step)
+            if step is not None:
+                self._end_if_steps_ceased(step["number"])
+            with self._changed:
+                self._changed.wait_for(lambda: self._ended, _USAGE_SECONDS)
+
+    def _end_if_steps_ceased(self, step: int) -> None:
+        usual_seconds = timer.previous_ns / 1e9
+        limit = max(_CEASED_SECONDS, _CEASED_STEPS * usual_seconds) if usual_seconds else _FIRST_STEP_SECONDS
+        if time.monotonic_ns() - timer.began > limit * 1e9:
+            self._capture.caveat(Note("steps_ceased", after_step=step, seconds=round(limit)))
+            self.end()
 
     def _record(self) -> ProfilerRun | None:
         if not self._tracer.starts_between_steps:
@@ -267,6 +283,8 @@ class Recording:
     def _send(self, payload: Payload) -> None:
         for note in payload.caveats:
             self._capture.caveat(note)
+        if self._repeated_call is not None and self._steps:
+            self._capture.caveat(Note("steps_from_calls", function=self._repeated_call))
         for option in self._options.changed():
             if not self._tracer.honours(option):
                 self._capture.caveat(Note("option_has_no_effect", framework=self._tracer.framework, option=option))

@@ -21,6 +21,13 @@ class Payload(NamedTuple):
     caveats: tuple[Note, ...] = ()
 
 
+class Memory(NamedTuple):
+    """In bytes. The peak is the highest since the job began, or last reset it."""
+
+    in_use: int
+    peak: int
+
+
 # Gives a stopped profiler's trace. It may be slow, so only a side thread calls it.
 Encoder = Callable[[], Payload]
 
@@ -29,12 +36,13 @@ class Claim(enum.IntEnum):
     """A process may use several frameworks, as when tf.data feeds JAX. The strongest claim says which one trains."""
 
     NONE = 0
-    TORCH_IMPORTED = 1
-    TENSORFLOW_SERVER = 2
-    TENSORFLOW_EAGER = 3
-    TENSORFLOW_SESSION = 4
-    JAX_BACKEND = 5
-    TORCH_OPTIMIZER = 6
+    TORCH_MODEL = 1
+    TORCH_IMPORTED = 2
+    TENSORFLOW_SERVER = 3
+    TENSORFLOW_EAGER = 4
+    TENSORFLOW_SESSION = 5
+    JAX_BACKEND = 6
+    TORCH_OPTIMIZER = 7
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,17 @@ class Tracer(abc.ABC):
     @abc.abstractmethod
     def stop(self) -> Encoder:
         """Free the profiler for its next user."""
+
+    def is_ready(self) -> bool:
+        """If not, the start is tried again later."""
+        return True
+
+    def device_memory(self) -> list[Memory]:
+        """Of each device, always in one order. It is called on a side thread while the profiler runs."""
+        return []
+
+    def await_queued_work(self) -> None:  # noqa: B027
+        """Called on a side thread ahead of `stop`, which would lose the work that the last step has only queued."""
 
     def pause(self, wait_for_device: bool) -> None:  # noqa: B027
         """Called on the training thread when the last step ends, ahead of `stop` on a side thread."""

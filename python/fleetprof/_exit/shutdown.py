@@ -7,6 +7,7 @@ import time
 
 from .._agent.link import FROZEN_SECONDS, Link
 from .._agent.notes import Note
+from .._agent.stand_in import StandIn
 from .._capture.controller import Controller
 from .._capture.recording import Recording
 from .._steps.heartbeat import Heartbeat
@@ -19,10 +20,11 @@ _LAST_HEARTBEAT_SECONDS = 0.1
 
 
 class Shutdown:
-    def __init__(self, link: Link, heartbeat: Heartbeat, controller: Controller) -> None:
+    def __init__(self, link: Link, heartbeat: Heartbeat, controller: Controller, stand_in: StandIn) -> None:
         self._link = link
         self._heartbeat = heartbeat
         self._controller = controller
+        self._stand_in = stand_in
         self.termination = Termination(self._end_abruptly)
         controller.on_start = self.termination.protect
 
@@ -36,6 +38,8 @@ class Shutdown:
             self._hand_over(recording, began, _EXIT_SECONDS)
             if recording is not None:
                 recording.await_stop(_EXIT_SECONDS)
+            self._link.complain_if_never_attached()
+            self._stand_in.dismiss(FROZEN_SECONDS)
         finally:
             self.termination.close()
 

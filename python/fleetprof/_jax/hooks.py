@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from types import ModuleType
 from typing import Any
@@ -15,8 +16,9 @@ from .._patching.intercept import Call, wrap
 from .._server.server import ProfilerServer
 from .._steps import stalls
 from .._steps.timer import Stall, time_as_wait
-from .._worker import identity, job_name, markers
+from .._worker import gpu_uuid, identity, job_name, markers
 from .._worker.attachment import hook_for
+from . import calls
 from .tracer import JaxTracer
 
 _STORE_ANSWER_MS = 5000
@@ -24,8 +26,14 @@ _STORE_ANSWER_MS = 5000
 
 def install() -> None:
     when_imported("jax._src.profiler", _patch)
+    when_imported("jax._src.api", lambda api: calls.watch(api, _tracer()))
     when_imported("jax._src.array", _watch_waits)
     when_imported("jax._src.compiler", _watch_compiler)
+
+
+@functools.cache
+def _tracer() -> JaxTracer:
+    return JaxTracer(sys.modules["jax._src.profiler"])
 
 
 def _watch_waits(module: ModuleType) -> None:
@@ -53,16 +61,19 @@ def _rank(backend: Any) -> dict[str, Any]:
 
 @guarded
 def _devices(backend: Any) -> list[dict[str, Any]]:
-    return [
-        {
-            "kind": device.platform if device.platform in ("gpu", "tpu") else "other",
-            "index": place if device.local_hardware_id is None else device.local_hardware_id,
-            "model": device.device_kind,
-            "compute_capability": getattr(device, "compute_capability", None),
-        }
-        for place, device in enumerate(backend.local_devices())
-        if device.platform != "cpu"
-    ]
+    devices = enumerate(backend.local_devices())
+    return [_describe(device, place) for place, device in devices if device.platform != "cpu"]
+
+
+def _describe(device: Any, place: int) -> dict[str, Any]:
+    index = place if device.local_hardware_id is None else device.local_hardware_id
+    return {
+        "kind": device.platform if device.platform in ("gpu", "tpu") else "other",
+        "index": index,
+        "model": device.device_kind,
+        "uuid": gpu_uuid.of(index) if device.platform == "gpu" else None,
+        "compute_capability": getattr(device, "compute_capability", None),
+    }
 
 
 def _agree_on_job_name(state: Any, identify: job_name.Identify) -> None:
@@ -79,7 +90,7 @@ def _agree_on_job_name(state: Any, identify: job_name.Identify) -> None:
 
 
 def _patch(module: ModuleType) -> None:
-    tracer = JaxTracer(module)
+    tracer = _tracer()
     server = ProfilerServer(module._profiler, tracer)
     bridge = sys.modules["jax._src.xla_bridge"]
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import time
 from types import ModuleType
 from typing import Any
 
-from .._capture.tracer import Busy, Encoder, Options, Payload, Tracer
+from .._capture.tracer import Busy, Encoder, Memory, Options, Payload, Tracer
+
+# A device that has not caught up with the traced steps by then may hang.
+_QUEUE_SECONDS = 10.0
+_POLL_SECONDS = 0.005
 
 
 class JaxTracer(Tracer):
@@ -17,6 +23,8 @@ class JaxTracer(Tracer):
         self._module = module
         self._new_session = module._profiler.ProfilerSession
         self._session: Any = None
+        # While the profiler runs, one result of the latest call.
+        self._latest_result: Any = None
 
     def honours(self, option: str) -> bool:
         return hasattr(self._module.ProfileOptions, option)
@@ -33,7 +41,32 @@ class JaxTracer(Tracer):
                 setattr(settings, name, value)
         self._session = self._new_session(settings)
 
+    def is_running(self) -> bool:
+        return self._session is not None
+
+    def note_queued(self, results: list[Any]) -> None:
+        """It keeps the smallest, which costs least memory and is least likely to be donated."""
+        self._latest_result = min(results, key=lambda array: array.size, default=self._latest_result)
+
+    def await_queued_work(self) -> None:
+        deadline = time.monotonic() + _QUEUE_SECONDS
+        result = self._latest_result
+        while result is not None and time.monotonic() < deadline:
+            # A result may be donated to a later call at any moment, and that call's then shows as much.
+            with contextlib.suppress(RuntimeError):
+                if result.is_deleted():
+                    result = self._latest_result
+                elif result.is_ready():
+                    return
+            time.sleep(_POLL_SECONDS)
+
+    def device_memory(self) -> list[Memory]:
+        backends = list(self._module.xla_bridge._backends.values())
+        stats = [device.memory_stats() for backend in backends for device in backend.local_devices()]
+        return [Memory(each["bytes_in_use"], each.get("peak_bytes_in_use", 0)) for each in stats if each]
+
     def stop(self) -> Encoder:
         session, self._session = self._session, None
+        self._latest_result = None
         space: bytes = session.stop()
         return lambda: Payload(space)

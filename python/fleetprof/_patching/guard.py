@@ -34,7 +34,7 @@ _set_eval_frame: Callable[[object], object] | None = None
 
 
 def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
-    """ProfilerRun a failure into None, one warning, and a loss in the capture under way.
+    """Turn a failure into None, one warning, and a loss in the capture under way.
 
     KeyboardInterrupt, SystemExit and whatever the job's signal handlers raise are the job's own, and pass.
     """

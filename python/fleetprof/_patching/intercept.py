@@ -24,10 +24,21 @@ class Call:
         self.returned = False
 
 
+class Gate:
+    """While it is closed, a wrapper calls no observer, and costs next to nothing."""
+
+    __slots__ = ("is_open",)
+
+    def __init__(self) -> None:
+        self.is_open = False
+
+
 Observer = Callable[[Call], object]
 
 
-def wrap(owner: Any, name: str, before: Observer | None = None, after: Observer | None = None) -> Callable[[], None]:
+def wrap(
+    owner: Any, name: str, before: Observer | None = None, after: Observer | None = None, gate: Gate | None = None
+) -> Callable[[], None]:
     """Observe calls of a function, a method or a property's getter. Gives a function that takes the wrapper off.
 
     Whatever the observers do, the original is called exactly once, and the job gets its result or its exception.
@@ -36,9 +47,9 @@ def wrap(owner: Any, name: str, before: Observer | None = None, after: Observer 
     original = getattr(owner, name)
     replacement: Any
     if isinstance(original, property):
-        replacement = original.getter(_wrapper(original.fget, before, after))
+        replacement = original.getter(_wrapper(original.fget, before, after, gate))
     else:
-        replacement = _wrapper(original, before, after)
+        replacement = _wrapper(original, before, after, gate)
     if isinstance(owner, ModuleType):
         # Pickle looks a function up by these names, and refuses it if it finds another.
         replacement.__module__ = owner.__name__
@@ -59,7 +70,7 @@ def is_wrapper(function: Any) -> bool:
     return getattr(function, "__code__", None) in WRAPPER_CODES
 
 
-def _wrapper(original: Any, before: Observer | None, after: Observer | None) -> Callable[..., Any]:
+def _wrapper(original: Any, before: Observer | None, after: Observer | None, gate: Gate | None) -> Callable[..., Any]:
     begin = None if before is None else guarded(before)
     end = None if after is None else guarded(after)
     # A native method may have None for a name, and a class's attributes are not its constructor's.
@@ -68,6 +79,8 @@ def _wrapper(original: Any, before: Observer | None, after: Observer | None) -> 
 
     @functools.wraps(original, assigned=names, updated=merged)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if gate is not None and not gate.is_open:
+            return original(*args, **kwargs)
         call = Call(args, kwargs)
         try:
             if begin is not None:
@@ -85,4 +98,4 @@ def _wrapper(original: Any, before: Observer | None, after: Observer | None) -> 
 
 
 # What runs between the job and the guards.
-WRAPPER_CODES = (_wrapper(print, None, None).__code__, Call.__init__.__code__)
+WRAPPER_CODES = (_wrapper(print, None, None, None).__code__, Call.__init__.__code__)

@@ -7,19 +7,20 @@ import json
 import mmap
 import os
 import re
-import sys
 import threading
 import time
 from pathlib import Path
-from types import FrameType
 
 from .._agent.link import Header, Link
-from .._patching.guard import PACKAGE_FOLDER, guarded, start_thread
+from .._patching.guard import guarded, start_thread
+from .overdue import OverdueStep
+from .peers import Peers
 from .timer import timer
 
 _PERIOD_SECONDS = 1.0
 _OVERDUE_NS = 300_000_000
-_MAX_FRAMES = 64
+# Reading a framework's record of its collectives takes time, so it waits until a step has taken this long.
+_LONG_OVERDUE_NS = 2_000_000_000
 # A call that keeps this much of a core busy is not waiting.
 _BUSY_CORES = 0.2
 # What is kept, at each heartbeat, of the earlier measures of other threads' CPU use.
@@ -40,8 +41,8 @@ class Heartbeat:
         self._between = self._background = 0
         self._recent_between = self._recent_background = 0.0
         self._queued_share = 0.0
-        self._stack: tuple[int, list[str]] = (0, [])
-        self._stack_since = 0
+        self._overdue: OverdueStep | None = None
+        self.peers: Peers | None = None
         self._step_file: int | None = None
 
     def start(self) -> None:
@@ -56,6 +57,7 @@ class Heartbeat:
     def end(self) -> None:
         """A process that is slow to exit must not look as if it hung."""
         self._ended = True
+        timer.end_last_step()
         self._link.later(self.beat)
 
     def _run(self) -> None:
@@ -85,20 +87,30 @@ class Heartbeat:
             "previous_ns": timer.previous_ns,
             "finished": timer.finished,
         }
+        if now - began > max(_OVERDUE_NS, 2 * timer.previous_ns):
+            is_busy = timer.computes and timer.counts_cpu and cores - background > _BUSY_CORES
+            beat.update(self._describe_overdue(began, now), waiting_ns=now - entered if entered and not is_busy else 0)
         if stall := timer.stall:
             kind, since = stall
             beat[kind.value] = max(now - since, 1)
-        if now - began > max(_OVERDUE_NS, 2 * timer.previous_ns):
-            frame = sys._current_frames().get(timer.thread)
-            ended = ended or frame is None
-            stack = (began, _frames(frame))
-            if stack != self._stack:
-                self._stack, self._stack_since = stack, now
-            busy = timer.computes and timer.counts_cpu and cores - background > _BUSY_CORES
-            waiting_ns = now - entered if entered and not busy else 0
-            beat.update(stack=stack[1], waiting_ns=waiting_ns, still_ns=now - self._stack_since)
-        beat.update(steps=self._take_steps(background), dropped=timer.dropped, step_file=self._step_file, ended=ended)
+        if self.peers is not None:
+            beat.update(self.peers.describe())
+        beat.update(steps=self._take_steps(background), dropped=timer.dropped, step_file=self._step_file)
+        beat["ended"] = ended or beat.get("ended", False)
         return beat
+
+    def _describe_overdue(self, began: int, now: int) -> Header:
+        if self._overdue is None or self._overdue.began != began:
+            self._overdue = OverdueStep(began)
+        fields = self._overdue.describe(now)
+        if self.peers is not None and now - began > _LONG_OVERDUE_NS and not self._ended:
+            fields["groups"] = self._describe_groups(self.peers) or []
+        return fields
+
+    @guarded
+    def _describe_groups(self, peers: Peers) -> list[Header]:
+        """If this fails, the rest of the heartbeat still goes."""
+        return peers.describe_groups()
 
     def _measure(self, now: int) -> tuple[float, float]:
         """The cores that other threads use between calls, and that the process has used since the last beat."""
@@ -116,15 +128,14 @@ class Heartbeat:
 
     def _take_steps(self, background: float) -> list[tuple[int | None, ...]]:
         steps: list[tuple[int | None, ...]] = []
+        sees_waits = self.peers is None or self.peers.waits_on_host
         to_unix = time.time_ns() - time.monotonic_ns()
         for _ in range(len(timer.summaries)):
-            number, count, end, length, in_calls, cpu_in_calls, stalled = timer.summaries.popleft()
+            number, count, end, length, in_calls, cpu_in_calls, excused = timer.summaries.popleft()
             work = max(cpu_in_calls - int(background * in_calls), 0)
             # A step with no timed call may have waited anywhere.
-            wait = min(max(in_calls - work, 0), length) if in_calls else None
-            step = (number, count, end + to_unix, length, wait, int(self._queued_share * length))
-            # An agent of an earlier release refuses a beat with this last field.
-            steps.append((*step, stalled) if stalled else step)
+            wait = min(max(in_calls - work, 0), length) if in_calls and sees_waits else None
+            steps.append((number, count, end + to_unix, length, wait, int(self._queued_share * length), excused))
         return steps
 
 
@@ -138,16 +149,3 @@ def _queued_ns() -> int:
             os.close(descriptor)
     except (OSError, ValueError, IndexError):
         return 0
-
-
-def _frames(frame: FrameType | None) -> list[str]:
-    """Outermost first, and without the hook's own."""
-    frames: list[str] = []
-    while frame is not None and len(frames) < _MAX_FRAMES:
-        code = frame.f_code
-        if not code.co_filename.startswith(PACKAGE_FOLDER):
-            # A file's name need not be valid UTF-8, and a beat must be.
-            text = f"{code.co_filename[-200:]}:{frame.f_lineno} in {code.co_name[:100]}"
-            frames.append(text.encode(errors="replace").decode())
-        frame = frame.f_back
-    return frames[::-1]

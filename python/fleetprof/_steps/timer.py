@@ -29,7 +29,10 @@ class Stall(enum.Enum):
 
 
 class Summary(NamedTuple):
-    """One or more steps in a row. The calls are those in which the rank may wait."""
+    """One or more steps in a row. The calls are those in which the rank may wait.
+
+    Excused time is no fault of the rank: saves, compiles and evaluations.
+    """
 
     last_number: int
     steps: int
@@ -37,7 +40,7 @@ class Summary(NamedTuple):
     length_ns: int
     in_calls_ns: int
     cpu_in_calls_ns: int
-    stalled_ns: int
+    excused_ns: int
 
 
 class StepTimer:
@@ -51,14 +54,18 @@ class StepTimer:
         # The step under way, and the thread that began it.
         self.number: int | None = None
         self.shared_number = memoryview(bytearray(8)).cast("Q")
-        self.began = self.previous_ns = 0
+        self.began = self.previous_ns = self.marker_ended = 0
         self.thread = self.native_thread = 0
         # When the call under way began, or 0, and whether it may compute as well as wait.
         self.entered = 0
         self.computes = False
         # The save or compile under way, and when it began.
         self.stall: tuple[Stall, int] | None = None
-        self._stalled = 0
+        self._excused = 0
+        # When the step began that the heartbeat found saving or evaluating. What it takes beyond the usual is excused.
+        self.excused_step = 0
+        # Counts the calls of a model that the hooks have seen. In an overdue step they show that the job is at work.
+        self.model_calls = 0
         # Off where a process that waits burns CPU time too.
         self.counts_cpu = False
         # Totals of the time between calls, and of the CPU time that other threads used in it.
@@ -70,29 +77,38 @@ class StepTimer:
         now = monotonic_ns()
         if self.number is None:
             self._since = now
-            self._in_calls = self._cpu_in_calls = self._stalled = 0
+            self._in_calls = self._cpu_in_calls = self._excused = 0
         else:
-            self.finished += 1
-            self._summed += 1
-            self.previous_ns = now - self.began
-            if now - self._since >= _LEAST_NS:
-                if len(self.summaries) < _MAX_SUMMARIES:
-                    length = now - self._since
-                    self.summaries.append(
-                        Summary(
-                            self.number, self._summed, now, length, self._in_calls, self._cpu_in_calls, self._stalled
-                        )
-                    )
-                else:
-                    self.dropped += self._summed
-                self._since = now
-                self._summed = self._in_calls = self._cpu_in_calls = self._stalled = self._clocked = 0
+            self._end_step(self.number, now, _LEAST_NS)
         self.began = now
         self.number = number
         self.entered = 0
         self.shared_number[0] = number & 0xFFFF_FFFF_FFFF_FFFF
         if self.thread != get_ident():
             self.thread, self.native_thread = get_ident(), get_native_id()
+
+    def end_last_step(self) -> None:
+        """For a job that is exiting. A marked step has an end of its own, and may hold the wait for all before it."""
+        marker_ended, self.marker_ended = self.marker_ended, 0
+        if self.number is not None and marker_ended > self.began:
+            self._end_step(self.number, marker_ended, 0)
+
+    def _end_step(self, number: int, now: int, least_ns: int) -> None:
+        self.finished += 1
+        self._summed += 1
+        if self.excused_step == self.began:
+            self._excused = max(self._excused, now - self.began - self.previous_ns)
+        self.previous_ns = now - self.began
+        length = now - self._since
+        if length < least_ns:
+            return
+        if len(self.summaries) < _MAX_SUMMARIES:
+            summary = Summary(number, self._summed, now, length, self._in_calls, self._cpu_in_calls, self._excused)
+            self.summaries.append(summary)
+        else:
+            self.dropped += self._summed
+        self._since = now
+        self._summed = self._in_calls = self._cpu_in_calls = self._excused = self._clocked = 0
 
     def enter(self, computes: bool = False) -> bool:
         """If true, `leave` must follow. A call inside another, or inside a save or a compile, is part of that."""
@@ -130,7 +146,12 @@ class StepTimer:
     def end_stall(self) -> None:
         stall, self.stall = self.stall, None
         if stall:
-            self._stalled += monotonic_ns() - stall[1]
+            self._excused += monotonic_ns() - stall[1]
+
+    def leave_out(self, ns: int) -> None:
+        """For the time that the step under way has lost to our own profiler's start or stop."""
+        self._since += ns
+        self.began += ns
 
 
 timer = StepTimer()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from types import ModuleType
 from typing import Any
@@ -12,9 +13,11 @@ from .._patching.guard import guarded
 from .._patching.imports import when_imported
 from .._patching.intercept import Call, wrap
 from .._server.server import ProfilerServer
+from .._steps.repeats import Function
 from .._steps.timer import time_as_wait
-from .._worker import identity, markers
+from .._worker import gpu_uuid, identity, markers
 from .._worker.attachment import hook_for
+from .._worker.repeated_calls import RepeatedCalls
 from .tracer import TensorFlowTracer
 
 
@@ -29,11 +32,13 @@ def _identity(context: Any) -> dict[str, Any]:
 @guarded
 def _devices(context: Any) -> list[dict[str, Any]]:
     devices = []
+    all_gpus = context.list_physical_devices("GPU")
     for index, device in enumerate(context.get_visible_devices("GPU")):
         details = context.get_device_details(device)
         capability = ".".join(map(str, details.get("compute_capability") or ())) or None
         model = details.get("device_name")
-        devices.append({"kind": "gpu", "index": index, "model": model, "compute_capability": capability})
+        uuid = gpu_uuid.of(all_gpus.index(device))
+        devices.append({"kind": "gpu", "index": index, "model": model, "uuid": uuid, "compute_capability": capability})
     return devices
 
 
@@ -68,6 +73,20 @@ def _patch(module: ModuleType) -> None:
     when_imported("tensorflow.python.profiler.trace", watch_markers)
     when_imported("tensorflow.python.eager.context", watch_runtime)
     when_imported("tensorflow.python.eager.context", _watch_waits)
+    when_imported("tensorflow.python.eager.context", lambda context: _watch_calls(context, RepeatedCalls(tracer)))
+
+
+def _watch_calls(context: ModuleType, calls: RepeatedCalls) -> None:
+    def note_call(call: Call) -> None:
+        name, inputs = call.args[1:3]
+        calls.note(name, lambda: _function(name, inputs))
+
+    wrap(context.Context, "call_function", before=note_call)
+
+
+def _function(name: bytes, inputs: Any) -> Function:
+    """A function's inputs include the variables that it uses. Its name is as `__inference_train_step_52`."""
+    return Function(re.sub(r"^__inference_|_\d+$", "", name.decode(errors="replace")), len(inputs))
 
 
 def _watch_waits(context: ModuleType) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._capture.tracer import Busy, Encoder, Options, Payload, Tracer
+from .._capture.tracer import Busy, Encoder, Memory, Options, Payload, Tracer
 
 _LEVELS = ("host_tracer_level", "device_tracer_level", "python_tracer_level")
 
@@ -46,6 +47,11 @@ class TensorFlowTracer(Tracer):
                 raise Busy from error
             raise
         self._running = session, folder
+
+    def device_memory(self) -> list[Memory]:
+        context = sys.modules["tensorflow.python.eager.context"]._context
+        infos = [context.get_memory_info(device.name) for device in context.list_logical_devices("GPU")]
+        return [Memory(info["current"], info["peak"]) for info in infos]
 
     def stop(self) -> Encoder:
         assert self._running is not None

@@ -40,6 +40,9 @@ class CodeTrace:
         self._sampler.finds_modules = not self._modules.is_running
         self._sampler.start()
 
+    def module_calls(self) -> int:
+        return self._modules.count()
+
     def leave_modules_alone(self) -> None:
         self._is_ended_by_compile |= self._modules.is_running
         self._sampler.finds_modules = True

@@ -10,6 +10,7 @@ from .._patching.guard import GUARD_CODE, guarded, use_dynamo_switch
 from .._patching.intercept import WRAPPER_CODES, Call, wrap
 from .module_calls import HAND_OVER, ModuleCalls
 from .module_names import ModuleNames
+from .module_probe import probe
 
 
 def untraced_hook(function: Callable[..., object]) -> Callable[..., None]:
@@ -56,5 +57,6 @@ def hide(dynamo: ModuleType) -> None:
         *WRAPPER_CODES,
         untraced_hook(print).__code__,
         ModuleCalls(ModuleNames()).timed_call().__code__,
+        probe.probing_call(print).__code__,
     ):
         dynamo.eval_frame.skip_code(code)

@@ -26,7 +26,7 @@ def of_job(optimizer: object = None) -> dict[str, Any]:
 
 
 @guarded
-def follow_process_group(hook: Hook) -> bool:
+def tell_process_group(hook: Hook) -> bool:
     """For each step, since a job may make its group after it has attached, or make a new one. False if it has none."""
     global _told_hook, _told_group
     group = _default_group()

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._agent.notes import Note
 from .._capture.tracer import Payload
 from .code_trace import CodeTrace
 from .gloo import NAME_PREFIXES, GlooEvents
@@ -37,14 +38,14 @@ _EVENTS_BEGIN = b'"traceEvents": ['
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds": *(\d+)')
 
 
-def encode(result: Any, header: dict[str, Any], groups: Groups, code: CodeTrace) -> Payload:
+def encode(result: Any, header: dict[str, Any], groups: Groups, code: CodeTrace, caveats: list[Note]) -> Payload:
     """`header` has top-level fields that only PyTorch's own exporter would add."""
     gloo = GlooEvents(groups)
     if hasattr(result, "trace_activities"):
         trace = _encode_activities(result, {**header, **groups.kineto_header()}, gloo, code)
     else:
         trace = _export(result, groups.kineto_header(), gloo, code)
-    return Payload(trace, (*gloo.caveats(), *code.caveats()))
+    return Payload(trace, (*caveats, *gloo.caveats(), *code.caveats()))
 
 
 def _encode_activities(result: Any, header: dict[str, Any], gloo: GlooEvents, code: CodeTrace) -> bytes:

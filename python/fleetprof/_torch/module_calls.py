@@ -17,7 +17,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._patching.guard import guarded
-from . import module_budget, user_code
+from .._stack import user_code
+from . import module_budget
 from .module_names import ModuleNames, Name
 
 HAND_OVER = "_compiled_call_impl"
@@ -63,6 +64,10 @@ class ModuleCalls:
         while self._skipped:
             delattr(self._skipped.pop(), HAND_OVER)
         self._forward_lines.cache_clear()
+
+    def count(self) -> int:
+        """Of the calls that have ended so far."""
+        return len(self._calls) // _FIELDS + self.dropped
 
     def finished(self) -> Iterator[ModuleCall]:
         """They are freed as they go, and not all at once."""

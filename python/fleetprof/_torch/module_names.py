@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import Any
 
-from .user_code import Line
+from .._stack.user_code import Line
 
 # The attributes in which PyTorch's wrappers hold the user's module. They are no part of a path.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")

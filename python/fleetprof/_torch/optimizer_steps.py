@@ -1,9 +1,8 @@
-"""Finds a PyTorch job's steps."""
+"""Finds the steps of a PyTorch job that has an optimizer."""
 
 from __future__ import annotations
 
 import inspect
-import itertools
 import sys
 import weakref
 from collections.abc import Callable
@@ -12,31 +11,48 @@ from typing import Any
 
 from .._capture.tracer import Claim, Tracer
 from .._patching.intercept import Call, is_wrapper, wrap
-from .._worker.attachment import hook_for
-from . import dynamo, identity, waits
+from .._worker.attachment import current, hook_for
+from .._worker.hook import StepSource
+from . import dynamo, graphs, identity, peers
+from .optimizer_cycle import OptimizerCycle
 
 
 class OptimizerSteps:
-    """A step runs from one optimizer step to the next. Of several optimizers, one leads and the rest do not count."""
+    """A step runs from the end of one optimizer step to the next."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, on_optimizer: Callable[[], object]) -> None:
+        """`on_optimizer` is called whenever the job makes an optimizer or steps with a new one."""
         self._tracer = tracer
-        self._numbers = itertools.count(1)
+        self._on_optimizer = on_optimizer
+        self._cycle = OptimizerCycle(self._restart)
         self._stepping = False
-        self._watches_leader = False
-        self._leader: Callable[[], object] = lambda: None
-        self._since_leader: set[int] = set()
+        self._replays = 0
+        # The calling thread's count of autograd nodes, which only a forward pass raises.
+        self._autograd_nodes: Callable[[], int] = int
+        self._last_optimizer: Callable[[], object] = lambda: None
 
     def register(self, torch: ModuleType) -> None:
+        self._autograd_nodes = torch.autograd._get_sequence_nr
         module = sys.modules["torch.optim.optimizer"]
         module.register_optimizer_step_pre_hook(dynamo.untraced_hook(self._before_step))
         module.register_optimizer_step_post_hook(dynamo.untraced_hook(self._after_step))
         # Each optimizer calls this as it is made, to put those hooks around its class's `step`.
-        wrap(module.Optimizer, "_patch_step_function", after=lambda call: self._watch_class(type(call.args[0])))
+        wrap(module.Optimizer, "_patch_step_function", after=self._after_making)
         classes = [module.Optimizer]
         for optimizer_class in classes:
             classes += optimizer_class.__subclasses__()
             self._watch_class(optimizer_class)
+
+    def on_replay(self, optimizers: graphs.Optimizers) -> None:
+        """Of a graph in which these have stepped. Any graph may hold a forward pass."""
+        self._replays += 1
+        for reference in optimizers:
+            if (optimizer := reference()) is not None:
+                self._count_call(optimizer)
+
+    def _after_making(self, call: Call) -> None:
+        self._on_optimizer()
+        self._watch_class(type(call.args[0]))
 
     def _watch_class(self, optimizer_class: Any) -> None:
         """A compiled step runs no hooks. Where PyTorch ends the graph at the step anyway, a wrapper splits nothing."""
@@ -56,22 +72,27 @@ class OptimizerSteps:
         if not self._stepping:
             return
         self._stepping = False
-        leader = self._leader()
-        if optimizer is not leader:
-            if leader is not None and id(optimizer) not in self._since_leader:
-                self._since_leader.add(id(optimizer))
-                return
-            self._leader = weakref.ref(optimizer)
-            self._watches_leader = False
-        self._since_leader.clear()
-        number = next(self._numbers)
+        recorded = graphs.recorded_optimizers
+        if recorded is None:
+            self._count_call(optimizer)
+        elif weakref.ref(optimizer) not in recorded:
+            recorded.append(weakref.ref(optimizer))
+
+    def _count_call(self, optimizer: object) -> None:
+        if not self._cycle.ends_step(optimizer, self._autograd_nodes() + self._replays):
+            return
+        if optimizer is not self._last_optimizer():
+            self._last_optimizer = weakref.ref(optimizer)
+            self._on_optimizer()
         hook = hook_for(Claim.TORCH_OPTIMIZER, self._tracer, lambda: identity.of_job(optimizer))
         if hook is not None:
-            has_peers = identity.follow_process_group(hook)
-            if not self._watches_leader and has_peers:
-                self._watches_leader = True
-                waits.watch(optimizer)
-            hook.framework_step(self._tracer, number, from_job=False)
+            peers.follow_process_group(hook, optimizer)
+            hook.begin_step(StepSource.OPTIMIZER, self._tracer, self._cycle.steps)
+
+    def _restart(self) -> None:
+        hook = current()
+        if hook is not None:
+            hook.restart_steps(StepSource.OPTIMIZER, self._tracer)
 
 
 def _ends_the_graph(step: Any) -> bool:

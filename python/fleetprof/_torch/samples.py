@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import threading
 import time
@@ -10,15 +9,13 @@ from types import FrameType
 from typing import NamedTuple
 
 from .._patching.guard import start_thread
-from . import user_code
+from .._stack import frames, user_code
 from .module_names import ModuleNames, Name
 
 # The training thread stands still for some tens of microseconds at each sample.
 _PERIOD_SECONDS = 0.01
 # At this many, every other one is dropped and the period doubles, so that the samples still cover the whole capture.
 _MAX_SAMPLES = 50_000
-# Python 3.11 may collect garbage while it holds the lock on its list of threads, and then deadlock.
-_MUST_PAUSE_COLLECTOR = sys.version_info[:2] == (3, 11)
 
 
 class Sample(NamedTuple):
@@ -60,7 +57,7 @@ class Sampler:
 
     def _take_sample(self) -> None:
         now = time.time_ns()
-        frame = _frame_of(self._thread)
+        frame = frames.of_thread(self._thread)
         line = user_code.innermost_line(frame)
         if line is not None:
             # A model must be named before its parts.
@@ -78,13 +75,3 @@ def _modules(frame: FrameType | None) -> list[object]:
             modules.append(module)
         frame = frame.f_back
     return modules[::-1]
-
-
-def _frame_of(thread: int) -> FrameType | None:
-    if not (_MUST_PAUSE_COLLECTOR and gc.isenabled()):
-        return sys._current_frames().get(thread)
-    gc.disable()
-    try:
-        return sys._current_frames().get(thread)
-    finally:
-        gc.enable()

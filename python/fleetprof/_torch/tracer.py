@@ -11,15 +11,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._agent.link import Header
-from .._capture.tracer import Busy, Encoder, Options, Tracer
+from .._agent.notes import Note
+from .._capture.tracer import Busy, Encoder, Memory, Options, Tracer
 from .._steps.timer import timer
-from . import devices, dynamo, kineto
+from . import devices, dynamo, graphs, kineto
 from .code_trace import CodeTrace
+from .cupti import Cupti
 from .groups import GroupWatch
+from .module_probe import base_class, probe
 
 # The oldest version whose profiler of all threads has been tried.
 _ALL_THREADS_SINCE = (2, 15)
 _MODULE_CALL_SECONDS = 0.05
+# A side thread waits at most this long for a graph's recording to end, before it stops the profiler.
+_RECORDING_SECONDS = 60.0
+_POLL_SECONDS = 0.01
 
 
 def _is_in_backward() -> bool:
@@ -41,6 +47,13 @@ def _ask_at_module_call(thread: threading.Thread, callback: Callable[[], object]
         time.sleep(_MODULE_CALL_SECONDS)
 
 
+def _await_end_of_recording() -> None:
+    """Stopping the profiler makes CUDA calls, which would spoil the graph even from another thread."""
+    deadline = time.monotonic() + _RECORDING_SECONDS
+    while graphs.recorded_optimizers is not None and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+
+
 class TorchTracer(Tracer):
     framework = "torch"
     frame = "kineto"
@@ -55,6 +68,10 @@ class TorchTracer(Tracer):
         self._groups = GroupWatch()
         self._code = CodeTrace()
         self._times_modules = True
+        self.cupti = Cupti()
+        self._caveats: list[Note] = []
+        # The indices of the devices that the job trains on.
+        self._devices: list[int] = []
 
     def is_calling(self) -> bool:
         """Whether a call into the profiler on this thread is ours."""
@@ -62,6 +79,16 @@ class TorchTracer(Tracer):
 
     def honours(self, option: str) -> bool:
         return option.endswith("_tracer_level")
+
+    def is_ready(self) -> bool:
+        return not self.cupti.is_detaching() and not graphs.is_recording()
+
+    def device_memory(self) -> list[Memory]:
+        return [devices.memory(index) for index in self._devices]
+
+    def module_calls(self) -> int:
+        """How many the capture under way has timed."""
+        return self._code.module_calls()
 
     def start(self, options: Options) -> None:
         import torch
@@ -76,7 +103,11 @@ class TorchTracer(Tracer):
             "profile_memory": options.host_tracer_level >= 3,
             "with_stack": options.python_tracer_level >= 1,
         }
-        if options.device_tracer_level and (device_type := devices.type_in_use()):
+        self._caveats = []
+        device_type = devices.type_in_use() if options.device_tracer_level else None
+        if device_type == "cuda" and not self.cupti.may_attach():
+            self._caveats.append(Note("cupti_cannot_attach"))
+        elif device_type:
             settings["use_device"] = device_type
         # A profiler of all threads can be stopped from any, so a job that hangs still hands over its trace. It records
         # no allocations, though.
@@ -94,7 +125,11 @@ class TorchTracer(Tracer):
         self._profile = profile
         self._paused = False
         self.bound_to = None if everywhere else threading.current_thread()
+        if settings.get("use_device") == "cuda":
+            self.cupti.note_start()
+        self._devices = devices.with_memory() or []
         self._groups.start()
+        probe.disarm(base_class())
         self._code = CodeTrace()
         self._code.start(self._times_modules, timer.previous_ns)
 
@@ -102,11 +137,12 @@ class TorchTracer(Tracer):
         """For the rest of the job, which would otherwise compile again at each capture."""
         self._times_modules = False
         self._code.leave_modules_alone()
+        probe.forbid()
 
     def pause(self, wait_for_device: bool) -> None:
         if self._paused or not self.can_stop_here():
             return
-        if self.bound_to is not None and _is_in_backward():
+        if (self.bound_to is not None and _is_in_backward()) or graphs.is_recording():
             return
         self._paused = True
         self._code.stop()
@@ -121,11 +157,11 @@ class TorchTracer(Tracer):
         self._code.stop()
         try:
             if self._profile.kineto_results is None:
+                _await_end_of_recording()
                 self._disable()
             header = {"deviceProperties": devices.kineto_properties() or []}
-            return functools.partial(
-                kineto.encode, self._profile.kineto_results, header, self._groups.seen(), self._code
-            )
+            result = self._profile.kineto_results
+            return functools.partial(kineto.encode, result, header, self._groups.seen(), self._code, self._caveats)
         finally:
             self._groups.stop()
             self._code = CodeTrace()
@@ -164,6 +200,7 @@ class TorchTracer(Tracer):
         with self._calling():
             self._profile.kineto_results = profiler._disable_profiler()
         profiler._run_on_profiler_stop()
+        self._caveats += self.cupti.note_stop()
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:

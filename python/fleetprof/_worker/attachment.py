@@ -66,7 +66,7 @@ def _shows_training(claim: Claim) -> bool:
     """The workers of data loaders and pools are daemons, and may well use a framework to prepare input."""
     multiprocessing = sys.modules.get("multiprocessing")
     is_daemon = multiprocessing is not None and multiprocessing.current_process().daemon
-    # These two claims come with a step.
+    # These two claims come with a step that the job has marked, or an optimizer's.
     return claim in (Claim.TORCH_IMPORTED, Claim.TORCH_OPTIMIZER) or not is_daemon
 
 
@@ -99,5 +99,6 @@ def _in_child() -> None:
         _awaits_training = False
         hook.shutdown.termination.reset_in_child()
         hook.link.close_in_child()
+        hook.stand_in.dismiss(0)
         profiler_lock.reset_in_child()
         timer.reset()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import threading
 
 from .._agent.link import Header, Link
+from .._agent.stand_in import StandIn
 from .._capture.controller import Controller
 from .._capture.tracer import Claim, Tracer
 from .._exit.shutdown import Shutdown
@@ -13,9 +15,21 @@ from .._steps.heartbeat import Heartbeat
 from . import identity
 
 
+class StepSource(enum.IntEnum):
+    """Ways to find steps. Only the best one that the job has shown counts."""
+
+    NONE = 0
+    REPEATED_CALLS = 1
+    OPTIMIZER = 2
+    KERAS = 3
+    MARKERS = 4
+    FLEETPROF_STEP = 5
+
+
 class Hook:
     def __init__(self, state_dir: str) -> None:
         self.claim = Claim.NONE
+        self.step_source = StepSource.NONE
         # What is known of this process beyond its environment.
         self._told = identity.of_command()
         self._identifying = threading.RLock()
@@ -23,10 +37,12 @@ class Hook:
         self.heartbeat = Heartbeat(self.link)
         self.controller = Controller(self.link, self.heartbeat)
         self.call_steps = self.controller.call_steps
-        self.shutdown = Shutdown(self.link, self.heartbeat, self.controller)
+        self.stand_in = StandIn()
+        self.shutdown = Shutdown(self.link, self.heartbeat, self.controller, self.stand_in)
         self._marks = itertools.count()
 
     def start(self) -> None:
+        self.stand_in.start_if_wanted(self.link.state_dir, self.link.identity["rank"])
         self.link.start()
         self.heartbeat.start()
 
@@ -40,21 +56,38 @@ class Hook:
         """Make this the framework that is traced. With no tracer, it is traced call by call."""
         self.identify(told)
         self.claim = claim
+        if tracer is not self.controller.tracer and not self.controller.job_marks_steps:
+            self.step_source = StepSource.NONE
         self.controller.use(tracer)
 
     def mark_step(self, number: int | None) -> None:
-        """For `fleetprof.step()`, which overrides the framework's steps from its first call on."""
-        self.controller.prefer_job_marks()
+        """For `fleetprof.step()`."""
+        self._adopt(StepSource.FLEETPROF_STEP)
+        self.controller.job_marks_steps = True
         self.call_steps.mark(number)
         counted = next(self._marks)
         self.controller.begin_step(counted if number is None else number, from_job=number is not None)
 
-    def framework_step(self, tracer: Tracer, number: int, from_job: bool) -> None:
-        controller = self.controller
-        if tracer is controller.tracer and not controller.job_marks_steps:
-            controller.begin_step(number, from_job)
+    def takes_steps(self, source: StepSource, tracer: Tracer | None) -> bool:
+        """Whether steps that this framework finds in this way count."""
+        return source >= self.step_source and tracer is not None and tracer is self.controller.tracer
+
+    def begin_step(self, source: StepSource, tracer: Tracer | None, number: int) -> None:
+        if self.takes_steps(source, tracer):
+            self._adopt(source)
+            self.controller.begin_step(number, from_job=source is StepSource.MARKERS)
+
+    def restart_steps(self, source: StepSource, tracer: Tracer, repeated_call: str | None = None) -> None:
+        """For when this way of finding steps divides them otherwise from now on."""
+        if self.takes_steps(source, tracer):
+            self.step_source = source
+            self.controller.restart_steps(repeated_call)
 
     def end_marker(self) -> None:
-        recording = self.controller.recording
-        if recording is not None and not self.controller.job_marks_steps:
-            recording.end_marker()
+        if self.step_source is StepSource.MARKERS:
+            self.controller.end_marker()
+
+    def _adopt(self, source: StepSource) -> None:
+        if source is not self.step_source:
+            self.step_source = source
+            self.controller.restart_steps(None)

@@ -9,6 +9,7 @@ from typing import Any
 from .._capture.tracer import Tracer
 from .._patching.intercept import Call, wrap
 from .attachment import current
+from .hook import StepSource
 
 
 def watch(marker: Any, tracer: Tracer) -> None:
@@ -22,7 +23,7 @@ def watch(marker: Any, tracer: Tracer) -> None:
             outermost = weakref.ref(call.args[0])
             hook = current()
             if hook is not None:
-                hook.framework_step(tracer, int(call.kwargs["step_num"]), from_job=True)
+                hook.begin_step(StepSource.MARKERS, tracer, int(call.kwargs["step_num"]))
 
     def end_marked_step(call: Call) -> None:
         nonlocal outermost

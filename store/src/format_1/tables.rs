@@ -76,6 +76,7 @@ fn add_step(worker: &mut Worker, _: SessionIds, row: StepRow) -> Option<()> {
         start: HostTime::from_unix_ns(row.start_ns),
         end: HostTime::from_unix_ns(row.end_ns),
         events: row.events.cast_unsigned(),
+        ..Step::default()
     });
     Some(())
 }

@@ -4,8 +4,8 @@ use std::{path::Path, sync::Arc};
 
 use bytes::Bytes;
 use fleetprof_common::{
-    Counter, Device, DeviceId, DeviceKind, Group, HostTime, Lane, LaneKind, Node, Step, StringId, Summary, Worker,
-    WorkerId,
+    Counter, Device, DeviceId, DeviceKind, Group, HostTime, Lane, LaneKind, Node, Step, StringId, Summary, Usage,
+    Worker, WorkerId,
 };
 use fleetprof_files::Result;
 use fleetprof_proto::v1::{Frame, NodeDefinition};
@@ -191,6 +191,11 @@ fn add_step(worker: &mut Worker, ids: SessionIds, row: StepRow) -> Option<()> {
         start: time_or_unknown(row.start_ns),
         end: time_or_unknown(row.end_ns),
         events: row.events.cast_unsigned(),
+        usage: Usage {
+            peak_device_memory_bytes: row.peak_device_memory_bytes,
+            peak_process_memory_bytes: row.peak_process_memory_bytes,
+            throttled_ns: row.throttled_ns,
+        },
     };
     append(&mut worker.steps, ids.own(row.step_id).checked_sub(1)?, step)
 }

@@ -102,6 +102,11 @@ rows! {
         end_ns: Option<i64>,
         /// How many events it has.
         events: i64,
+        /// The most that the framework's allocator held on any one device, and the process's largest resident set.
+        peak_device_memory_bytes: Option<i64>,
+        peak_process_memory_bytes: Option<i64>,
+        /// How long the process's cgroup was held back by a CPU quota, summed over the CPUs.
+        throttled_ns: Option<i64>,
     }
 
     /// What all of a worker's events of one name share.

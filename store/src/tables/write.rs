@@ -171,6 +171,9 @@ impl<'a> WorkerRows<'a> {
             start_ns: time_or_null(step.start),
             end_ns: time_or_null(step.end),
             events: step.events.cast_signed(),
+            peak_device_memory_bytes: step.usage.peak_device_memory_bytes,
+            peak_process_memory_bytes: step.usage.peak_process_memory_bytes,
+            throttled_ns: step.usage.throttled_ns,
         })
     }
 

@@ -81,6 +81,7 @@ impl<'a> Fold<'a> {
         head.lanes.into_iter().for_each(|lane| self.tables.define_lane(lane));
         head.nodes.into_iter().for_each(|node| self.nodes.add_graph_node(node));
         head.op_logs.into_iter().for_each(|log| self.nodes.add_op_log(log, self.catalog, &mut self.tally));
+        head.usages.into_iter().for_each(|usage| self.steps.add_usage(usage));
         self.add_spans(head.step, &mut spans);
         spans
     }

@@ -1,7 +1,7 @@
 //! A worker's steps, and what their spans say of them.
 
 use fleetprof_common::{Counts, HostTime, Span, Step, StepId};
-use fleetprof_proto::v1::StepNumber;
+use fleetprof_proto::v1::{StepNumber, StepUsage};
 use foldhash::HashMap;
 
 use super::tables::LaneFacts;
@@ -64,6 +64,13 @@ impl Steps {
             self.seen.push(Seen::default());
             StepId::of_step(self.steps.len() - 1)
         })
+    }
+
+    /// That of a step which the worker has not sent is left out.
+    pub(super) fn add_usage(&mut self, usage: StepUsage) {
+        if let Some(place) = usage.step.and_then(|step| self.ids.get(&step)?.step()) {
+            self.steps[place].usage = usage.into();
+        }
     }
 
     pub(super) fn seen(&self, id: StepId) -> Seen {

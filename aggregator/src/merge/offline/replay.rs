@@ -115,6 +115,9 @@ impl<'a> Replay<'a> {
         // This also lists the steps that have no events.
         let steps = changes.step_numbers(worker);
         steps.iter().for_each(|&step| self.recorder.add_spans(step, Spans::default(), sink));
+        for (number, step) in steps.iter().flatten().zip(&worker.steps) {
+            self.recorder.add_usage(*number, step.usage);
+        }
 
         let mut unread = info.events;
         let scanned = profile.scan(id, None, None, |spans| {

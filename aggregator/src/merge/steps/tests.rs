@@ -9,7 +9,7 @@ const PERIOD: i64 = 1_000_000;
 
 fn step(local_number: i64, from_job: bool, start_ns: i64, length: i64) -> Step {
     let start = HostTime::from_unix_ns(start_ns);
-    Step { number: local_number, local_number, from_job, start, end: start + length, events: 1 }
+    Step { number: local_number, local_number, from_job, start, end: start + length, events: 1, ..Step::default() }
 }
 
 /// Counted steps with no time between them, the first of which starts at `start_ns`.

@@ -1,6 +1,6 @@
 //! `status`: the connected hosts, their workers' step times, and the open sessions and alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetprof_common::{
     Caveat, Health, TracerReport,
@@ -74,6 +74,10 @@ impl FleetStatus {
         if !status.agents.iter().any(|agent| agent.connected) {
             caveats.push(AnswerCaveat::NoAgent { aggregator: grpc_address.into() }.into());
         }
+        let workers = without_steps(status, &step_times);
+        if !workers.is_empty() {
+            caveats.push(AnswerCaveat::NoStepsFound { workers }.into());
+        }
         let dropped_steps = status.paces.iter().fold(0, |sum: u64, times| sum.saturating_add(times.dropped_steps));
         if dropped_steps > 0 {
             caveats.push(AnswerCaveat::StepSummariesDropped { steps: dropped_steps }.into());
@@ -87,6 +91,21 @@ impl FleetStatus {
             step_times: status.paces.clone(),
         }
     }
+}
+
+/// The workers that send heartbeats, should run steps, and have shown none.
+fn without_steps(status: &Status, stepping: &StepTimes) -> Vec<String> {
+    let beating: BTreeSet<(&str, &str)> = status.paces.iter().map(|pace| (&*pace.host, &*pace.worker)).collect();
+    let mut names = Vec::new();
+    for agent in &status.agents {
+        for worker in agent.state.iter().flat_map(|state| &state.workers) {
+            let key = (&*agent.host, &*worker.name);
+            if !worker.only_serves && beating.contains(&key) && !stepping.contains_key(&key) {
+                names.push(format!("{} on {}", worker.name, agent.host));
+            }
+        }
+    }
+    names
 }
 
 impl LiveHost {

@@ -14,8 +14,11 @@ use std::collections::BTreeMap;
 
 use fleetprof_common::{Axis, TimelineId, collectives::CallRef};
 
-pub use self::sizes::LayoutSizes;
 use self::stages::Place;
+pub use self::{
+    sizes::LayoutSizes,
+    stages::{Upstream, roles},
+};
 use super::job::Job;
 
 pub(crate) struct Layout {

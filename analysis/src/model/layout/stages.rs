@@ -45,7 +45,7 @@ impl Place {
 
 /// What a timeline waits for before its first send of a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Upstream {
+pub enum Upstream {
     Unknown,
     Nothing,
     Timeline(TimelineId),
@@ -143,6 +143,21 @@ pub(super) fn stage_sizes(places: &[Place]) -> Vec<usize> {
 fn is_pipeline(sizes: &[usize]) -> bool {
     let largest = sizes.iter().copied().max().unwrap_or(0);
     sizes.len() > 1 && sizes.iter().all(|size| MOST_UNEVEN_STAGES * size >= largest)
+}
+
+/// For the live watch, which knows only each worker's upstream, or None for one that does not send or receive.
+/// Gives each a number that it shares with the others of its stage.
+pub fn roles(upstreams: &[Option<Upstream>]) -> Vec<usize> {
+    let places = follow(upstreams, &vec![None; upstreams.len()]);
+    if !upstreams.contains(&Some(Upstream::Unknown)) && !is_pipeline(&stage_sizes(&places)) {
+        return vec![0; places.len()];
+    }
+    let mut roles = BTreeMap::new();
+    let role = |place: &Place| {
+        let next = roles.len();
+        *roles.entry(*place).or_insert(next)
+    };
+    places.iter().map(role).collect()
 }
 
 /// By timeline.

@@ -18,10 +18,7 @@ pub(super) fn request_of(args: &CaptureArgs) -> SessionRequest {
         wait_for_job: args.wait,
         step_timeout: args.step_timeout_ms.map(Duration::from_millis),
         hosts: args.hosts.clone(),
-        host_level: args.host_tracer_level,
-        device_level: args.device_tracer_level,
-        python_level: args.python_tracer_level,
-        ..Plan::default()
+        ..args.levels.plan()
     };
     SessionRequest {
         plan,

@@ -122,7 +122,7 @@ fn share_out(parts: &mut Vec<Part>, args: &CaptureArgs) -> anyhow::Result<()> {
     }
     // No single aggregator can refuse for lack of workers, since another may have them.
     let mut agents = parts.iter().flat_map(Part::chosen_agents).peekable();
-    let needs_worker = args.host_tracer_level > 0 && args.service_address.is_empty() && !args.wait;
+    let needs_worker = args.levels.plan().host_level > 0 && args.service_address.is_empty() && !args.wait;
     if needs_worker && agents.peek().is_some() && !agents.any(can_give_steps) {
         bail!("no worker is attached to any of these aggregators. Start the job with `fleetprof run`, or add --wait");
     }

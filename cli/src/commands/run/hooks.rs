@@ -11,6 +11,8 @@ use anyhow::anyhow;
 use rust_embed::Embed;
 use tempfile::TempDir;
 
+const IMPORT_ROOT: &str = "python";
+
 #[derive(Embed)]
 #[folder = "../python/fleetprof"]
 #[include = "*.py"]
@@ -29,7 +31,7 @@ impl Hooks {
         let temporary = env::temp_dir();
         let unpack = || -> anyhow::Result<Self> {
             let scratch = tempfile::Builder::new().prefix("fleetprof-run").tempdir_in(&temporary)?;
-            let import_root = scratch.path().join("python");
+            let import_root = scratch.path().join(IMPORT_ROOT);
             let package = import_root.join("fleetprof");
             write_package(&package)?;
             let theirs = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
@@ -42,13 +44,25 @@ impl Hooks {
         })
     }
 
-    pub(super) fn environment(&self, state_dir: &Path) -> Environment {
+    /// The folder that has the package.
+    pub(super) fn import_root(&self) -> PathBuf {
+        self.scratch.path().join(IMPORT_ROOT)
+    }
+
+    /// On other nodes these hooks do not exist. A package that is installed there attaches to `aggregator`.
+    pub(super) fn environment(&self, state_dir: &Path, aggregator: &str) -> Environment {
         vec![
+            ("FLEETPROF_ATTACH", aggregator.into()),
+            ("FLEETPROF_RUN_NODE", node_name().into()),
             ("PYTHONPATH", self.python_path.clone()),
             ("FLEETPROF_STATE_DIR", state_dir.into()),
             ("FLEETPROF_BINARY", self.binary.clone().into()),
         ]
     }
+}
+
+pub(super) fn node_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 fn write_package(folder: &Path) -> io::Result<()> {

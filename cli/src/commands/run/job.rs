@@ -1,6 +1,6 @@
 //! The user's command, as a child process.
 
-use std::{ffi::OsString, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{ffi::OsString, os::unix::process::ExitStatusExt, path::Path, process::ExitStatus};
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
@@ -16,6 +16,9 @@ use super::{
 /// A shell's status for a process that a signal ended is this plus the signal's number.
 const SIGNALLED: i32 = 128;
 
+/// Programs that may start the job's processes on other nodes.
+const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "deepspeed"];
+
 pub(super) struct Job {
     command: Vec<OsString>,
 }
@@ -29,6 +32,11 @@ pub(super) struct EndedJob {
 impl Job {
     pub(super) fn new(command: Vec<OsString>) -> Self {
         Self { command }
+    }
+
+    pub(super) fn may_span_nodes(&self) -> bool {
+        let program = self.command.first().and_then(|program| Path::new(program).file_stem());
+        program.is_some_and(|program| LAUNCHERS.iter().any(|launcher| program == *launcher))
     }
 
     pub(super) async fn run(self, environment: Option<Environment>) -> anyhow::Result<EndedJob> {

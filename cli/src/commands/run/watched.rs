@@ -1,6 +1,6 @@
 //! A run whose job is watched by an aggregator elsewhere.
 
-use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, env, net::SocketAddr, time::Duration};
 
 use fleetprof_agent::{ConnectionState, StandIn, Standing, StateDir};
 use tokio::{sync::oneshot, time::Instant};
@@ -13,7 +13,6 @@ const CONNECTION_PATIENCE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Watched {
-    hooks: Hooks,
     agent: StandIn,
     aggregator: String,
     settings: fleetprof_agent::Settings,
@@ -22,20 +21,39 @@ pub(super) struct Watched {
 impl Watched {
     pub(super) fn prepare(aggregator: String, settings: fleetprof_agent::Settings) -> anyhow::Result<Self> {
         let settings = fleetprof_agent::Settings { aggregator: Some(aggregator.clone()), ..settings };
-        let hooks = Hooks::unpack()?;
-        Ok(Self { hooks, agent: StandIn::new(settings.clone())?, aggregator, settings })
+        Ok(Self { agent: StandIn::new(settings.clone())?, aggregator, settings })
     }
 
-    pub(super) async fn run(self, job: Job) -> anyhow::Result<u8> {
-        let state_dir = self.agent.state_dir().clone();
-        let own_name = self.settings.host();
-        tokio::spawn(alerts::relay(self.aggregator.clone(), self.settings.credentials, state_dir.clone()));
-        tokio::spawn(report_standing(state_dir.clone(), self.aggregator, own_name));
+    pub(super) fn state_dir(&self) -> &StateDir {
+        self.agent.state_dir()
+    }
+
+    pub(super) async fn run(self, job: Job, hooks: &Hooks) -> anyhow::Result<u8> {
+        let state_dir = self.state_dir().clone();
+        let environment = hooks.environment(state_dir.path(), &self.aggregator);
+        // The output of all tasks of a Slurm job goes to one file.
+        let prints_alerts = env::var_os("SLURM_PROCID").is_none_or(|task| task == "0");
         let (job_running, job_ended) = oneshot::channel::<()>();
-        let agent = tokio::spawn(self.agent.run_until(async { drop(job_ended.await) }));
-        let ended = job.run(Some(self.hooks.environment(state_dir.path()))).await?;
+        let agent = tokio::spawn(self.serve_until(async { drop(job_ended.await) }, prints_alerts));
+        let ended = job.run(Some(environment)).await?;
         drop(job_running);
-        Ok(ended.status_after(agent).await)
+        let status = ended.status_after(agent).await;
+        // The node goes to other users next.
+        if env::var_os("SLURM_JOB_ID").is_some() {
+            state_dir.remove_if_unused();
+        }
+        Ok(status)
+    }
+
+    /// Is the host's agent whenever it has no other, and hands the job's last steps over once it has ended.
+    pub(super) async fn serve_until(self, job_ended: impl Future<Output = ()>, prints_alerts: bool) {
+        let state_dir = self.state_dir().clone();
+        let own_name = self.settings.host();
+        if prints_alerts {
+            tokio::spawn(alerts::relay(self.aggregator.clone(), self.settings.credentials, Some(state_dir.clone())));
+        }
+        tokio::spawn(report_standing(state_dir, self.aggregator, own_name));
+        self.agent.run_until(job_ended).await;
     }
 }
 

@@ -15,6 +15,7 @@ use std::{
 use fleetprof_common::{caveat::HookCaveat, lock};
 use fleetprof_proto::v1::{AttachedWorker, WorkerBeat};
 use fleetprof_vocabulary::placement;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::{
     heartbeats::Heartbeats,
@@ -29,6 +30,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(super) struct Connection {
     stream: UnixStream,
+    /// As this agent sees it. The one in its hello is that of its own container.
+    pid: Option<u32>,
     hello: Mutex<Option<Arc<Hello>>>,
     /// A process has one profiler, so it is in one session at a time. The lock is held while a trace is read.
     part: Mutex<Option<Part>>,
@@ -43,7 +46,10 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn serve(stream: UnixStream) -> io::Result<Arc<Self>> {
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        // The kernel gives 0 for a process outside our PID namespace.
+        let pid = getsockopt(&stream, PeerCredentials).ok().and_then(|peer| u32::try_from(peer.pid()).ok());
         let connection = Arc::new(Self {
+            pid: pid.filter(|&pid| pid != 0),
             stream,
             hello: Mutex::default(),
             part: Mutex::default(),
@@ -198,8 +204,14 @@ impl Connection {
 
     pub(super) fn take_beat(&self) -> Option<WorkerBeat> {
         let hello = lock(&self.hello).clone()?;
-        let beat = lock(&self.heartbeats).take(hello.pid)?;
-        Some(WorkerBeat { name: hello.name(), rank: hello.rank_in_job(), job: hello.job.clone(), ..beat })
+        let beat = lock(&self.heartbeats).take(self.pid)?;
+        let ended = beat.ended || self.is_closed();
+        Some(WorkerBeat { name: hello.name(), rank: hello.rank_in_job(), job: hello.job.clone(), ended, ..beat })
+    }
+
+    /// Whether it has gone, and left steps that no heartbeat has passed on.
+    pub(super) fn has_last_steps(&self) -> bool {
+        self.is_closed() && !self.passed_on.load(Relaxed) && lock(&self.heartbeats).has_steps()
     }
 
     pub(super) fn is_closed(&self) -> bool {

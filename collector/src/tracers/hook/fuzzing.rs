@@ -20,12 +20,16 @@ pub fn fuzz_hook_frames(mut stream: &[u8]) -> usize {
         match frame.event {
             Event::Hello(hello) => drop((hello.name(), hello.rank_in_job(), hello.devices().count())),
             Event::Loss(note) | Event::Caveat(note) => drop(Caveat::from(note).to_string()),
-            Event::Beat => drop((heartbeats.add(&payload), heartbeats.take(0))),
+            Event::Beat => drop((heartbeats.add(&payload), heartbeats.take(None))),
             Event::Kineto { steps } | Event::Xspace { steps } => {
                 let mut recorder = Recorder::default();
                 let text = fleetprof_files::compression::decompressed(&payload[..]).unwrap_or(Box::new(io::empty()));
                 let trace = kineto::read(text, 0, "The trace", &mut recorder);
-                trace.send(&StepHints { markers: steps, most: None }, &mut recorder, &mut drop);
+                trace.send(
+                    &StepHints { markers: steps.iter().map(|step| step.marker).collect(), most: None },
+                    &mut recorder,
+                    &mut drop,
+                );
             }
             _ => {}
         }

@@ -1,5 +1,4 @@
 //! What a process has said of its steps since the agent last passed that on.
-//! The other end is python/fleetprof/_steps/heartbeat.py.
 
 use std::{
     collections::VecDeque,
@@ -7,13 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetprof_proto::v1::{StepSummary, WorkerBeat};
-use serde::Deserialize;
+use fleetprof_proto::v1::{StepSample, StepSummary, WorkerBeat};
+
+use super::beat::Beat;
 
 /// About 20 s of a hook's quickest rate.
 const MAX_SUMMARIES: usize = 512;
-const MAX_FRAMES: usize = 64;
-const MAX_FRAME_CHARS: usize = 400;
 /// A hook beats once a second.
 const MISSED: Duration = Duration::from_millis(1500);
 /// A process that has been silent for this long is frozen, and no step is overdue before it.
@@ -23,52 +21,13 @@ const OVERDUE_FACTOR: i64 = 5;
 /// The time that a job gets to save, to compile, or to evaluate on its way to a session's first step.
 const LONG_PATIENCE: Duration = Duration::from_secs(600);
 
-/// One or more steps in a row. It travels as an array, in the order of these fields.
-#[derive(Debug, Deserialize)]
-struct Summary {
-    /// Of the last step.
-    number: i64,
-    count: u32,
-    end_ns: i64,
-    duration_ns: i64,
-    wait_ns: Option<i64>,
-    /// The time that the training thread was ready to run, with no core free.
-    queued_ns: i64,
-    #[serde(default)]
-    save_or_compile_ns: i64,
-}
-
-impl From<Summary> for StepSummary {
-    fn from(Summary { number, count, end_ns, duration_ns, wait_ns, queued_ns, save_or_compile_ns }: Summary) -> Self {
-        Self { number, count, end_ns, duration_ns, wait_ns, queued_ns, save_or_compile_ns }
-    }
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Beat {
-    steps: Vec<Summary>,
-    finished: u64,
-    dropped: u64,
-    step: Option<i64>,
-    open_ns: i64,
-    previous_ns: i64,
-    ended: bool,
-    stack: Vec<String>,
-    still_ns: i64,
-    waiting_ns: i64,
-    saving_ns: i64,
-    compiling_ns: i64,
-    /// The process's descriptor of a memory file that holds the number of the step under way.
-    step_file: Option<u32>,
-}
-
 #[derive(Default)]
 pub(super) struct Heartbeats {
     latest: Beat,
     /// None until the first heartbeat.
     heard: Option<Instant>,
-    waiting: VecDeque<Summary>,
+    waiting: VecDeque<StepSummary>,
+    samples: VecDeque<StepSample>,
     dropped: u64,
     /// The agent is at work on a trace of this process, and its heartbeats wait behind that.
     is_busy: bool,
@@ -82,10 +41,10 @@ impl Heartbeats {
             if self.waiting.len() == MAX_SUMMARIES {
                 self.dropped += self.waiting.pop_front().map_or(0, |oldest| oldest.count.into());
             }
-            self.waiting.push_back(summary);
+            self.waiting.push_back(summary.into());
         }
-        let innermost = &beat.stack[beat.stack.len().saturating_sub(MAX_FRAMES)..];
-        beat.stack = innermost.iter().map(|frame| frame.chars().take(MAX_FRAME_CHARS).collect()).collect();
+        self.samples.extend(std::mem::take(&mut beat.samples).into_iter().map(StepSample::from));
+        self.samples.drain(..self.samples.len().saturating_sub(MAX_SUMMARIES));
         self.latest = beat;
         self.heard = Some(Instant::now());
     }
@@ -112,27 +71,35 @@ impl Heartbeats {
         let Some(step) = self.latest.step else { return waited < LONG_PATIENCE };
         let length = |ns: i64| Duration::from_nanos(ns.max(0) as u64);
         let is_early = self.latest.finished == 0 || start_step.is_some_and(|first| step < first);
-        let least = if is_early { LONG_PATIENCE } else { LEAST_PATIENCE };
+        let least = if is_early || self.latest.evaluating { LONG_PATIENCE } else { LEAST_PATIENCE };
         let overdue_after = least.max(length(self.latest.previous_ns.saturating_mul(OVERDUE_FACTOR)));
         length(self.latest.open_ns) < overdue_after
     }
 
-    /// Leaves the worker's identity to the caller.
-    pub(super) fn take(&mut self, pid: u32) -> Option<WorkerBeat> {
+    pub(super) fn has_steps(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Leaves the worker's identity to the caller. `pid` is None for a process that this agent cannot see.
+    pub(super) fn take(&mut self, pid: Option<u32>) -> Option<WorkerBeat> {
         let silent = self.heard.map(|heard| if self.is_busy { Duration::ZERO } else { heard.elapsed() })?;
         let beat = &self.latest;
-        let missed = silent > MISSED;
+        let silent_pid = pid.filter(|_| silent > MISSED);
         Some(WorkerBeat {
-            steps: self.waiting.drain(..).map(StepSummary::from).collect(),
+            steps: self.waiting.drain(..).collect(),
+            samples: self.samples.drain(..).collect(),
             finished: beat.finished,
             dropped: beat.dropped.saturating_add(self.dropped),
-            step: beat.step_file.filter(|_| missed).and_then(|file| step_under_way(pid, file)).or(beat.step),
+            step: silent_pid.and_then(|pid| step_under_way(pid, beat.step_file?)).or(beat.step),
             open_ns: beat.open_ns,
             previous_ns: beat.previous_ns,
             silent_ns: silent.as_nanos() as i64,
-            process_state: missed.then(|| process_state(pid)).flatten().unwrap_or_default(),
+            process_state: silent_pid.and_then(process_state).unwrap_or_default(),
             ended: beat.ended,
-            stack: beat.stack.clone(),
+            stack: beat.stack(),
+            groups: beat.groups(),
+            stage: beat.stage(),
+            evaluating: beat.evaluating,
             still_ns: beat.still_ns,
             waiting_ns: beat.waiting_ns,
             saving_ns: beat.saving_ns,
@@ -145,7 +112,7 @@ impl Heartbeats {
 /// A frozen process may have begun many steps since its last beat.
 fn step_under_way(pid: u32, descriptor: u32) -> Option<i64> {
     let path = format!("/proc/{pid}/fd/{descriptor}");
-    // In another PID namespace, this is some other process's file.
+    // The job may have closed the descriptor, and opened another file under its number.
     fs::read_link(&path).ok().filter(|target| target.to_string_lossy().starts_with("/memfd:fleetprof-step"))?;
     let mut bytes = [0; 8];
     std::io::Read::read_exact(&mut fs::File::open(path).ok()?, &mut bytes).ok()?;

@@ -1,5 +1,6 @@
 //! Training processes that have loaded the Python package, over a Unix socket.
 
+mod beat;
 mod connection;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
@@ -34,8 +35,7 @@ use participants::Participants;
 
 use super::{Capture, Report, Tracer, Unavailable};
 
-/// The Python package looks for this name in the agent's state folder.
-const SOCKET: &str = "hook.sock";
+const SOCKET: &str = HookTracer::SOCKET;
 const MAX_PROCESSES: usize = 1024;
 const POLL: Duration = Duration::from_millis(10);
 
@@ -55,6 +55,9 @@ pub struct HookTracer {
 }
 
 impl HookTracer {
+    /// The Python package looks for this name in the agent's state folder.
+    pub const SOCKET: &str = "hook.sock";
+
     /// The caller must be the only agent that uses `state_dir`.
     pub fn listen(state_dir: &Path) -> Self {
         let listener = bind(state_dir).and_then(|socket| {
@@ -150,7 +153,11 @@ impl Tracer for HookTracer {
     }
 
     fn take_beats(&self) -> Vec<WorkerBeat> {
-        self.attached().iter().filter_map(|connection| connection.take_beat()).collect()
+        let Ok(listener) = &self.listener else { return Vec::new() };
+        let connections = lock(&listener.connections).clone();
+        // A process that has attached again must not be reported as gone, so its old connection comes first.
+        let beating = connections.iter().filter(|connection| connection.is_attached() || connection.has_last_steps());
+        beating.filter_map(|connection| connection.take_beat()).collect()
     }
 
     fn trace(&self, capture: &Capture) -> Result<Report, Unavailable> {

@@ -8,14 +8,18 @@ use std::{
     time::Instant,
 };
 
-use fleetprof_common::caveat::HookCaveat;
+use fleetprof_common::{Sink, caveat::HookCaveat};
 use fleetprof_proto::v1::StepNumber;
 
-use super::{hello::Hello, protocol::Event};
+use super::{
+    hello::Hello,
+    protocol::{Event, TracedStep},
+};
 use crate::{
     kineto,
+    recorder::Recorder,
     tensorflow::Reader,
-    timeline::StepHints,
+    timeline::{StepHints, Trace},
     tracers::{Capture, HAND_OVER_LIMIT},
     xspace,
 };
@@ -89,12 +93,11 @@ impl Part {
             Event::Kineto { steps } => {
                 let stream = fleetprof_files::compression::decompressed(payload).unwrap_or(Box::new(payload));
                 let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
-                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
-                return;
+                return send_trace(trace, &steps, capture, &mut reader.recorder, sink);
             }
             Event::Xspace { steps } => {
                 let trace = xspace::read(payload, "The trace", &mut reader.recorder);
-                trace.send(&StepHints { markers: steps, most: capture.plan.steps }, &mut reader.recorder, sink);
+                send_trace(trace, &steps, capture, &mut reader.recorder, sink);
                 return reader.recorder.add_xspace(payload, sink);
             }
             Event::Armed => return progress.armed.store(true, Relaxed),
@@ -125,6 +128,14 @@ impl Part {
 
     fn flush(&mut self) {
         self.reader.recorder.flush(&mut |record| self.capture.outlet.send(&self.worker, record));
+    }
+}
+
+fn send_trace(trace: Trace, steps: &[TracedStep], capture: &Capture, recorder: &mut Recorder, sink: Sink) {
+    let markers = steps.iter().map(|step| step.marker).collect();
+    trace.send(&StepHints { markers, most: capture.plan.steps }, recorder, sink);
+    for TracedStep { marker, usage } in steps {
+        recorder.add_usage(StepNumber { number: marker.number, from_job: marker.from_job }, *usage);
     }
 }
 

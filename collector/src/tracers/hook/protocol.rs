@@ -3,6 +3,7 @@
 
 use std::io::{self, Read, Write};
 
+use fleetprof_common::Usage;
 use serde::{Deserialize, Serialize};
 
 use super::{hello::Hello, note::Note};
@@ -40,11 +41,11 @@ pub(super) enum Event {
     /// A whole trace: Kineto's JSON, perhaps gzipped, or an XSpace.
     Kineto {
         #[serde(default)]
-        steps: Vec<Marker>,
+        steps: Vec<TracedStep>,
     },
     Xspace {
         #[serde(default)]
-        steps: Vec<Marker>,
+        steps: Vec<TracedStep>,
     },
     Loss(Note),
     Caveat(Note),
@@ -52,6 +53,14 @@ pub(super) enum Event {
     /// From a newer package.
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct TracedStep {
+    #[serde(flatten)]
+    pub(super) marker: Marker,
+    #[serde(flatten)]
+    pub(super) usage: Usage,
 }
 
 #[derive(Debug, Serialize)]

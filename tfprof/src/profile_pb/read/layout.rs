@@ -124,6 +124,7 @@ impl<'a> Builder<'a> {
             start: HostTime::from_unix_ns(stored.start_ns),
             end: HostTime::from_unix_ns(stored.end_ns),
             events: 0,
+            ..Step::default()
         });
         Ok(())
     }

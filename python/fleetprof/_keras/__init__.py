@@ -1,0 +1,1 @@
+"""The hooks of Keras 3, on any backend."""

@@ -1,0 +1,1 @@
+"""Reads the stack of the training thread from a side thread."""
