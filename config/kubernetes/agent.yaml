@@ -1,5 +1,5 @@
-# One agent on each node. A training pod runs as the same user, mounts the same host path, sets FLEETPROF_STATE_DIR to it
-# and FLEETPROF_JOB to its job's name, and calls fleetprof.attach().
+# One agent on each node. A training pod runs as root or as the agent's user, and has the Python package. It mounts the
+# same host path at /run/fleetprof, and sets FLEETPROF_STATE_DIR=/run/fleetprof and FLEETPROF_ATTACH=1.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,10 +13,15 @@ spec:
     spec:
       # For the node's own network counters.
       hostNetwork: true
+      # So that it can see whether a worker that does not answer is stopped or blocked.
+      hostPID: true
+      # NVML reaches a container only through this runtime. Leave it out on nodes with no NVIDIA GPU.
+      runtimeClassName: nvidia
       dnsPolicy: ClusterFirstWithHostNet
       enableServiceLinks: false
       tolerations:
-        - {key: nvidia.com/gpu, operator: Exists}
+        # Each cloud taints its GPU nodes in its own way.
+        - {operator: Exists}
       initContainers:
         # A new host path belongs to root.
         - name: own-state

@@ -13,10 +13,14 @@ export FLEETPROF_TLS_FROM_TOKEN=true
 export FLEETPROF_AGGREGATOR="$SLURMD_NODENAME:$((20000 + SLURM_JOB_ID % 5000 * 2))"
 # On each node's own disk, and apart from those of other jobs there.
 export FLEETPROF_STATE_DIR="/tmp/fleetprof-$UID-$SLURM_JOB_ID"
+# A requeued job keeps its id, and each start gets a folder.
+profiles="profiles-$SLURM_JOB_ID${SLURM_RESTART_COUNT:+-restart$SLURM_RESTART_COUNT}"
 
-fleetprof aggregator --listen "0.0.0.0:${FLEETPROF_AGGREGATOR##*:}" --repository-root "profiles-$SLURM_JOB_ID" --auto-capture &
+# The first task prints the alerts, so the aggregator's log stays out of the job's output.
+fleetprof aggregator --listen "0.0.0.0:${FLEETPROF_AGGREGATOR##*:}" --repository-root "$profiles" --auto-capture \
+  >"$profiles.log" 2>&1 &
 aggregator=$!
-trap 'kill "$aggregator"; wait "$aggregator"' EXIT
+trap 'kill "$aggregator" 2>/dev/null; wait "$aggregator"' EXIT
 
 srun fleetprof run -- "$@" &
 job=$!

@@ -20,12 +20,17 @@ SCRIPTS = {"torch": "torch_ddp.py", "jax": "jax_multiprocess.py", "tensorflow": 
 OPS = {"torch": "AttentionOp", "jax": "psum", "tensorflow": "refine_matmul"}
 # `fleetprof run` has to bring the package itself.
 BARE = {"PYTHONPATH": ""}
+JOBS = Path(__file__).parent / "jobs"
 
 
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def torchrun(ranks):
+    return [PYTHONS["torch"], "-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-port", free_port()]
 
 
 def listens(port):
@@ -109,9 +114,8 @@ def next_report(job):
 
 
 def test_torchrun_with_nothing_else_started_has_only_its_ranks_as_workers(tmp_path):
-    torchrun = [PYTHONS["torch"], "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", 21999]
     job = [SHARED / "jobs/torch_ddp.py", "--steps", 14, "--workers", 1]
-    done = run("run", "--out", tmp_path / "out", "--", *torchrun, *job, env={**os.environ, **BARE})
+    done = run("run", "--out", tmp_path / "out", "--", *torchrun(2), *job, env={**os.environ, **BARE})
     assert "AttentionOp" in done.stdout.decode()
     assert "Verdict: " in done.stdout.decode()
     workers = [worker for host in ask("hosts", tmp_path / "out")["hosts"] for worker in host["workers"]]
@@ -119,7 +123,7 @@ def test_torchrun_with_nothing_else_started_has_only_its_ranks_as_workers(tmp_pa
     assert [worker["steps"] for worker in workers] == [list(range(2, 10))] * 2
 
 
-def test_a_job_without_markers_is_traced_by_time(tmp_path):
+def test_a_job_without_markers_is_divided_by_its_calls(tmp_path):
     job = [PYTHONS["jax"], SHARED / "jobs/jax_multiprocess.py", "--steps", 12, "--markers", "off"]
     run("run", "--out", tmp_path / "out", "--", *job, env={**os.environ, **BARE})
     answer = ask("hosts", tmp_path / "out")

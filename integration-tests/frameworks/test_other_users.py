@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -128,3 +129,19 @@ def test_insecure_lets_everyone_in(machine):
     assert machine.run(STRANGER, "status", "--aggregator", server["grpc"]).returncode == 0
     assert "200 OK" in machine.curl(STRANGER, f"http://{server['http']}/api/sessions")
     assert machine.may_trace(STRANGER, server["stock"])
+
+
+@pytest.mark.parametrize("parent, attaches", [("/run", True), ("/tmp", False)])
+def test_a_root_job_trusts_another_users_agent_only_where_root_placed_it(machine, parent, attaches):
+    """The first is the Kubernetes files' case. Any user could have made the second folder."""
+    remote = ["--aggregator", machine.aggregator()["grpc"]]
+    with tempfile.TemporaryDirectory(dir=parent) as state:
+        os.chown(state, OWNER, OWNER)
+        agent = machine.start(OWNER, "agent", *remote, "--state-dir", state)
+        wait_until(Path(state, "hook.sock").exists)
+        job = f"import fleetprof, time; fleetprof.attach('{state}'); time.sleep(0.5)"
+        job += "; print(fleetprof._worker.attachment.current().link.is_connected())"
+        done = subprocess.run([sys.executable, "-c", job], capture_output=True, text=True)
+        assert done.stdout == f"{attaches}\n" and ("any user could have made it" in done.stderr) != attaches
+        agent.kill()
+        agent.wait()

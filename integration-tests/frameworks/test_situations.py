@@ -8,7 +8,7 @@ import os
 
 import pytest
 from conftest import SHARED, ask, named, run, wait_until
-from test_jobs import BARE, PYTHONS, bare_puppet, fleet, free_port, steps_of  # noqa: F401
+from test_jobs import BARE, PYTHONS, bare_puppet, fleet, steps_of, torchrun  # noqa: F401
 
 SCRIPT = SHARED / "jobs/torch_situations.py"
 # Each job's ranks, and enough steps to reach what it is about and to be traced.
@@ -21,19 +21,15 @@ JOBS = {
     "long_save": (2, 8),
     "prefetched_input": (2, 48),
     "recompile": (2, 8),
-    "optimizer_per_group": (2, 4),
+    "optimizer_per_group": (2, 8),
     "deferred_wait": (3, 5),
     "slow_steps": (2, 3),
 }
 
 
-def torchrun(ranks):
-    return [PYTHONS["torch"], "-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-port", free_port()]
-
-
 def run_job(folder, *command, **env):
     done = run("run", "--out", folder / "out", "--", *command, env={**os.environ, **BARE, "TMPDIR": str(folder), **env})
-    assert b"training goes on" not in done.stderr, done.stderr.decode()
+    assert b"training goes on" not in done.stderr and b"(hang" not in done.stderr, done.stderr.decode()
     (host,) = ask("hosts", folder / "out")["hosts"]
     assert "The hook" not in (host["reason"] or ""), host["reason"]
     assert all(worker["steps"] for worker in host["workers"])
@@ -66,7 +62,19 @@ def check_long_save(session):
     assert all(6 in worker["steps"] for worker in host["workers"]), "the capture ended at the save"
 
 
+def check_prefetched_input(session):
+    answer = ask("diagnose", session)
+    assert (answer["verdict"], answer["findings"][0]["cause"]) == ("bottleneck", "input"), answer
+    assert answer["step_ns"] == pytest.approx(250e6, rel=0.3)
+
+
+def check_optimizer_per_group(session):
+    assert ask("diagnose", session)["step_ns"] == pytest.approx(210e6, rel=0.1)
+
+
 CHECKS = {
+    "prefetched_input": check_prefetched_input,
+    "optimizer_per_group": check_optimizer_per_group,
     "slow_stage": check_slow_stage,
     "slow_in_mesh": check_slow_in_mesh,
     "recompile": check_recompile,

@@ -1,28 +1,72 @@
 //! Host and GPU counters. The GPU is a stand-in library, built here with the C compiler that the build needs anyway.
 
-use std::{fs, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use fleetprof_store::Profile;
+use serde_json::json;
 
 use crate::{
-    support::{Cluster, assert_holds, named, text},
+    stand_in_hook::{Worker, bare_agent, now_us, wait_until_stored},
+    support::{Cluster, ask, assert_holds, named, text},
     traces::save_host,
 };
+
+/// Gives the folder that has the library.
+fn build_nvml(cluster: &Cluster) -> PathBuf {
+    let folder = cluster.path("lib");
+    fs::create_dir(&folder).unwrap();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../integration-tests/support/stand_in_nvml.c");
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", source, "-o"]).arg(folder.join("libnvidia-ml.so.1"));
+    assert!(compiler.status().unwrap().success());
+    folder
+}
+
+#[test]
+fn a_lost_gpu_is_named_and_the_others_keep_their_counters() {
+    let cluster = Cluster::start();
+    save_host(&cluster.path("a"), [1], 100);
+    let mut agent = cluster.agent_command("a", &cluster.address);
+    agent.args(["--watch", text(&cluster.path("a"))]).env("LD_LIBRARY_PATH", build_nvml(&cluster)).env("LOST_GPU", "1");
+    let _agent = cluster.join("a", &mut agent);
+    let capture = cluster.run(&["capture", "--duration-ms", "300", "--session-id", "s"]);
+    capture.exits(3).says(&["no counters for its gpu:0"]);
+    let counters = Profile::open(&cluster.session("s")).unwrap().counters().unwrap();
+    let samples = |gpu: &str| counters.iter().filter(|it| it.device == gpu && it.name == "utilization_percent").count();
+    assert!(samples("gpu:0") == 0 && samples("gpu:1") >= 2);
+}
+
+#[test]
+fn a_steps_peak_memory_and_throttling_are_stored_and_survive_a_merge() {
+    let cluster = Cluster::start();
+    let _agent = bare_agent(&cluster, "a");
+    let mut worker = Worker::attach(&cluster, "a", 1, 0);
+    cluster.run(&["capture", "--steps", "1", "--session-id", "s", "--detach"]).exits(0);
+    worker.arm();
+    let start_us = now_us();
+    let step = json!({
+        "number": 7, "from_job": true, "start_ns": start_us * 1000, "end_ns": (start_us + 900) * 1000,
+        "peak_device_memory_bytes": 3_000_000, "peak_process_memory_bytes": 5_000_000, "throttled_ns": 40,
+    });
+    let op =
+        json!({"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": start_us + 9, "dur": 800});
+    let header = json!({"type": "kineto", "session": worker.start["session"], "steps": [step]});
+    worker.send(header, &json!({"traceEvents": [op]}).to_string());
+    worker.say("done");
+    wait_until_stored(&cluster);
+
+    crate::support::run(&["merge", text(&cluster.session("s")), "--out", text(&cluster.path("again"))]).exits(0);
+    for session in [cluster.session("s"), cluster.path("again")] {
+        let step = ask("steps", &session, &[])["steps"][0].clone();
+        assert_eq!([&step["step"], &step["peak_memory_bytes"], &step["throttled_ns"]], [7, 3_000_000, 40]);
+    }
+}
 
 #[test]
 fn counters_are_stored_and_survive_a_merge() {
     let cluster = Cluster::start();
-    let (with, without) = (cluster.path("lib"), cluster.path("broken"));
-    [&with, &without].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../integration-tests/support/stand_in_nvml.c");
-    assert!(
-        Command::new("cc")
-            .args(["-shared", "-fPIC", source, "-o"])
-            .arg(with.join("libnvidia-ml.so.1"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    let (with, without) = (build_nvml(&cluster), cluster.path("broken"));
+    fs::create_dir(&without).unwrap();
     // Hides the real library on a machine that has one.
     fs::write(without.join("libnvidia-ml.so.1"), "").unwrap();
     let _agents = [("gpu", &with), ("cpu", &without)].map(|(host, libraries)| {

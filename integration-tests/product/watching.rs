@@ -1,7 +1,8 @@
 //! Heartbeats and alerts over real sockets, with this file in the place of the training processes.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
     os::unix::net::UnixStream,
     process::Stdio,
     sync::{Arc, Mutex, Weak},
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Cluster, Daemon, assert_holds, http::get, run, text, wait_until};
@@ -165,4 +167,87 @@ fn a_capture_of_a_hung_job_ends_early_and_its_hang_survives_a_merge() {
 
     run(&["merge", text(&cluster.session("s")), "--out", text(&cluster.path("merged"))]).exits(3);
     assert_eq!(manifest(&cluster.path("merged"))["hang"]["workers"][1], *first);
+}
+
+fn hang(ranks: &[Rank; 2]) {
+    for (rank, waiting_ns, frame) in [(&ranks[0], 9000 * MS, "all_reduce"), (&ranks[1], 0, "<!everyone>")] {
+        let stack = [frame];
+        rank.say(json!({"step": 100, "finished": 100, "open_ns": 9000 * MS, "waiting_ns": waiting_ns, "stack": stack}));
+    }
+}
+
+#[test]
+fn alerts_and_steps_survive_the_aggregators_restart() {
+    let cluster = Cluster::start();
+    let ranks = [0, 1].map(|rank| Rank::attach(&cluster, rank));
+    ranks.iter().for_each(|rank| rank.ran(0..100, 5));
+    let step_ns = |cluster: &Cluster| cluster.host_status("h1")["workers"][0]["step_ns"].clone();
+    wait_until("the steps show", || step_ns(&cluster) == 100 * MS);
+    hang(&ranks);
+    wait_until("the rank is named", || await_alert(&cluster)["workers"][0]["host"] == "h1");
+    let before = await_alert(&cluster);
+
+    let Cluster { mut aggregator, address, scratch, .. } = cluster;
+    aggregator.signal(Signal::TERM);
+    aggregator.0.wait().unwrap();
+    let cluster = Cluster::start_at(&address, scratch);
+    let after = cluster.status()["alerts"][0].clone();
+    assert_eq!(
+        [&after["id"], &after["kind"], &after["raised_ns"]],
+        [&before["id"], &json!("hang"), &before["raised_ns"]]
+    );
+    wait_until("the earlier steps show", || step_ns(&cluster) == 100 * MS);
+    assert_eq!(cluster.run(&["sessions", "--format", "json"]).exits(0).json()["sessions"], json!([]));
+
+    wait_until("both ranks are back", || cluster.host_status("h0")["workers"][0]["step_ns"] == 100 * MS);
+    thread::sleep(Duration::from_secs(1));
+    ranks.iter().for_each(|rank| rank.ran(100..110, 5));
+    wait_until("the alert has cleared", || cluster.status()["alerts"] == json!([]));
+    let cleared = cluster.status()["cleared_alerts"].clone();
+    assert_eq!((cleared.as_array().unwrap().len(), &cleared[0]["kind"]), (1, &json!("stall")), "{cleared}");
+}
+
+/// Answers the next request with `status`, and gives its body.
+fn take_post(server: &TcpListener, status: &str) -> Value {
+    let mut request = BufReader::new(server.accept().unwrap().0);
+    let head: Vec<String> = (&mut request).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    assert_eq!(head[0], "POST /secret HTTP/1.1");
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    let mut body = vec![0; length.parse().unwrap()];
+    request.read_exact(&mut body).unwrap();
+    write!(request.get_mut(), "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+    serde_json::from_slice(&body).unwrap()
+}
+
+#[test]
+fn a_webhook_gets_each_change_of_an_alert_and_a_failed_post_is_tried_again() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/secret", server.local_addr().unwrap());
+    let cluster = Cluster::start_with("127.0.0.1:0", tempfile::tempdir().unwrap(), &["--alert-webhook", &url]);
+    let ranks = [0, 1].map(|rank| Rank::attach(&cluster, rank));
+    hang(&ranks);
+    let refused = take_post(&server, "503 Service Unavailable");
+    let mut raised = take_post(&server, "200 OK");
+    assert_eq!(raised, refused);
+    // The first review may have heard only one of the ranks.
+    while raised["alert"]["workers"][0]["blamed"] != true {
+        raised = take_post(&server, "200 OK");
+    }
+    assert_eq!([&raised["alert"]["kind"], &raised["alert"]["workers"][0]["host"]], ["hang", "h1"]);
+    assert_holds(raised["text"].as_str().unwrap(), &["Never arrived: rank 1 on h1", "&lt;!everyone&gt;"]);
+
+    ranks.iter().for_each(|rank| rank.ran(100..110, 5));
+    let cleared = take_post(&server, "200 OK")["alert"].clone();
+    assert!(cleared["cleared_ns"].is_i64() && cleared["id"] == raised["alert"]["id"], "{cleared}");
+    assert_holds(&get(&cluster.http, "/metrics").body, &["fleetprof_undelivered_alerts_total 0\n"]);
+
+    let refusal = run(&["aggregator", "--alert-webhook", "secret"]).exits(2).says(&["alert_webhook is no URL"]);
+    assert!(!refusal.stderr.contains("secret"));
+}
+
+#[test]
+fn a_worker_with_no_step_is_told_how_to_mark_them() {
+    let cluster = Cluster::start();
+    let _rank = Rank::attach(&cluster, 0);
+    wait_until("status says so", || cluster.run(&["status"]).stderr.contains("call fleetprof.step()"));
 }

@@ -144,10 +144,14 @@ impl Cluster {
     }
 
     pub(crate) fn start_at(listen: &str, scratch: TempDir) -> Self {
+        Self::start_with(listen, scratch, &[])
+    }
+
+    pub(crate) fn start_with(listen: &str, scratch: TempDir, flags: &[&str]) -> Self {
         let root = scratch.path().join("repository");
         let mut start =
             command(&["aggregator", "--listen", listen, "--http", "127.0.0.1:0", "--repository-root", text(&root)]);
-        let mut aggregator = Daemon(start.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        let mut aggregator = Daemon(start.args(flags).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let line = BufReader::new(aggregator.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let (address, http) = line.strip_prefix("listening grpc=").unwrap().split_once(" http=").unwrap();
         Self { aggregator, address: address.into(), http: http.into(), scratch }

@@ -19,6 +19,8 @@ const TYPICAL_OF: usize = 9;
 /// Steps that end this much before the last ones mean that a clock was set back, or that a new process has the old
 /// one's name. Less than this can come from a new estimate of the clock's offset.
 const BACKWARDS_JUMP_NS: i64 = 1_000_000_000;
+/// Two heartbeats, and a little more.
+const REST_OF_STEP_NS: i64 = 2_500_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Presence {
@@ -104,6 +106,12 @@ impl SeenTask {
         let until_now = |ns: i64| ns.saturating_add(heartbeat.silent_ns);
         Some(Self { task, lasted_ns: until_now(ns), step_age_ns: until_now(heartbeat.open_ns) })
     }
+
+    /// A model that runs just after a save or a compile is the step's own work, and no evaluation.
+    fn only_follows(&self, earlier: Self) -> bool {
+        let is_just_after = self.step_age_ns.saturating_sub(earlier.step_age_ns) < REST_OF_STEP_NS;
+        self.task == LongTask::Evaluation && earlier.task != LongTask::Evaluation && is_just_after
+    }
 }
 
 impl Steps {
@@ -143,7 +151,9 @@ impl Worker {
             self.sampled.add(sample, offset_ns);
         }
         let is_same_step = heartbeat.step == self.heartbeat.step;
-        self.long_task = SeenTask::of(&heartbeat).or(self.long_task.filter(|_| is_same_step));
+        let earlier_task = self.long_task.filter(|_| is_same_step);
+        let is_rest_of_step = |seen: &SeenTask| earlier_task.is_some_and(|earlier| seen.only_follows(earlier));
+        self.long_task = SeenTask::of(&heartbeat).filter(|seen| !is_rest_of_step(seen)).or(earlier_task);
         self.heartbeat = heartbeat;
         self.heartbeat_came = now;
     }

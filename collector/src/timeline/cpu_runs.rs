@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use fleetprof_common::{HostTime, LaneKind, StringId};
-use fleetprof_vocabulary::{StepSign, xla};
+use fleetprof_common::{HostTime, StringId};
+use fleetprof_vocabulary::xla;
 use foldhash::HashMap;
 
 use super::{events::Timeline, marker::Marker};
@@ -75,19 +75,6 @@ impl CpuRuns {
     }
 }
 
-/// When each call of the program began, rising. The runtime records a call twice, one inside the other.
-fn calls_of(program: &str, timeline: &Timeline) -> Vec<HostTime> {
-    let is_its_call =
-        |class: &super::Class| class.step_sign == Some(StepSign::Call) && xla::call_runs_program(&class.name, program);
-    let by_class: Vec<bool> = timeline.classes.iter().map(is_its_call).collect();
-    let events = timeline.events_on(&[LaneKind::Thread]).map(|(_, event)| event);
-    let mut calls: Vec<_> =
-        events.filter(|event| by_class[event.class]).map(|event| event.start..event.end()).collect();
-    calls.sort_by_key(|call| call.start);
-    calls.dedup_by(|inner, outer| inner.start < outer.end);
-    calls.into_iter().map(|call| call.start).collect()
-}
-
 /// How many runs were queued before the first of the calls. No run starts before its call, so this is exact if the
 /// queue was ever empty, and else the least that it can be.
 fn backlog(calls: &[HostTime], runs: &[Run]) -> usize {
@@ -100,7 +87,8 @@ fn backlog(calls: &[HostTime], runs: &[Run]) -> usize {
 /// Moves the steps to where their work ran, if most end before it does. Those whose work the trace lacks are left out.
 pub(super) fn follow_work(timeline: &Timeline, steps: &mut Vec<Marker>) {
     let Some((program, runs)) = timeline.cpu_runs.main_program() else { return };
-    let calls = calls_of(program, timeline);
+    let calls = timeline.compiled_calls(|name| xla::call_runs_program(name, program));
+    let calls: Vec<HostTime> = calls.into_iter().map(|call| call.start).collect();
     let backlog = backlog(&calls, &runs);
     // The last run that was queued before an instant. It is in the trace unless the second option is None.
     let last_run_before = |instant: HostTime| {

@@ -4,7 +4,7 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     num::NonZeroU32,
-    ops::{Index, IndexMut},
+    ops::{Index, IndexMut, Range},
 };
 
 use fleetprof_common::{
@@ -12,6 +12,7 @@ use fleetprof_common::{
     StringId,
 };
 use fleetprof_proto::{tensorflow::tfprof::code_def, v1::GraphNode};
+use fleetprof_vocabulary::StepSign;
 use foldhash::HashMap;
 
 use super::{
@@ -251,8 +252,23 @@ impl Timeline {
         lanes.flat_map(|lane| self.places_on(lane)).map(|index| (EventId::at(index), &self.events[index]))
     }
 
+    /// The calls of the compiled functions whose names are wanted, in order, without those inside another.
+    pub(super) fn compiled_calls(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Range<HostTime>> {
+        let is_call = |class: &Class| class.step_sign == Some(StepSign::Call) && is_wanted(&class.name);
+        let by_class: Vec<bool> = self.classes.iter().map(is_call).collect();
+        if !by_class.contains(&true) {
+            return Vec::new();
+        }
+        let events = self.events_on(&[LaneKind::Thread]).map(|(_, event)| event);
+        let mut calls: Vec<_> =
+            events.filter(|event| by_class[event.class]).map(|event| event.start..event.end()).collect();
+        calls.sort_by_key(|call| (call.start, Reverse(call.end)));
+        calls.dedup_by(|inner, outer| inner.start < outer.end);
+        calls
+    }
+
     /// Where one lane's events lie, once they are sorted.
-    pub(super) fn places_on(&self, lane: LaneId) -> std::ops::Range<usize> {
+    pub(super) fn places_on(&self, lane: LaneId) -> Range<usize> {
         self.events.partition_point(|event| event.lane < lane)..self.events.partition_point(|event| event.lane <= lane)
     }
 }

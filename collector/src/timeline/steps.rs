@@ -52,7 +52,10 @@ pub(super) fn assign(
 /// The steps by the host's markers or by the devices' own, but never by both: they count differently.
 fn marked(timeline: &Timeline, launches: &Launches, hints: &StepHints) -> Option<(Vec<Marker>, Anchors)> {
     let is_hinted = !hints.markers.is_empty();
-    let host = marker::in_order(if is_hinted { &hints.markers } else { &timeline.markers }.clone());
+    let mut host = marker::in_order(if is_hinted { &hints.markers } else { &timeline.markers }.clone());
+    if is_hinted {
+        move_bounds_out_of_calls(&mut host, timeline);
+    }
     let device_steps = &timeline.device_steps;
     if !host.is_empty()
         && let Some(anchors) = anchors_in(&host, is_hinted, timeline, launches)
@@ -62,6 +65,23 @@ fn marked(timeline: &Timeline, launches: &Launches, hints: &StepHints) -> Option
     let steps = device_runs::markers(device_steps, true);
     let anchors = device_runs::by_number(device_steps, &steps);
     (!steps.is_empty()).then_some((steps, anchors))
+}
+
+/// A hook that finds steps by the calls of a compiled function learns of each while it is under way, and may have
+/// launched its work by then. The step begins with the call.
+fn move_bounds_out_of_calls(steps: &mut [Marker], timeline: &Timeline) {
+    let calls = timeline.compiled_calls(|_| true);
+    let out_of_call = |bound: HostTime| {
+        let begun = &calls[..calls.partition_point(|call| call.start <= bound)];
+        begun.last().filter(|call| call.contains(&bound)).map_or(bound, |call| call.start)
+    };
+    for step in steps.iter_mut().filter(|step| !step.from_job) {
+        let moved = out_of_call(step.start)..out_of_call(step.end);
+        // A marker inside one long call stays there.
+        if !moved.is_empty() {
+            (step.start, step.end) = (moved.start, moved.end);
+        }
+    }
 }
 
 /// Puts the devices' runs in the host's steps. None if the devices' own steps fit those too badly to be given up.
