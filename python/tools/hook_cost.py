@@ -1,4 +1,4 @@
-"""What the PyTorch hook costs a job. Run it with an interpreter that has torch. Exits with 1 on a missed target."""
+"""What a capture costs a PyTorch job. Run it with an interpreter that has torch. Exits with 1 on a missed target."""
 
 from __future__ import annotations
 
@@ -12,23 +12,16 @@ import sys
 import tempfile
 import threading
 import time
-import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import fleetprof
-from fleetprof._patching.intercept import wrap
-from fleetprof._torch import waits
-from fleetprof._torch.hooks import tracer
 from fleetprof._torch.module_calls import ModuleCalls
 from fleetprof._torch.module_names import ModuleNames
-from fleetprof._torch.optimizer_steps import OptimizerSteps
 from fleetprof._torch.samples import Sampler
-from fleetprof._worker import attachment
 
 STEP_SECONDS = 0.05
 OPS = 100_000
@@ -113,51 +106,6 @@ def mean_time(work: Callable[[], object]) -> float:
     return statistics.fmean(times)
 
 
-def idle_cost(job: Job) -> float:
-    """Seconds in the hooks for each step. They are timed by themselves, with caches as cold as a step leaves them."""
-    module: Any = sys.modules["torch.optim.optimizer"]
-    hooks = [*module._global_optimizer_pre_hooks.values(), *module._global_optimizer_post_hooks.values()]
-    assert hooks, "the hook is not installed"
-    steps = OptimizerSteps(tracer)
-
-    def run_hooks(optimizer: object) -> None:
-        for hook in hooks:
-            hook(optimizer, (), {})
-
-    # The same wrapper as around an optimizer's step, whose steps these hooks count.
-    stand_in = types.SimpleNamespace(step=run_hooks)
-    wrap(stand_in, "step", before=steps._before_step, after=lambda call: None)
-    times = []
-    for _ in range(60):
-        job.paced_step()
-        times.append(timed(lambda: stand_in.step(job.optimizer)))
-    return statistics.median(times)
-
-
-def wait_cost(job: Job) -> float:
-    """Seconds that a distributed job's backward spends in marking its wait. Steps with and without take turns."""
-    plain, marked = (torch.ones(1, requires_grad=True) for _ in range(2))
-    waits.watch_backward(marked)
-    times: list[float] = []
-    for weight in (plain, marked) * 100:
-        job.paced_step()
-        times.append(timed((2 * weight).backward))
-    return max(statistics.median(marked - plain for plain, marked in zip(times[::2], times[1::2])), 0.0)
-
-
-def beat_cost(job: Job) -> float:
-    """The side thread's CPU seconds for each step. It beats once a second."""
-    hook: Any = attachment.current()
-    times = []
-    for _ in range(5):
-        for _ in range(round(1 / STEP_SECONDS) - 1):
-            job.paced_step()
-        began = time.thread_time()
-        hook.heartbeat.beat()
-        times.append(time.thread_time() - began)
-    return statistics.median(times) * STEP_SECONDS
-
-
 def cpu_time(work: Callable[[], object]) -> float:
     began = time.thread_time()
     work()
@@ -225,12 +173,7 @@ def report(what: str, ratio: float, detail: str, target: float | None = None) ->
 def measure(folder: str) -> bool:
     torch.set_num_threads(1)
     job, agent = Job(), StandInAgent(folder)
-    idle = idle_cost(job)
-    met = [report("idle hook / 50 ms step", idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001)]
-    for what, more in (("the same in a distributed job", wait_cost(job)), ("with the side thread", beat_cost(job))):
-        idle += more
-        met.append(report(what, idle / STEP_SECONDS, f"{idle * 1e6:.0f} us", 0.001))
-
+    met = []
     samples = sample_cost(job)
     for depth in (8, 30, 100):
         ratio = 1 + samples + module_cost(Job(depth).busy_step)

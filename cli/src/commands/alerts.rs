@@ -36,9 +36,7 @@ async fn relay_while_connected(
     let client = Client::connect(address, credentials).await?;
     let mut alerts = client.sessions().watch_alerts(AlertFilter { host }).await?.into_inner();
     while let Some(alert) = alerts.message().await? {
-        if printed.remove(&alert.id).is_none_or(|earlier| is_news(&earlier, &alert)) {
-            alert_lines(&alert).iter().for_each(|line| output::tell("fleetprof", line));
-        }
+        news(printed.remove(&alert.id), &alert).iter().for_each(|line| output::tell("fleetprof", line));
         if alert.cleared_ns.is_none() {
             printed.insert(alert.id, alert);
         }
@@ -46,11 +44,14 @@ async fn relay_while_connected(
     Ok(())
 }
 
-/// New figures alone are no news.
-fn is_news(earlier: &Alert, later: &Alert) -> bool {
-    let without_figures = |alert: &Alert| Alert { summary: String::new(), workers: Vec::new(), ..alert.clone() };
+/// The lines of an alert that say more than those of its `earlier` state. New figures alone do not.
+fn news(earlier: Option<Alert>, alert: &Alert) -> Vec<String> {
     let blamed = |alert: &Alert| -> Vec<String> {
         alert.workers.iter().filter(|worker| worker.blamed).map(|worker| worker.worker.clone()).collect()
     };
-    without_figures(earlier) != without_figures(later) || blamed(earlier) != blamed(later)
+    let same_finding = earlier.filter(|earlier| earlier.kind == alert.kind && blamed(earlier) == blamed(alert));
+    let known =
+        same_finding.map(|earlier| Alert { summary: alert.summary.clone(), workers: alert.workers.clone(), ..earlier });
+    let known = known.as_ref().map(alert_lines).unwrap_or_default();
+    alert_lines(alert).into_iter().filter(|line| !known.contains(line)).collect()
 }

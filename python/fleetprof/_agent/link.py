@@ -35,6 +35,8 @@ FROZEN_SECONDS = 3.0
 _POLL_SECONDS = 0.005
 # A payload goes in pieces, so that its progress shows.
 _PIECE_BYTES = 4 << 20
+# A smaller one, such as a heartbeat, goes in one call with its header.
+_SMALL_PAYLOAD_BYTES = 16 << 10
 
 
 def default_state_dir() -> str:
@@ -135,8 +137,11 @@ class Link:
             # A profiler may have kept the GIL for seconds, in which `wait_until` could not look.
             if not _has_unread_bytes(connection):
                 self._read_at = time.monotonic()
+            head = _LENGTHS.pack(len(encoded), len(payload)) + encoded
+            if len(payload) < _SMALL_PAYLOAD_BYTES:
+                head, payload = head + payload, b""
             # A job that has reset SIGPIPE must not die with its agent.
-            connection.sendall(_LENGTHS.pack(len(encoded), len(payload)) + encoded, socket.MSG_NOSIGNAL)
+            connection.sendall(head, socket.MSG_NOSIGNAL)
             for start in range(0, len(payload), _PIECE_BYTES):
                 piece = memoryview(payload)[start : start + _PIECE_BYTES]
                 connection.sendall(piece, socket.MSG_NOSIGNAL)

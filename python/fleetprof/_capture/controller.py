@@ -73,7 +73,8 @@ class Controller:
     def begin_step(self, number: int, from_job: bool) -> None:
         timer.begin_step(number)
         self.last_step = number
-        profiler_lock.pause_if_unwanted()
+        if self._latest_capture is not None:
+            profiler_lock.pause_if_unwanted()
         capture, recording = self.capture, self.recording
         if capture is not None and not capture.finished.is_set():
             began = time.monotonic_ns()

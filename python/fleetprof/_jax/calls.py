@@ -17,7 +17,7 @@ def watch(api: ModuleType, tracer: JaxTracer) -> None:
 
     @guarded
     def after_call(function: Any, args: object, kwargs: object, outputs: object) -> None:
-        if tracer.is_running():
+        if tracer.is_running:
             tracer.note_queued(api.tree_leaves(outputs))
         calls.note(id(function), lambda: _describe(function, api.tree_leaves(outputs)))
 

@@ -23,6 +23,7 @@ class JaxTracer(Tracer):
         self._module = module
         self._new_session = module._profiler.ProfilerSession
         self._session: Any = None
+        self.is_running = False
         # While the profiler runs, one result of the latest call.
         self._latest_result: Any = None
 
@@ -40,9 +41,7 @@ class JaxTracer(Tracer):
             if self.honours(name):
                 setattr(settings, name, value)
         self._session = self._new_session(settings)
-
-    def is_running(self) -> bool:
-        return self._session is not None
+        self.is_running = True
 
     def note_queued(self, results: list[Any]) -> None:
         """It keeps the smallest, which costs least memory and is least likely to be donated."""
@@ -67,6 +66,7 @@ class JaxTracer(Tracer):
 
     def stop(self) -> Encoder:
         session, self._session = self._session, None
+        self.is_running = False
         self._latest_result = None
         space: bytes = session.stop()
         return lambda: Payload(space)

@@ -37,6 +37,7 @@ class Heartbeat:
         # The clocks at the last heartbeat.
         self._time = time.monotonic_ns()
         self._cpu = time.process_time_ns()
+        self._run_queue = _RunQueue()
         self._queued = 0
         self._between = self._background = 0
         self._recent_between = self._recent_background = 0.0
@@ -115,7 +116,7 @@ class Heartbeat:
     def _measure(self, now: int) -> tuple[float, float]:
         """The cores that other threads use between calls, and that the process has used since the last beat."""
         cpu = time.process_time_ns()
-        queued = _queued_ns()
+        queued = self._run_queue.waited_ns()
         elapsed = max(now - self._time, 1)
         cores = (cpu - self._cpu) / elapsed
         self._queued_share = min(max(queued - self._queued, 0) / elapsed, 1.0) if self._queued else 0.0
@@ -139,13 +140,21 @@ class Heartbeat:
         return steps
 
 
-def _queued_ns() -> int:
+class _RunQueue:
     """How long the training thread has been ready to run with no core free. 0 if the kernel does not say."""
-    try:
-        descriptor = os.open(f"/proc/self/task/{timer.native_thread}/schedstat", os.O_RDONLY)
+
+    def __init__(self) -> None:
+        self._thread = 0
+        self._descriptor: int | None = None
+
+    def waited_ns(self) -> int:
         try:
-            return int(os.read(descriptor, 128).split()[1])
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError, IndexError):
-        return 0
+            if self._thread != timer.native_thread:
+                if self._descriptor is not None:
+                    os.close(self._descriptor)
+                self._thread = timer.native_thread
+                self._descriptor = None
+                self._descriptor = os.open(f"/proc/self/task/{self._thread}/schedstat", os.O_RDONLY)
+            return 0 if self._descriptor is None else int(os.pread(self._descriptor, 128, 0).split()[1])
+        except (OSError, ValueError, IndexError):
+            return 0

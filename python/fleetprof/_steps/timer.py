@@ -10,7 +10,7 @@ import collections
 import enum
 from threading import get_ident, get_native_id
 from time import monotonic_ns, process_time_ns, thread_time_ns
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._patching.intercept import Call, wrap
 
@@ -19,6 +19,8 @@ _LEAST_NS = 40_000_000
 _MAX_SUMMARIES = 512
 # The process's CPU clock costs more with each thread, so only this many calls of one summary read it.
 _MAX_CLOCKED_CALLS = 4
+# What other threads do between the calls is measured in one of this many steps.
+_BACKGROUND_STEPS = 3
 
 
 class Stall(enum.Enum):
@@ -28,19 +30,10 @@ class Stall(enum.Enum):
     COMPILING = "compiling_ns"
 
 
-class Summary(NamedTuple):
-    """One or more steps in a row. The calls are those in which the rank may wait.
-
-    Excused time is no fault of the rank: saves, compiles and evaluations.
-    """
-
-    last_number: int
-    steps: int
-    end_ns: int
-    length_ns: int
-    in_calls_ns: int
-    cpu_in_calls_ns: int
-    excused_ns: int
+# One or more steps in a row: the last one's number, their count, their end and their length; the time and the CPU time
+# in the calls in which the rank may wait; and the time for saves, compiles and evaluations, which is no fault of it.
+# A class with named fields would take several microseconds to make.
+Summary = tuple[int, int, int, int, int, int, int]
 
 
 class StepTimer:
@@ -103,7 +96,7 @@ class StepTimer:
         if length < least_ns:
             return
         if len(self.summaries) < _MAX_SUMMARIES:
-            summary = Summary(number, self._summed, now, length, self._in_calls, self._cpu_in_calls, self._excused)
+            summary = (number, self._summed, now, length, self._in_calls, self._cpu_in_calls, self._excused)
             self.summaries.append(summary)
         else:
             self.dropped += self._summed
@@ -123,6 +116,7 @@ class StepTimer:
             if self._left:
                 self.between_ns += self.entered - self._left
                 self.background_ns += self._cpu_at_entry - thread_time_ns() - self._others_at_leaving
+                self._left = 0
         return True
 
     def leave(self) -> None:
@@ -133,8 +127,9 @@ class StepTimer:
             if self._cpu_at_entry:
                 cpu = process_time_ns()
                 self._cpu_in_calls += cpu - self._cpu_at_entry
-                self._left = now
-                self._others_at_leaving = cpu - thread_time_ns()
+                if self.finished % _BACKGROUND_STEPS == 0:
+                    self._left = now
+                    self._others_at_leaving = cpu - thread_time_ns()
 
     def begin_stall(self, stall: Stall) -> bool:
         """If true, `end_stall` must follow."""

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._patching.guard import guarded
 from .._worker import identity, job_name
 from .._worker.hook import Hook
 from . import devices
@@ -25,7 +24,6 @@ def of_job(optimizer: object = None) -> dict[str, Any]:
     return {**identity.of_framework("pytorch", "torch"), **_rank(), "devices": devices.in_use(optimizer) or []}
 
 
-@guarded
 def tell_process_group(hook: Hook) -> bool:
     """For each step, since a job may make its group after it has attached, or make a new one. False if it has none."""
     global _told_hook, _told_group

@@ -33,37 +33,41 @@ class OptimizerCycle:
         self._on_new_leader = on_new_leader
         self._calls: weakref.WeakKeyDictionary[object, _Calls] = weakref.WeakKeyDictionary()
         self._leader: Callable[[], object] = lambda: None
+        self._leaders_calls = _Calls()
         # How many runs in a row of another optimizer leave the leader in its place.
         self._patience = 1
         self.steps = 0
 
     def ends_step(self, optimizer: object, forward_passes: int) -> bool:
         """For the end of each call. `forward_passes` changes with each one, and is 0 in a job that has had none."""
-        calls = self._calls.get(optimizer) or self._calls.setdefault(optimizer, _Calls())
+        is_leader = optimizer is self._leader()
+        calls = self._leaders_calls if is_leader else self._calls.setdefault(optimizer, _Calls())
         is_new_run = forward_passes != calls.forward_passes or not forward_passes
         if is_new_run:
             calls.forward_passes = forward_passes
             calls.in_last_run = calls.in_run if 0 < calls.in_run < _LONGEST_RUN else 1
             calls.in_run = 0
-            if optimizer is not self._leader():
-                self._consider(optimizer, calls)
+            is_leader = is_leader or self._takes_lead(optimizer, calls)
         calls.in_run += 1
         is_last_call = calls.in_run == calls.in_last_run or calls.in_run > _LONGEST_RUN
-        if optimizer is not self._leader() or not is_last_call:
+        if not is_leader or not is_last_call:
             return False
         self.steps += 1
         calls.last_run_at = self.steps
         calls.runs_in_a_row = 0
         return True
 
-    def _consider(self, optimizer: object, calls: _Calls) -> None:
+    def _takes_lead(self, optimizer: object, calls: _Calls) -> bool:
         steps_between = self.steps - calls.last_run_at
         calls.last_run_at = self.steps
         calls.runs_in_a_row = 1 if steps_between else calls.runs_in_a_row + 1
         if self._leader() is None or calls.runs_in_a_row > self._patience:
             self._patience = 1
-            self._leader = weakref.ref(optimizer)
         elif 1 < steps_between <= _LONGEST_CYCLE:
             self._patience = 2 * steps_between
-            self._leader = weakref.ref(optimizer)
             self._on_new_leader()
+        else:
+            return False
+        self._leader = weakref.ref(optimizer)
+        self._leaders_calls = calls
+        return True

@@ -11,10 +11,15 @@ from typing import Any
 
 from .._capture.tracer import Claim, Tracer
 from .._patching.intercept import Call, is_wrapper, wrap
+from .._steps.timer import timer
 from .._worker.attachment import current, hook_for
-from .._worker.hook import StepSource
+from .._worker.hook import Hook, StepSource
 from . import dynamo, graphs, identity, peers
 from .optimizer_cycle import OptimizerCycle
+
+_SOURCE = StepSource.OPTIMIZER
+# A job may make a process group at any time. Looking for that in every step would cost as much as all the rest.
+_BETWEEN_LOOKS_NS = 500_000_000
 
 
 class OptimizerSteps:
@@ -30,6 +35,8 @@ class OptimizerSteps:
         # The calling thread's count of autograd nodes, which only a forward pass raises.
         self._autograd_nodes: Callable[[], int] = int
         self._last_optimizer: Callable[[], object] = lambda: None
+        self._hook: Hook | None = None
+        self._look_again_at = 0
 
     def register(self, torch: ModuleType) -> None:
         self._autograd_nodes = torch.autograd._get_sequence_nr
@@ -81,18 +88,27 @@ class OptimizerSteps:
     def _count_call(self, optimizer: object) -> None:
         if not self._cycle.ends_step(optimizer, self._autograd_nodes() + self._replays):
             return
+        hook = current()
+        is_known = hook is self._hook and optimizer is self._last_optimizer()
+        if hook is None or not is_known or timer.began > self._look_again_at:
+            hook = self._hook = self._look_at_job(optimizer)
+        if hook is not None:
+            hook.begin_step(_SOURCE, self._tracer, self._cycle.steps)
+
+    def _look_at_job(self, optimizer: object) -> Hook | None:
+        self._look_again_at = timer.began + _BETWEEN_LOOKS_NS
         if optimizer is not self._last_optimizer():
             self._last_optimizer = weakref.ref(optimizer)
             self._on_optimizer()
         hook = hook_for(Claim.TORCH_OPTIMIZER, self._tracer, lambda: identity.of_job(optimizer))
         if hook is not None:
             peers.follow_process_group(hook, optimizer)
-            hook.begin_step(StepSource.OPTIMIZER, self._tracer, self._cycle.steps)
+        return hook
 
     def _restart(self) -> None:
         hook = current()
         if hook is not None:
-            hook.restart_steps(StepSource.OPTIMIZER, self._tracer)
+            hook.restart_steps(_SOURCE, self._tracer)
 
 
 def _ends_the_graph(step: Any) -> bool:

@@ -19,12 +19,12 @@ from .group_counts import Memberships
 
 _MAX_ARRIVALS = 8
 _MAX_SAMPLES = 256
-# Sampled steps are at least half this far apart, which bounds their rate.
-_SPACING_NS = 40_000_000
-# On a device they are this much further apart for each call that is timed, which keeps the events' cost near 0.03%.
+# Sampled steps are at least half this far apart, which bounds their cost.
+_SPACING_NS = 500_000_000
+# On a device they are this far apart for each call that is timed, which keeps the events' cost near 0.03%.
 _SPACING_PER_CALL_NS = 160_000_000
-# The usual step moves by this share of each step's difference from it.
-_SMOOTHING = 0.125
+# The usual step moves by this share of each new one's difference from it.
+_SMOOTHING = 0.25
 
 
 class Arrival(NamedTuple):
@@ -59,29 +59,35 @@ class StepSampler:
         self._has_cuda = devices.type_in_use() == "cuda"
         # Whether the last sampled backward pass enqueued a collective, for which its end would wait.
         self.backward_communicates = False
+        # With a device the host's wait says nothing, so only sampled steps need the end of backward.
+        self.times_backward = False
         # In a pipeline: the rank that a step first receives from, or None in the stage that sends first.
         self.has_transfers = False
         self.upstream_rank: int | None = None
         self._usual_step_ns = 0.0
-        self._timed_calls = 1
+        self._timed_calls = 0
+        self._stride = 1
         self._sample: _Sample | None = None
         # Those whose events the device has yet to pass, and those that are ready to be sent.
         self._unread: collections.deque[_Sample] = collections.deque(maxlen=_MAX_SAMPLES)
         self._ready: collections.deque[Header] = collections.deque(maxlen=_MAX_SAMPLES)
 
     def begin_step(self, number: int) -> None:
+        has_nothing_to_do = number % self._stride and self._sample is None and not self._unread
+        if has_nothing_to_do and timer.previous_ns < _SPACING_NS:
+            return
         sample, self._sample = self._sample, None
         if sample is not None:
             self._unread.append(sample)
         self._usual_step_ns += (timer.previous_ns - self._usual_step_ns) * (_SMOOTHING if self._usual_step_ns else 1)
-        stride = self._stride()
-        is_sampled = number % stride == 0
-        if (is_sampled or self._unread) and not (self._has_cuda and graphs.is_recording()):
+        self._stride = self._choose_stride()
+        if not (self._has_cuda and graphs.is_recording()):
             self._read_samples()
-            if is_sampled:
+            if number % self._stride == 0:
                 counts = {key: membership.count() for key, membership in self._memberships.all().items()}
-                self._sample = _Sample(number, stride, counts, DeviceWaits() if self._has_cuda else None)
+                self._sample = _Sample(number, self._stride, counts, DeviceWaits() if self._has_cuda else None)
         self.collective_gate.is_open = self.transfer_gate.is_open = self._sample is not None
+        self.times_backward = self._sample is not None or (self.backward_communicates and not self.has_device)
 
     def device_waits(self) -> DeviceWaits | None:
         """Those of the step under way, if it is timed and the device may be touched now."""
@@ -98,10 +104,11 @@ class StepSampler:
         calls = sample.counts[id(group)] = membership.count() + 1
         self._arrive(sample, membership.key, calls)
 
-    def after_backward(self) -> None:
+    def after_backward(self) -> bool:
+        """Whether the step is sampled."""
         sample = self._sample
         if sample is None:
-            return
+            return False
         sample.has_had_backward = True
         self.backward_communicates = False
         for key, membership in self._memberships.all().items():
@@ -111,6 +118,7 @@ class StepSampler:
                 self.backward_communicates = True
                 self._arrive(sample, membership.key, calls)
         sample.awaits_collective = self.collective_gate.is_open = True
+        return True
 
     def before_transfer(self, group: Any, source: int | None) -> None:
         """`source` is the sender's rank in the group, and None for a send."""
@@ -123,9 +131,9 @@ class StepSampler:
     def take_samples(self) -> list[Header]:
         return [self._ready.popleft() for _ in range(len(self._ready))]
 
-    def _stride(self) -> int:
+    def _choose_stride(self) -> int:
         """A power of two, so that ranks which choose different ones still have steps in common."""
-        spacing_ns = _SPACING_PER_CALL_NS * self._timed_calls if self._has_cuda else _SPACING_NS
+        spacing_ns = max(_SPACING_NS, _SPACING_PER_CALL_NS * self._timed_calls)
         steps = int(spacing_ns / self._usual_step_ns) if self._usual_step_ns else 1
         return 1 << max(steps.bit_length() - 1, 0)
 
@@ -144,6 +152,6 @@ class StepSampler:
             sample = self._unread.popleft()
             fields: Header = {"step": sample.number, "stride": sample.stride, "arrivals": sample.arrivals}
             if sample.device is not None:
-                self._timed_calls = max(sample.device.count, 1)
+                self._timed_calls = sample.device.count
                 fields["device_wait_ns"] = sample.device.total_ns()
             self._ready.append(fields)

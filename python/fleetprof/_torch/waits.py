@@ -111,14 +111,14 @@ class Waits:
     def _on_gradient(self, parameter: object) -> None:
         """The engine runs its callbacks in order once backward has computed all. DDP's, which waits, follows ours."""
         # FSDP2 calls this hook by hand, and in a pipeline it does so outside backward, where there is no wait to mark.
-        if self._backward_id() != _NO_BACKWARD:
+        if self._sampler.times_backward and self._backward_id() != _NO_BACKWARD:
             self._queue_callback(self._after_gradients)
 
     @guarded
     def _after_gradients(self) -> None:
-        self._sampler.after_backward()
+        is_sampled = self._sampler.after_backward()
         if self._sampler.backward_communicates and timer.enter():
-            self._leave_device_after_backward = self._enter_on_device()
+            self._leave_device_after_backward = self._enter_on_device() if is_sampled else None
             self._queue_callback(self._after_backward)
 
     @guarded

@@ -29,7 +29,7 @@ class StepSource(enum.IntEnum):
 class Hook:
     def __init__(self, state_dir: str) -> None:
         self.claim = Claim.NONE
-        self.step_source = StepSource.NONE
+        self._set_source(StepSource.NONE)
         # What is known of this process beyond its environment.
         self._told = identity.of_command()
         self._identifying = threading.RLock()
@@ -57,37 +57,43 @@ class Hook:
         self.identify(told)
         self.claim = claim
         if tracer is not self.controller.tracer and not self.controller.job_marks_steps:
-            self.step_source = StepSource.NONE
+            self._set_source(StepSource.NONE)
         self.controller.use(tracer)
 
     def mark_step(self, number: int | None) -> None:
         """For `fleetprof.step()`."""
-        self._adopt(StepSource.FLEETPROF_STEP)
-        self.controller.job_marks_steps = True
+        if not self.controller.job_marks_steps:
+            self._adopt(StepSource.FLEETPROF_STEP)
+            self.controller.job_marks_steps = True
         self.call_steps.mark(number)
         counted = next(self._marks)
         self.controller.begin_step(counted if number is None else number, from_job=number is not None)
 
-    def takes_steps(self, source: StepSource, tracer: Tracer | None) -> bool:
+    def _takes_steps(self, source: StepSource, tracer: Tracer | None) -> bool:
         """Whether steps that this framework finds in this way count."""
         return source >= self.step_source and tracer is not None and tracer is self.controller.tracer
 
     def begin_step(self, source: StepSource, tracer: Tracer | None, number: int) -> None:
-        if self.takes_steps(source, tracer):
+        if source is not self.step_source and self._takes_steps(source, tracer):
             self._adopt(source)
-            self.controller.begin_step(number, from_job=source is StepSource.MARKERS)
+        if source is self.step_source and tracer is self.controller.tracer:
+            self.controller.begin_step(number, self._has_markers)
 
     def restart_steps(self, source: StepSource, tracer: Tracer, repeated_call: str | None = None) -> None:
         """For when this way of finding steps divides them otherwise from now on."""
-        if self.takes_steps(source, tracer):
-            self.step_source = source
-            self.controller.restart_steps(repeated_call)
+        if self._takes_steps(source, tracer):
+            self._adopt(source, repeated_call)
 
     def end_marker(self) -> None:
-        if self.step_source is StepSource.MARKERS:
+        if self._has_markers:
             self.controller.end_marker()
 
-    def _adopt(self, source: StepSource) -> None:
-        if source is not self.step_source:
-            self.step_source = source
-            self.controller.restart_steps(None)
+    def _adopt(self, source: StepSource, repeated_call: str | None = None) -> None:
+        self._set_source(source)
+        self.controller.restart_steps(repeated_call)
+
+    def _set_source(self, source: StepSource) -> None:
+        self.step_source = source
+        # Each step needs these two, and looking up an enum's member takes microseconds.
+        self._has_markers = source is StepSource.MARKERS
+        self.takes_repeated_calls = source <= StepSource.REPEATED_CALLS

@@ -16,6 +16,7 @@ def watch(marker: Any, tracer: Tracer) -> None:
     """`marker` is a class of context managers, of which those made with a `step_num` mark steps."""
     # The marker that is open. Another inside it is part of its step.
     outermost: Callable[[], object] | None = None
+    source = StepSource.MARKERS
 
     def begin_marked_step(call: Call) -> None:
         nonlocal outermost
@@ -23,7 +24,7 @@ def watch(marker: Any, tracer: Tracer) -> None:
             outermost = weakref.ref(call.args[0])
             hook = current()
             if hook is not None:
-                hook.begin_step(StepSource.MARKERS, tracer, int(call.kwargs["step_num"]))
+                hook.begin_step(source, tracer, int(call.kwargs["step_num"]))
 
     def end_marked_step(call: Call) -> None:
         nonlocal outermost

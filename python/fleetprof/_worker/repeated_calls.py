@@ -29,7 +29,7 @@ class RepeatedCalls:
         if thread == timer.thread:
             timer.model_calls += 1
         hook = current()
-        if hook is not None and hook.step_source > StepSource.REPEATED_CALLS:
+        if hook is not None and not hook.takes_repeated_calls:
             return False
         if not self._repeats.is_step((thread, key), describe):
             return False
