@@ -38,7 +38,7 @@ def test_every_entry_point_is_guarded_and_may_raise(cluster):
         made.update(report["made"])
         raised.update(report["raised"])
     assert {"attach", "step", "_at_exit", "_Watcher.find_spec"} <= raised
-    assert made - raised <= NEVER_LEFT
+    assert made - raised <= NEVER_LEFT, ", ".join(made - raised - NEVER_LEFT)
     cluster.run("stop", "faulty")
     for framework in PYTHONS:
         assert "The hook failed in" in named(cluster.ask("hosts", "faulty"), framework)["reason"]
@@ -50,7 +50,7 @@ def test_no_source_hands_over_a_callback_without_its_guard():
     decorated = {node.name for node in functions if "guarded" in map(ast.unparse, node.decorator_list)}
     for node in (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Assign)):
         if "untraced_hook(" in ast.unparse(node.value):
-            decorated.add(ast.unparse(node.targets[0]))
+            decorated.add(ast.unparse(node.targets[0]).removeprefix("self."))
     found = []
     for file, tree in trees.items():
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):

@@ -45,7 +45,7 @@ def blamed(alert):
     return [worker["rank"] for worker in alert["workers"] if worker["blamed"]]
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_rank_that_never_arrived_is_named_with_the_collective_and_its_own_line(tmp_path, ranks):
     with Watched(tmp_path, ranks, SCRIPT, "deferred_wait", env={"STUCK": "1"}) as job:
         job.await_step(12)
@@ -66,6 +66,7 @@ def test_a_rank_that_enqueues_last_is_named_although_no_wait_is_seen(tmp_path):
         assert waits_ms == pytest.approx({0: 400, 1: 0, 2: 400}, abs=50)
 
 
+@pytest.mark.slow
 def test_a_heavy_stage_is_no_straggler(tmp_path):
     with Watched(tmp_path, 3, SCRIPT, "slow_stage") as job:
         job.await_step(2)

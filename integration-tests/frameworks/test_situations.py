@@ -25,6 +25,7 @@ JOBS = {
     "deferred_wait": (3, 5),
     "slow_steps": (2, 3),
 }
+SLOW = {"slow_steps", "late_pause", "background_save", "deferred_wait", "slow_stage"}
 
 
 def run_job(folder, *command, **env):
@@ -87,7 +88,9 @@ def test_every_job_is_listed():
     assert {function.name for function in functions if not function.args.args} == set(JOBS)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in JOBS]
+)
 def test_the_job_ends_well_and_every_rank_is_traced(tmp_path, name):
     ranks, steps = JOBS[name]
     assert run_job(tmp_path, *torchrun(ranks), SCRIPT, name, STEPS=str(steps)) == list(range(ranks))

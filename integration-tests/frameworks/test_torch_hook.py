@@ -149,7 +149,9 @@ def test_saves_and_compiles_of_the_training_thread_are_marked(bare_puppet):  # n
 def test_a_capture_makes_no_model_compile_again():
     command = [PYTHONS["torch"], JOBS / "compiled_earlier.py"]
     done = subprocess.run(command, env={**os.environ, **HOOKED}, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0 and "fleetprof:" not in done.stderr, done.stderr
+    # The job drives the tracer itself, and has no agent.
+    warnings = [line for line in done.stderr.splitlines() if "fleetprof:" in line and "no agent listens" not in line]
+    assert done.returncode == 0 and warnings == [], done.stderr
     cases = json.loads(done.stdout.splitlines()[-1])
     for name, case in cases.items():
         assert case["compiled_before"] == case["compiled_in_capture"] == case["alone"] > 0, name

@@ -135,10 +135,12 @@ def test_a_stuck_rank_is_named_with_its_stack_and_a_capture_stores_the_hang(job)
     assert [worker["reason"].startswith("waits") for worker in alert["workers"]] == [False, True, True]
     assert capture.wait(LIMIT_SECONDS) == 3
     assert [it["rank"] for it in job.manifest("hung")["hang"]["workers"] if it["blamed"]] == [2]
-    job.run("capture", "--duration-ms", 300, "--session-id", "late", code=3)
+    # JAX's profiler starts without the training thread's help, and PyTorch's cannot.
+    job.run("capture", "--duration-ms", 300, "--session-id", "late", code=0 if job.framework == "jax" else 3)
     assert [it["rank"] for it in job.manifest("late")["hang"]["workers"] if it["blamed"]] == [2]
     diagnosis = ask("diagnose", job.session("hung"))
     assert (diagnosis["verdict"], diagnosis["findings"][0]["ranks"]) == ("hang", [2])
+    assert "pause" not in [finding["cause"] for finding in diagnosis["findings"] if finding["ranks"] == [2]]
 
 
 def test_a_rank_that_holds_the_gil_is_named_and_monitor_says_so(job, stubs):
@@ -190,6 +192,7 @@ def test_a_slow_op_is_named_with_no_capture_and_then_a_stopped_rank_with_its_las
 
 
 @pytest.mark.parametrize("framework", frameworks("jax", "tensorflow"))
+@pytest.mark.slow
 def test_three_ranks_that_never_rest_on_two_busy_cores_are_not_blamed(tmp_path, framework):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])
@@ -206,6 +209,7 @@ def test_three_ranks_that_never_rest_on_two_busy_cores_are_not_blamed(tmp_path, 
         os.sched_setaffinity(0, cores)
 
 
+@pytest.mark.slow
 def test_a_stopped_parameter_server_is_blamed_for_its_waiting_workers(cluster):
     tasks = []
     for host, task in {"server": ("ps", 0), "alpha": ("worker", 0), "beta": ("worker", 1)}.items():

@@ -109,7 +109,11 @@ impl Diagnosis {
         diagnosis.ideal_step_ns -= server_saving_ns.min(MOST_SERVER_SHARE * diagnosis.ideal_step_ns);
         diagnosis.findings.extend(servers);
         diagnosis.findings.sort_by(|a, b| b.saving_ns.total_cmp(&a.saving_ns));
-        diagnosis.findings.splice(..0, hang::finding(job));
+        if let Some(hang) = hang::finding(job) {
+            // The step in which a worker got stuck looks like one long pause of it.
+            diagnosis.findings.retain(|finding| finding.cause != Cause::Pause || finding.ranks != hang.ranks);
+            diagnosis.findings.insert(0, hang);
+        }
 
         counters::add_evidence(job, &mut diagnosis.findings)?;
         let found = diagnosis.findings.iter().map(|finding| finding.verdict);

@@ -97,9 +97,12 @@ if sys.argv[1] == "torch":
     # As in a capture, which has ended by the time that the hooks raise at once.
     timed_call = fleetprof._torch.module_calls.ModuleCalls(fleetprof._torch.module_names.ModuleNames()).timed_call()
     DOORS.add(timed_call.__code__)
+    DOORS.add(fleetprof._torch.module_probe.probe.probing_call(print).__code__)
 
     def train():
         weight = torch.ones(2, requires_grad=True)
+        # Until there is an optimizer, a model's calls are watched.
+        assert torch.nn.Identity()(weight) is weight
         optimizer = torch.optim.SGD([weight], lr=1)
         # The first step hooks the parameter.
         optimizer.step()
@@ -116,6 +119,14 @@ if sys.argv[1] == "torch":
         with torch.autograd.profiler.profile() as profile:
             train()
         assert profile.function_events
+        for method in ("capture_begin", "capture_end", "replay"):
+            assert fails_with(Exception, functools.partial(getattr(torch.cuda.CUDAGraph, method), torch.nn.Identity()))
+        if raises_at_once:
+            type("OwnGroup", (torch.distributed.ProcessGroup,), {})
+            # Only several ranks, a hang or a GPU would reach these.
+            fleetprof._torch.waits.Waits._after_backward(None)
+            fleetprof._steps.heartbeat.Heartbeat._describe_groups(None, None)
+            fleetprof._torch.cupti.Cupti._before_exit(None)
         assert timed_call(torch.nn.Identity(), 3) == 3
         torch.save(3, f"{scratch.name}/saved")
         assert torch.load(f"{scratch.name}/saved") == 3
@@ -131,7 +142,7 @@ elif sys.argv[1] == "jax":
             assert float(jax.block_until_ready(jax.numpy.ones(2).sum().block_until_ready())) == 2
 
     def use_the_rest():
-        with jax.profiler.trace(scratch.name):
+        with jax.profiler.trace(scratch.name), jax.debug_nans(False):
             train()
         jax.profiler.start_server(0)
         jax.profiler.stop_server()
@@ -147,6 +158,7 @@ else:
     def use_the_rest():
         with tf.profiler.experimental.Profile(scratch.name):
             train()
+        tf.keras.callbacks.CallbackList().on_train_batch_begin(0)
         assert tf.distribute.Server.create_local_server().target
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             counter = tf.compat.v1.Variable(0)

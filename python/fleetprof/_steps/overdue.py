@@ -9,7 +9,7 @@ from .._stack import frames
 from .timer import Stall, timer
 
 # Each framework that does not count its model's calls all the time has one. It is called at each heartbeat of an
-# overdue step, and gives a number that changes when the job does any work on tensors.
+# overdue step, and gives a number that rises when the job does any work on tensors. It falls when a capture ends.
 work_gauges: list[Callable[[], int]] = []
 
 
@@ -35,7 +35,7 @@ class OverdueStep:
 
         # The step's own calls came before the first look.
         work = timer.model_calls + sum(gauge() for gauge in work_gauges)
-        fields["evaluating"] = self._work not in (None, work)
+        fields["evaluating"] = self._work is not None and work > self._work
         self._work = work
 
         if self._saving_since or fields["evaluating"]:

@@ -51,7 +51,7 @@ def before_training_step() -> Hook | None:
 
 def _watch_steps(torch: ModuleType) -> None:
     model_steps.start()
-    optimizer_steps.register(torch)
+    optimizer_steps.watch(torch)
     graphs.watch(torch.cuda.CUDAGraph, tracer.cupti.note_graphs, on_replay)
     overdue.work_gauges.append(lambda: evaluation.work_gauge(tracer))
 

@@ -38,7 +38,7 @@ class OptimizerSteps:
         self._hook: Hook | None = None
         self._look_again_at = 0
 
-    def register(self, torch: ModuleType) -> None:
+    def watch(self, torch: ModuleType) -> None:
         self._autograd_nodes = torch.autograd._get_sequence_nr
         module = sys.modules["torch.optim.optimizer"]
         module.register_optimizer_step_pre_hook(dynamo.untraced_hook(self._before_step))
