@@ -57,7 +57,8 @@ def test_no_source_hands_over_a_callback_without_its_guard():
             if file.name != "intercept.py" and f"{ast.unparse(call.func)}(".rpartition(".")[2].startswith(REGISTRARS):
                 found.append(ast.unparse(call))
                 words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(call)}
-                assert words & {"guarded", "untraced_hook", *decorated} or found[-1].endswith("(None)"), found[-1]
+                has_no_function = found[-1].endswith(("(None)", "select.POLLIN)"))
+                assert words & {"guarded", "untraced_hook", *decorated} or has_no_function, found[-1]
     assert "atexit.register(_at_exit)" in found
 
 
