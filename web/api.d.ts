@@ -17,7 +17,11 @@ type AlertWorker = { host: string, worker: string, rank: number | null, last_ste
 /**
  * Outermost first.
  */
-stack: Array<string>, };
+stack: Array<string>,
+/**
+ * The places in `stack` of the frames that are in the job's own code.
+ */
+own_frames: Array<number>, };
 
 type Cause = "input" | "compute" | "pause" | "stage" | "workload" | "network" | "hang" | "launch" | "sync" | "communication" | "bubble" | "compile" | "checkpoint";
 
@@ -39,6 +43,71 @@ type Change = { name: string, before_ns: number, after_ns: number, change_ns: nu
  * A change within this is no evidence.
  */
 noise_ns: number, significant: boolean, };
+
+type CollectiveMember = { call: SpanLink,
+/**
+ * For the last of these members to come.
+ */
+wait_ns: number, };
+
+/**
+ * The calls of one group, kind and size. Times add up all the calls, and are means over the members.
+ */
+type CollectiveRow = { kind: string, group: string | null,
+/**
+ * What the job made the group for.
+ */
+description: string | null,
+/**
+ * Which kind of parallelism it serves, by its description or its traffic.
+ */
+axis: string | null,
+/**
+ * Those that are known, rising.
+ */
+ranks: Array<number>,
+/**
+ * How many ranks or devices take part in a call.
+ */
+members: number | null, dtype: string | null,
+/**
+ * Of one call.
+ */
+bytes: number | null, count: number, duration_ns: number,
+/**
+ * When no work ran beside the calls.
+ */
+exposed_ns: number,
+/**
+ * How many of the calls the profile has of every member. Transfer, wait and who came last are over these.
+ */
+whole_count: number,
+/**
+ * From the last member's start on.
+ */
+transfer_ns: number | null, wait_ns: number | null, bus_bytes_per_s: number | null,
+/**
+ * Over the whole duration, which needs no other member's trace. Waiting only lowers it.
+ */
+least_bus_bytes_per_s: number | null,
+/**
+ * The member that came last most often.
+ */
+last_rank: number | null, last_host: string | null,
+/**
+ * None unless its worker has several.
+ */
+last_device: string | null, last_count: number | null, };
+
+type CollectivesAnswer = {
+/**
+ * The most exposed first.
+ */
+collectives: Array<CollectiveRow>,
+/**
+ * How many steps the rows add up.
+ */
+steps: number, caveats: string[], };
 
 type CounterUnit = "percent" | "bytes" | "bytes/s" | "MHz" | "W" | "°C" | "";
 
@@ -104,7 +173,11 @@ type DrawnCounter = { name: string, unit: CounterUnit,
  */
 points: Array<[number, number]>, };
 
-type DrawnRow = { lane: string, depth: number, spans: Array<DrawnSpan>, };
+type DrawnRow = {
+/**
+ * Its place among all the worker's rows.
+ */
+row: number, lane: string, depth: number, spans: Array<DrawnSpan>, };
 
 /**
  * `name` and `kind` are places in the answer's lists. A `count` above 1 is a sum, named after its longest span.
@@ -137,6 +210,12 @@ module: string | null,
  */
 source: string | null, steps: Array<number>, saving_ns_per_step: number, summary: string, evidence: Array<string>, advice: string, };
 
+type Fix = {
+/**
+ * A place among the diagnosis's findings.
+ */
+finding: number, place: Place | null, };
+
 type FlameAnswer = { root: FlameFrame, caveats: string[], };
 
 type FlameFrame = { name: string, value: number,
@@ -151,10 +230,7 @@ children: Array<FlameFrame>, };
 
 type FleetStatus = { hosts: Array<LiveHost>, sessions: Array<Session>, alerts: Array<Alert>, cleared_alerts: Array<Alert>, caveats: string[], };
 
-/**
- * A step worth looking at.
- */
-type Focus = { step: number, start_ns: number, end_ns: number, };
+type Grouping = "op" | "module" | "category";
 
 /**
  * The tables have a row for each worker, and null for a step that was not traced.
@@ -184,9 +260,30 @@ points: Array<[number, number]>, };
 type HostState = { name: string, status: string, reason: string, };
 
 /**
+ * Of all workers, whatever the filter. Each list is sorted and has no repeats. What no trace says is left out.
+ */
+type JobIdentity = { names: Array<string>, commands: Array<string>,
+/**
+ * Each with its version.
+ */
+frameworks: Array<string>,
+/**
+ * Each model, and how many there are of it.
+ */
+devices: Array<[string, number]>, hosts: number, processes: number,
+/**
+ * The ranks of the whole job, also those that have no trace here.
+ */
+world_size: number | null, };
+
+/**
  * A device, or a worker that has none.
  */
-type JobWorker = { id: number, label: string, host: string, rank: number | null, blamed: boolean,
+type JobWorker = { id: number, label: string, host: string, rank: number | null,
+/**
+ * Of a pipeline, from 0.
+ */
+stage: number | null, blamed: boolean,
 /**
  * Its mean step: compute, input, transfer, wait and idle.
  */
@@ -212,11 +309,34 @@ type LiveWorker = { name: string, rank: number | null, job: string, task: string
  */
 recent_step_ns: Array<number>, };
 
-type MemoryAnswer = { ops: Array<OpMemory>, workers: Array<WorkerMemory>, counters: Array<HostCounter>, caveats: string[], };
+type MemoryAnswer = { ops: Array<OpMemory>, ops_left_out: number,
+/**
+ * The highest peak first.
+ */
+workers: Array<WorkerMemory>, workers_left_out: number, counters: Array<HostCounter>, caveats: string[], };
 
-type NodeAnswer = { devices: Array<string>, count: number, shapes: Array<string>, stack: Array<string>, hosts: Array<NodeOnHost>, inputs: Array<NodeSummary>, consumers: Array<NodeSummary>, caveats: string[], name: string, op: string, self_ns: number, };
+/**
+ * The best one that the trace has.
+ */
+type MemorySource = "allocations" | "device_peaks" | "process_peaks";
 
-type NodeOnHost = { name: string, self_ns: number, };
+type NodeAnswer = { short_name: string, devices: Array<string>, shapes: Array<string>, stack: Array<string>,
+/**
+ * On the CPU and on the device, where it ran there.
+ */
+runs: Array<NodeRuns>, inputs: Array<NodeSummary>, consumers: Array<NodeSummary>, caveats: string[], name: string, op: string, self_ns: number, };
+
+type NodeOnHost = { name: string,
+/**
+ * On its mean worker.
+ */
+self_ns: number,
+/**
+ * False if it lacks events or steps.
+ */
+is_comparable: boolean, };
+
+type NodeRuns = { on: Processor, hosts: Array<NodeOnHost>, count: number, total_ns: number, self_ns: number, };
 
 type NodeSummary = { name: string, op: string, self_ns: number, };
 
@@ -230,9 +350,12 @@ host: Change | null, name: string, before_ns: number, after_ns: number, change_n
  */
 noise_ns: number, significant: boolean, };
 
-type OpMemory = { name: string, count: number, requested_bytes: number, output_bytes: number, peak_bytes: number, };
+/**
+ * In the mean step and summed over the workers, as the `scope` view has it.
+ */
+type OpMemory = { name: string, short_name: string, count: number, requested_bytes: number, output_bytes: number, peak_bytes: number, };
 
-type OpRow = { name: string, on: Processor, spread_ns: number | null, most: TimeOnHost | null, least: TimeOnHost | null, count: number, total_ns: number, self_ns: number, };
+type OpRow = { name: string, short_name: string, on: Processor, spread_ns: number | null, most: TimeOnHost | null, least: TimeOnHost | null, count: number, total_ns: number, self_ns: number, };
 
 type OpsAnswer = { ops: Array<OpRow>,
 /**
@@ -246,9 +369,25 @@ self_ns: number, caveats: string[], };
 
 type Overview = { diagnosis: DiagnosisAnswer,
 /**
+ * In the order in which to make them.
+ */
+fixes: Array<Fix>, job: JobIdentity,
+/**
+ * The layout and the MFU, in the words of `diagnose`.
+ */
+facts: Array<string>,
+/**
+ * For the diagnosis's `heaviest_ops`.
+ */
+short_op_names: Array<string>,
+/**
  * All of them, whatever the filter.
  */
 hosts: Array<HostState>, workers: Array<JobWorker>,
+/**
+ * For each of `workers`: its own time less its peers', in the mean step.
+ */
+excess_ns: Array<number | null>,
 /**
  * The id of the first worker that is blamed.
  */
@@ -256,7 +395,11 @@ culprit: number | null,
 /**
  * The id of a typical worker that is not.
  */
-peer: number | null, focus: Focus | null,
+peer: number | null,
+/**
+ * A step worth looking at.
+ */
+focus: Place | null,
 /**
  * The start of the capture, as Unix time. All other instants count from it.
  */
@@ -267,13 +410,26 @@ origin_ns: number, end_ns: number, heat: Heat, caveats: string[], };
  */
 type Parts<T = number> = { compute_ns: T, input_ns: T, transfer_ns: T, wait_ns: T, idle_ns: T, };
 
+/**
+ * One step of one worker.
+ */
+type Place = { worker: number, step: number, start_ns: number, end_ns: number,
+/**
+ * The start and the end of the longest stretch in which the finding's time is lost.
+ */
+mark: [number, number] | null, };
+
 type Processor = "cpu" | "device";
 
 type RankChange = { rank: number,
 /**
  * Where it runs in the later profile.
  */
-host: string, parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
+host: string, parts: Array<Change>,
+/**
+ * The host in the earlier profile, if that is another.
+ */
+before_host: string | null, name: string, before_ns: number, after_ns: number, change_ns: number,
 /**
  * A change within this is no evidence.
  */
@@ -284,15 +440,22 @@ noise_ns: number, significant: boolean, };
  */
 type Refusal = { error: string, };
 
+type ReportAnswers = { title: string, overview: Overview, ops: TopByAnswer, collectives: CollectivesAnswer,
+/**
+ * Null if no step was traced.
+ */
+step: ReportStep | null, };
+
+/**
+ * One step of the worker that shows the first fix, and of a typical one.
+ */
+type ReportStep = { place: Place, timeline: TimelineAnswer, };
+
 type SearchAnswer = {
 /**
  * Over the whole capture.
  */
-count: number,
-/**
- * The first that start after the given instant.
- */
-matches: Array<SpanMatch>, caveats: string[], };
+count: number, found: SpanMatch | null, };
 
 type ServerInfo = { version: string,
 /**
@@ -334,9 +497,79 @@ each: Change | null,
  */
 per_step: Change, };
 
-type SpanMatch = { worker: number, name: string, start_ns: number, duration_ns: number, };
+/**
+ * The runs of one op that had the same inputs.
+ */
+type ShapeRow = { shapes: string, input_types: string, count: number, device_ns: number, flops: number | null,
+/**
+ * These two are over `device_ns`.
+ */
+flops_per_s: number | null, peak_share: number | null,
+/**
+ * The share of the kernel time that has known flops.
+ */
+covered: number | null,
+/**
+ * If each input is read once and the output is written once.
+ */
+flops_per_byte: number | null, };
 
-type StepOp = { name: string, kind: StepOpKind, ns: number, peers_ns: number | null, };
+/**
+ * What the trace does not say is null.
+ */
+type SpanAnswer = { span: SpanLink,
+/**
+ * Among its worker's rows.
+ */
+row: number, name: string, kind: string, lane: string, step: number | null, self_ns: number,
+/**
+ * These two are of its op's inputs, for a kernel too.
+ */
+shapes: string | null, input_types: string | null, flops: number | null,
+/**
+ * What it moved.
+ */
+bytes: number | null, allocated_bytes: number | null, module: string | null, source: string | null,
+/**
+ * The op that launched it. Where no op did, the launch itself.
+ */
+launched_by: SpanLink | null,
+/**
+ * The device work that it started.
+ */
+launched: Array<SpanLink>, launched_left_out: number, collective: SpanCollective | null, };
+
+type SpanCollective = { kind: string,
+/**
+ * Empty where the trace does not say.
+ */
+group: string, description: string,
+/**
+ * As the trace lists them.
+ */
+ranks: string, bytes: number | null, dtype: string,
+/**
+ * The calls that the profile has. The one that began last is first.
+ */
+members: Array<CollectiveMember>, members_left_out: number, };
+
+type SpanLink = { worker: number, start_ns: number, duration_ns: number,
+/**
+ * It tells apart spans that have the same times.
+ */
+node: number | null,
+/**
+ * What to call the link.
+ */
+text: string, };
+
+type SpanMatch = {
+/**
+ * From 1.
+ */
+number: number, cursor: string, span: SpanLink, };
+
+type StepOp = { name: string, short_name: string, kind: StepOpKind, ns: number, peers_ns: number | null, };
 
 type StepOpKind = "op" | "input" | "gap";
 
@@ -350,6 +583,58 @@ type TimelineAnswer = { from_ns: number, to_ns: number,
  * Spans shorter than this are summed with their neighbours.
  */
 resolution_ns: number, names: Array<string>, kinds: string[], workers: Array<DrawnWorker>, caveats: string[], };
+
+type TopByAnswer = { by: Grouping,
+/**
+ * The CPU if no worker has a device. The times are then its ops' self times.
+ */
+on: Processor,
+/**
+ * Most time first.
+ */
+ops: Array<TopRow>, ops_left_out: number,
+/**
+ * A roofline's two limits. The first is for the job's mix of element types.
+ */
+peak_flops_per_s: number | null, peak_bytes_per_s: number | null, caveats: string[], device_ns: number, flops: number | null,
+/**
+ * These two are over `device_ns`.
+ */
+flops_per_s: number | null, peak_share: number | null,
+/**
+ * The share of the kernel time that has known flops.
+ */
+covered: number | null,
+/**
+ * If each input is read once and the output is written once.
+ */
+flops_per_byte: number | null, };
+
+type TopRow = { name: string,
+/**
+ * For a kernel with a long name, its function and what tells it from the others.
+ */
+short_name: string,
+/**
+ * The runs of ops that have work in it.
+ */
+count: number,
+/**
+ * The op's costliest inputs. Empty for a module or a category, and if the trace has no shapes.
+ */
+by_shape: Array<ShapeRow>, shapes_left_out: number, device_ns: number, flops: number | null,
+/**
+ * These two are over `device_ns`.
+ */
+flops_per_s: number | null, peak_share: number | null,
+/**
+ * The share of the kernel time that has known flops.
+ */
+covered: number | null,
+/**
+ * If each input is read once and the output is written once.
+ */
+flops_per_byte: number | null, };
 
 /**
  * Of the mean device. What is not known is null.
@@ -373,7 +658,11 @@ type Verdict = "hang" | "straggler" | "network" | "imbalance" | "bottleneck" | "
 /**
  * Of one host's workers, or of one rank.
  */
-type WorkChange = { parts: Array<Change>, name: string, before_ns: number, after_ns: number, change_ns: number,
+type WorkChange = { parts: Array<Change>,
+/**
+ * The host in the earlier profile, if that is another.
+ */
+before_host: string | null, name: string, before_ns: number, after_ns: number, change_ns: number,
 /**
  * A change within this is no evidence.
  */
@@ -389,7 +678,7 @@ steps: Array<WorkerStep>,
  */
 step: number,
 /**
- * Largest excess over the peers first. Only the device's, if `cpu_ops` has the CPU's.
+ * Those with a notable excess over the peers first, and then the longest. Only the device's, if `cpu_ops` has the CPU's.
  */
 ops: Array<StepOp>,
 /**
@@ -400,10 +689,18 @@ cpu_ops: Array<StepOp>, ops_left_out: number, peer_parts: [number, number, numbe
 /**
  * For a whole process, under the id of its first device.
  */
-type WorkerMemory = { id: number, label: string,
+type WorkerMemory = { id: number, label: string, source: MemorySource,
 /**
- * In one step.
+ * Each is a time and the bytes in use.
  */
-requested_bytes: number, allocator_peak_bytes: number, };
+points: Array<[number, number]>, peak_bytes: number,
+/**
+ * The start and the end of the op or the step that first reached the peak.
+ */
+peak_between_ns: [number, number], peak_op: string | null,
+/**
+ * The size of its device's memory.
+ */
+capacity_bytes: number | null, };
 
 type WorkerStep = { step: number, start_ns: number, duration_ns: number, parts: [number, number, number, number, number], };

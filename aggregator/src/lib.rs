@@ -24,7 +24,7 @@ pub use access::{TokenAuthority, TokenAuthorityError};
 pub use error::AggregatorError;
 use fleet::Fleet;
 use fleetprof_files::BadSettings;
-pub use http::Ui;
+pub use http::{Ui, report_page};
 use limits::Limits;
 use port::Port;
 use repository::Repository;

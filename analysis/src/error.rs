@@ -54,7 +54,7 @@ pub enum UsageFault {
     BadValue { option: &'static str, expected: &'static str, value: String },
     #[error("{option} takes one of {}, not '{value}'", choices.join(", "))]
     BadChoice { option: &'static str, choices: Vec<&'static str>, value: String },
-    #[error("format takes text or json for {}, not '{value}'", tool.name())]
+    #[error("format takes {} for {}, not '{value}'", format_names(*tool), tool.name())]
     BadFormat { tool: Tool, value: String },
     #[error(transparent)]
     ViewOption(#[from] OptionError),
@@ -62,6 +62,13 @@ pub enum UsageFault {
     DiffNeedsTwoProfiles,
     #[error("`to` must lie after `from`, and `width` above 0")]
     EmptyWindow,
+}
+
+/// As `text, json or csv`.
+fn format_names(tool: Tool) -> String {
+    let mut names: Vec<&str> = tool.formats().iter().map(|format| format.name()).collect();
+    let last = names.pop().unwrap_or_default();
+    format!("{} or {last}", names.join(", "))
 }
 
 /// What a query asks for and the profile lacks.
@@ -82,6 +89,8 @@ pub enum Absent {
     Step { worker: String, step: i64 },
     #[error("{worker} has no timed step")]
     TimedStep { worker: String },
+    #[error("{worker} has no span that starts there")]
+    Span { worker: String },
     #[error("these hosts have no node '{name}'")]
     Node { name: String },
 }

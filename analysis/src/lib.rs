@@ -6,6 +6,7 @@
 
 mod advisor;
 pub mod answers;
+mod derived;
 mod error;
 mod explorer;
 mod export;
@@ -24,8 +25,9 @@ mod utilization;
 mod web_types;
 mod words;
 
+pub use derived::write_derived_tables;
 pub use error::{Absent, QueryError, UsageFault, UsageFaults};
-pub use explorer::Explorer;
+pub use explorer::{Explorer, Report};
 pub use export::Export;
 pub use model::{Upstream, roles};
 pub use peaks::{BadPeak, DevicePeaks};

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetprof_common::{Counts, Field, HostId, WorkerId};
+use fleetprof_common::{Counts, Field, Host, HostId, WorkerId};
 use fleetprof_store::{Profile, Selection};
 use fleetprof_tfprof::node;
 use foldhash::HashMap;
@@ -64,6 +64,20 @@ pub(crate) struct RecordingHost<'a> {
     pub(crate) name: &'a str,
     workers: i64,
     pub(crate) is_lossy: bool,
+    /// Its workers traced more or fewer steps than most do.
+    has_other_steps: bool,
+}
+
+impl RecordingHost<'_> {
+    /// On its mean worker.
+    pub(crate) fn mean_self_ns(&self, runs: &Runs) -> i64 {
+        runs.self_ns / self.workers
+    }
+
+    /// A host that lacks events or steps would look faster than it is.
+    pub(crate) fn is_comparable(&self) -> bool {
+        !self.is_lossy && !self.has_other_steps
+    }
 }
 
 /// An op's self time on the mean worker of one host.
@@ -97,13 +111,19 @@ fn read_runs(profile: &Profile, worker: WorkerId) -> Result<Vec<NodeRuns>, Query
 
 /// In the order of their ids.
 fn hosts_of<'a>(profile: &'a Profile, workers: &[WorkerId]) -> Vec<RecordingHost<'a>> {
+    let step_count = |worker: WorkerId| profile.workers[worker].steps.len();
+    let mut step_counts: Vec<usize> = workers.iter().map(|&worker| step_count(worker)).collect();
+    step_counts.sort_unstable();
+    let usual_steps = step_counts.chunk_by(usize::eq).max_by_key(|same| same.len()).map(|same| same[0]);
     let mut hosts = BTreeMap::new();
     for &worker in workers {
         let id = profile.workers[worker].host;
-        let name = &profile.summary.hosts[id].name;
-        let host = hosts.entry(id).or_insert(RecordingHost { id, name, workers: 0, is_lossy: false });
+        let Host { name, losses, .. } = &profile.summary.hosts[id];
+        let is_lossy = !losses.is_empty();
+        let host = hosts.entry(id).or_insert(RecordingHost { id, name, workers: 0, is_lossy, has_other_steps: false });
         host.workers += 1;
         host.is_lossy |= profile.info(worker).is_lossy();
+        host.has_other_steps |= Some(step_count(worker)) != usual_steps;
     }
     hosts.into_values().collect()
 }
@@ -150,10 +170,9 @@ impl<'a> OpTable<'a> {
         self.ops.iter().fold(0, |sum, op| sum.saturating_add(op.runs.self_ns))
     }
 
-    /// A host that lost events is left out, because it would look faster than it is.
     pub(crate) fn times_on_hosts(&self, op: &OpSums) -> impl Iterator<Item = TimeOnHost<'a>> {
-        let whole = self.hosts.iter().zip(&op.by_host).filter(|(host, _)| !host.is_lossy);
-        whole.map(|(host, runs)| TimeOnHost { self_ns: runs.self_ns / host.workers, host: host.name })
+        let whole = self.hosts.iter().zip(&op.by_host).filter(|(host, _)| host.is_comparable());
+        whole.map(|(host, runs)| TimeOnHost { self_ns: host.mean_self_ns(runs), host: host.name })
     }
 
     pub(crate) fn spread_ns(&self, op: &OpSums) -> Option<i64> {

@@ -74,6 +74,12 @@ pub(crate) fn of(device: &Device, element_type: Option<&str>) -> Option<f64> {
     set.or(stated).or_else(|| peaks::flops_per_s(model, element_type?))
 }
 
+/// The bandwidth of its own memory.
+pub(crate) fn bytes_per_s(device: &Device) -> Option<f64> {
+    let stated = device.peak_bytes_per_s.filter(|&peak| peak > 0.0);
+    stated.or_else(|| peaks::memory_bytes_per_s(device.model.as_deref()?))
+}
+
 /// The peaks of one worker's lanes, each looked up once.
 #[derive(Default)]
 pub(crate) struct Cache(HashMap<(LaneId, Option<&'static str>), Option<f64>>);

@@ -14,7 +14,7 @@ use crate::{
     advisor,
     answers::{
         collectives::CollectivesAnswer,
-        diagnosis::DiagnosisAnswer,
+        diagnosis::{DiagnosisAnswer, HeavyOp},
         diff::DiffAnswer,
         hosts::HostsAnswer,
         steps::StepsAnswer,
@@ -23,7 +23,7 @@ use crate::{
     },
     error::{QueryError, UsageFault, UsageFaults},
     model::Job,
-    render,
+    render::{self, csv},
     rules::Diagnosis,
     tool::{Format, Tool},
     utilization::Utilization,
@@ -64,7 +64,8 @@ pub fn diagnose(profile: &Profile) -> Result<DiagnosisAnswer, QueryError> {
 fn diagnose_selection(selection: &Selection) -> Result<DiagnosisAnswer, QueryError> {
     let job = Job::read(selection.profile, Tool::Diagnose.name())?;
     let diagnosis = Diagnosis::of(&job)?;
-    Ok(DiagnosisAnswer::new(&diagnosis, Utilization::of(&job, &diagnosis.steps)?, selection))
+    let heaviest_ops = HeavyOp::heaviest(&diagnosis, &job.timelines, &job.op_names, selection);
+    Ok(DiagnosisAnswer::new(&diagnosis, Utilization::of(&job, &diagnosis.steps)?, heaviest_ops, selection))
 }
 
 /// Checks each value alone, for options that are kept for views still to be chosen.
@@ -135,13 +136,8 @@ impl Query {
     }
 
     fn parse_format(&self, value: &str) -> Result<Format, UsageFault> {
-        match Format::from_name(value) {
-            Some(format) if format != Format::Proto || self.tool.has_proto() => Ok(format),
-            _ if self.tool.has_proto() => {
-                Err(UsageFault::BadValue { option: "format", expected: "text, json or proto", value: value.into() })
-            }
-            _ => Err(UsageFault::BadFormat { tool: self.tool, value: value.into() }),
-        }
+        let known = Format::from_name(value).filter(|format| self.tool.formats().contains(format));
+        known.ok_or_else(|| UsageFault::BadFormat { tool: self.tool, value: value.into() })
     }
 
     /// Whether it reads a checkpoint. A server must not do that for a peer.
@@ -159,20 +155,21 @@ impl Query {
         match self.tool {
             Tool::Hosts => {
                 let hosts = HostsAnswer::new(&selection);
-                Ok(self.render(&hosts, &hosts.caveats, render::hosts::text))
+                Ok(self.render(&hosts, &hosts.caveats, render::hosts::text, csv::hosts))
             }
             Tool::Top => self.top(&selection),
             Tool::Steps => {
                 let steps = StepsAnswer::new(&Job::read(profile, self.tool.name())?, &selection);
-                Ok(self.render(&steps, &steps.caveats, |steps| render::steps::text(steps, self.each_step)))
+                Ok(self.render(&steps, &steps.caveats, |steps| render::steps::text(steps, self.each_step), csv::steps))
             }
             Tool::Collectives => {
                 let answer = CollectivesAnswer::new(&Job::read(profile, self.tool.name())?, &selection);
-                Ok(self.render(&answer, &answer.caveats, |answer| render::collectives::text(answer, self.limit)))
+                let as_text = |answer: &_| render::collectives::text(answer, self.limit);
+                Ok(self.render(&answer, &answer.caveats, as_text, csv::collectives))
             }
             Tool::Diagnose => {
                 let diagnosis = diagnose_selection(&selection)?;
-                Ok(self.render(&diagnosis, &diagnosis.caveats, render::diagnosis::text))
+                Ok(self.render(&diagnosis, &diagnosis.caveats, render::diagnosis::text, csv::diagnosis))
             }
             Tool::Scope => self.view(View::Scope, &selection),
             Tool::Graph => self.view(View::Graph, &selection),
@@ -186,27 +183,30 @@ impl Query {
     /// Opens a session folder and answers. `diff` also needs the folder of the earlier session.
     pub fn answer_stored(&self, folder: &Path, before: Option<&Path>) -> Result<Answer, QueryError> {
         match before {
-            Some(before) => self.compare(&Profile::open(before)?, &Profile::open(folder)?),
+            Some(before) => Ok(self.render_diff(&self.compare(&Profile::open(before)?, &Profile::open(folder)?)?)),
             None => self.answer(&Profile::open(folder)?),
         }
     }
 
     /// The answer to `diff`.
-    pub fn compare(&self, before: &Profile, after: &Profile) -> Result<Answer, QueryError> {
+    pub fn compare(&self, before: &Profile, after: &Profile) -> Result<DiffAnswer, QueryError> {
         let before = Selection::new(before, &self.filter)?;
         let after = Selection::new(after, &self.filter)?;
-        let diff = DiffAnswer::new(&before, &after, self.limit)?;
-        Ok(self.render(&diff, &diff.caveats, render::diff::text))
+        DiffAnswer::new(&before, &after, self.limit)
+    }
+
+    pub fn render_diff(&self, diff: &DiffAnswer) -> Answer {
+        self.render(diff, &diff.caveats, render::diff::text, csv::diff)
     }
 
     fn top(&self, selection: &Selection) -> Result<Answer, QueryError> {
         if let Some(grouping) = self.grouping {
             let top = TopByAnswer::new(selection, grouping, self.limit)?;
-            return Ok(self.render(&top, &top.caveats, render::flops::top_by));
+            return Ok(self.render(&top, &top.caveats, render::flops::top_by, csv::top_by));
         }
         let markers = if self.format == Format::Text { StepMarkers::SetAside } else { StepMarkers::Listed };
         let top = TopAnswer::new(selection, self.limit, markers)?;
-        Ok(self.render(&top, &top.caveats, render::top::text))
+        Ok(self.render(&top, &top.caveats, render::top::text, csv::top))
     }
 
     fn view(&self, view: View, selection: &Selection) -> Result<Answer, QueryError> {
@@ -214,6 +214,7 @@ impl Query {
         let bytes = match self.format {
             Format::Text => answer.text().into_bytes(),
             Format::Json => answer.json(),
+            Format::Csv => csv::view(&answer).into_bytes(),
             Format::Proto => answer.proto(),
         };
         Ok(Answer { format: self.format, bytes, file: answer.file()?, caveats: answer.caveats })
@@ -225,14 +226,26 @@ impl Query {
         if !self.ignored_options.is_empty() {
             advice.caveats.push(ViewCaveat::AdvisorIgnoresOptions { options: self.ignored_options.clone() }.into());
         }
-        if self.format == Format::Proto {
-            return Ok(Answer { format: self.format, bytes: advice.proto(), file: None, caveats: advice.caveats });
-        }
-        Ok(self.render(&advice, &advice.caveats, ToString::to_string))
+        let bytes = match self.format {
+            Format::Proto => advice.proto(),
+            Format::Json => render::json(&advice).into_bytes(),
+            Format::Text | Format::Csv => advice.to_string().into_bytes(),
+        };
+        Ok(Answer { format: self.format, bytes, file: None, caveats: advice.caveats })
     }
 
-    fn render<T: Serialize>(&self, answer: &T, caveats: &[Caveat], as_text: impl FnOnce(&T) -> String) -> Answer {
-        let rendered = if self.format == Format::Text { as_text(answer) } else { render::json(answer) };
+    fn render<T: Serialize>(
+        &self,
+        answer: &T,
+        caveats: &[Caveat],
+        as_text: impl FnOnce(&T) -> String,
+        as_csv: fn(&T) -> String,
+    ) -> Answer {
+        let rendered = match self.format {
+            Format::Text => as_text(answer),
+            Format::Csv => as_csv(answer),
+            Format::Json | Format::Proto => render::json(answer),
+        };
         Answer { format: self.format, bytes: rendered.into_bytes(), file: None, caveats: caveats.to_vec() }
     }
 }

@@ -45,6 +45,14 @@ pub(crate) fn of_all<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String
     given.iter().map(|name| texts[name].clone()).collect()
 }
 
+/// As [`of_all`], for a page. That has room to show a name whole unless it is long.
+pub(crate) fn of_long<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let names: Vec<&str> = names.into_iter().collect();
+    let is_long = |name: &str| name.len() > STEM_BYTES;
+    let mut shortened = of_all(names.iter().copied().filter(|name| is_long(name))).into_iter();
+    names.iter().map(|&name| is_long(name).then(|| shortened.next()).flatten().unwrap_or_else(|| name.into())).collect()
+}
+
 fn by_text<'n, 'a>(names: &'n mut [Name<'a>]) -> BTreeMap<String, Vec<&'n mut Name<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for name in names {

@@ -85,9 +85,13 @@ impl Tool {
         self.view().is_some()
     }
 
-    /// Whether it can answer in [`Format::Proto`].
-    pub fn has_proto(self) -> bool {
-        self.is_view() || self == Self::Advise
+    /// The formats that it can answer in.
+    pub fn formats(self) -> &'static [Format] {
+        match self {
+            Self::Advise => &[Format::Text, Format::Json, Format::Proto],
+            _ if self.is_view() => &[Format::Text, Format::Json, Format::Csv, Format::Proto],
+            _ => &[Format::Text, Format::Json, Format::Csv],
+        }
     }
 }
 
@@ -95,19 +99,21 @@ impl Tool {
 pub enum Format {
     Text,
     Json,
+    Csv,
     /// tfprof's own result message.
     Proto,
 }
 
 impl Format {
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Text, Self::Json, Self::Proto].into_iter().find(|format| format.name() == name)
+        [Self::Text, Self::Json, Self::Csv, Self::Proto].into_iter().find(|format| format.name() == name)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "text",
             Self::Json => "json",
+            Self::Csv => "csv",
             Self::Proto => "proto",
         }
     }

@@ -11,7 +11,7 @@ use crate::{
     },
     explorer::{
         flame::FlameAnswer, memory::MemoryAnswer, node::NodeAnswer, ops::OpsAnswer, overview::Overview,
-        search::SearchAnswer, timeline::TimelineAnswer, worker::WorkerAnswer,
+        report::ReportAnswers, search::SearchAnswer, span::SpanAnswer, timeline::TimelineAnswer, worker::WorkerAnswer,
     },
 };
 
@@ -57,6 +57,8 @@ fn generate() -> String {
     all.visit::<MemoryAnswer>();
     all.visit::<TimelineAnswer>();
     all.visit::<SearchAnswer>();
+    all.visit::<SpanAnswer>();
+    all.visit::<ReportAnswers>();
     let text = [HEADER.into()].into_iter().chain(all.by_name.into_values().map(|it| it + "\n")).collect::<Vec<_>>();
     text.join("\n").lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }

@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         Ok(Outcome::Whole) => ExitCode::SUCCESS,
         Ok(Outcome::Status(status)) => ExitCode::from(status),
         Ok(Outcome::Partial) => ExitCode::from(3),
+        Ok(Outcome::Slower) => ExitCode::from(4),
         Err(error) => {
             output::error(&error);
             ExitCode::from(if output::is_usage(&error) { 2 } else { 1 })
@@ -83,6 +84,7 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<Outcome> {
         Command::Code(args) => view(Tool::Code, args),
         Command::Advise(args) => view(Tool::Advise, args),
         Command::Shell(args) => commands::shell::run(args, &settings),
+        Command::Derive(args) => commands::query::derive(args),
         Command::Authority => commands::authority::run(&settings),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -20,6 +20,8 @@ pub(crate) enum Outcome {
     Whole,
     /// A profile was written, but part of it is missing.
     Partial,
+    /// `diff --fail-above` found the step too much slower.
+    Slower,
     /// The exit status of the job that was run.
     Status(u8),
 }

@@ -3,6 +3,7 @@
 mod diagnosis;
 mod exams;
 mod field;
+mod one_source;
 mod outputs;
 #[path = "../support/mod.rs"]
 mod support;

@@ -81,11 +81,11 @@ def chromium():
 @contextmanager
 def tab_on(browser, address, **options):
     """Fails at its end if a page logged an error or asked another server."""
-    with browser.new_context(viewport={"width": 1366, "height": 768}, **options) as context:
+    with browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **options}) as context:
         tab = Tab(context.new_page(), address)
         yield tab
         assert tab.errors == []
-        assert [url for url in tab.requests if not url.startswith((tab.origin, "file:"))] == []
+        assert [url for url in tab.requests if not url.startswith((tab.origin, "file:", "data:"))] == []
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from urllib.parse import urlencode
 
 import pytest
@@ -62,12 +63,13 @@ def click_hottest_cell(tab):
 def test_the_hottest_cell_leads_to_the_culprits_op(tab, profiles, session):
     diagnosis = ask("diagnose", profiles[session])
     (finding,) = [finding for finding in diagnosis["findings"] if finding["ranks"]]
+    ranked = sorted(diagnosis["findings"], key=lambda finding: -finding["saving_ns_per_step"])
     tab.open()
     tab.page.get_by_role("link", name=session, exact=True).click()
     tab.settle("overview")
     expect(tab.page.locator(".verdict")).to_contain_text(diagnosis["summary"])
     expect(tab.page.locator(".finding li")).to_have_text(
-        [line for it in diagnosis["findings"] for line in it["evidence"]]
+        [line.replace("`", "") for it in ranked for line in it["evidence"]]
     )
     click_hottest_cell(tab)
     expect(tab.page.locator("h1")).to_contain_text(re.compile(rf"rank {finding['ranks'][0]}\b", re.I))
@@ -144,7 +146,7 @@ def test_the_timeline_zooms_pans_and_finds_and_its_url_gives_the_same_picture(ta
     page.keyboard.press("/")
     page.keyboard.type("mlpop")
     page.keyboard.press("Enter")
-    expect(page.locator("#matches")).to_have_text(re.compile(r"\d+ matches"))
+    expect(page.locator("#matches")).to_have_text(re.compile(r"\d+ of \d+"))
     assert window()[1] < length / 5
 
     picture = "canvas => canvas.toDataURL()"
@@ -212,6 +214,10 @@ def test_the_diff_is_the_command_lines(tab, profiles):
     tab.page.get_by_label("Before").select_option("healthy")
     expect(tab.page.locator(".verdict")).to_contain_text(diff["summary"])
     assert tab.column("#by-op", 1)[0] == diff["ops"][0]["name"]
+    tab.page.get_by_role("link", name="Swap them").click()
+    expect(tab.page.locator("h1").last).to_have_text("faster")
+    tab.page.locator("#by-op a").first.click()
+    expect(tab.page.locator("h1")).to_have_text(diff["ops"][0]["name"])
 
 
 def test_the_keyboard_alone_reaches_a_step_the_filter_and_the_dark_theme(tab):
@@ -256,6 +262,8 @@ def assert_only_text(page):
         ({"page": "steps", "host": HOST}, [SHOWN_HOST]),
         ({"page": "worker"}, [SHOWN_OP, SHOWN_HOST]),
         ({"page": "ops"}, [SHOWN_OP, SHOWN_HOST]),
+        ({"page": "ops", "by": "op"}, [SHOWN_OP]),
+        ({"page": "collectives"}, [SHOWN_HOST]),
         ({"page": "flame"}, [SHOWN_OP]),
         ({"page": "node", "name": OP}, [SHOWN_OP, SHOWN_HOST]),
         ({"page": "timeline"}, [SHOWN_HOST]),
@@ -300,8 +308,9 @@ def test_the_html_report_stands_alone_and_shows_hostile_names_as_text(tab, profi
     tab.page.goto(report.as_uri())
     for text in ("straggler", "<img src=x onerror=alert(1)>\"'&amp;#%", "<u>\"'&host=,"):
         expect(tab.page.locator("body")).to_contain_text(text, ignore_case=True)
+    expect(tab.page.locator(".verdict")).to_contain_text(SHOWN_OP)
     assert_only_text(tab.page)
-    assert tab.requests == [report.as_uri()]
+    assert [url for url in tab.requests if not url.startswith("data:")] == [report.as_uri()]
 
 
 @pytest.mark.parametrize(
@@ -333,7 +342,7 @@ def test_loading_and_errors_show_and_a_retry_recovers(tab):
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("h1")).to_have_text("straggler")
     expect(page.locator("#loading")).to_be_hidden()
-    assert [re.search(r"status of (\d+)", error)[1] for error in tab.errors] == ["404", "500"]
+    assert [re.search(r"status of (\d+)", error)[1] for error in tab.errors] == ["404", "404", "500"]
     tab.errors.clear()
 
 
@@ -348,3 +357,38 @@ def test_a_single_profile_opens_at_once_in_the_systems_theme(chromium, profiles)
         tab.page.locator("#tab-sessions").click()
         expect(tab.page.locator("#sessions tbody tr")).to_have_count(1)
         expect(tab.page.locator("form")).to_have_count(0)
+
+
+def test_a_new_profile_under_an_old_name_shows_at_once(chromium, profiles, tmp_path):  # noqa: F811
+    folder = shutil.copytree(profiles["slow"], tmp_path / "profile")
+    with serving("ui", folder, "--http", "127.0.0.1:0") as address, tab_on(chromium, address) as tab:
+        tab.open(session="profile", page="steps")
+        shutil.rmtree(folder)
+        shutil.copytree(profiles["healthy"], folder)
+        tab.page.locator("#tab-overview").click()
+        expect(tab.page.locator("h1")).to_have_text("bottleneck")
+
+
+def test_show_more_goes_past_a_thousand_ops(chromium, tmp_path):  # noqa: F811
+    spans = [
+        {"ph": "X", "cat": "cpu_op", "name": f"op{at}", "pid": 1, "tid": 1, "ts": 10 * at + 5, "dur": 5}
+        for at in range(1200)
+    ]
+    (tmp_path / "many.json").write_text(json.dumps({"schemaVersion": 1, "traceEvents": spans}))
+    with serving("ui", tmp_path / "many.json", "--http", "127.0.0.1:0") as address, tab_on(chromium, address) as tab:
+        tab.open(session="many.json", page="ops", limit=900)
+        tab.page.get_by_role("button", name="Show more").click()
+        expect(tab.page.locator("tbody tr")).to_have_count(1200)
+
+
+def test_a_wrong_password_gets_a_page(chromium, profiles, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("FLEETPROF_TOKEN", "the-right-token-is-long-enough")
+    wrong = {"username": "me", "password": "wrong"}
+    with (
+        serving("ui", profiles["slow"], "--http", "127.0.0.1:0") as address,
+        tab_on(chromium, address, http_credentials=wrong) as tab,
+    ):
+        assert tab.page.goto(tab.origin).status == 401
+        expect(tab.page.locator("h1")).to_have_text("fleetprof did not let you in")
+        expect(tab.page.get_by_role("link", name="Sign in again")).to_be_visible()
+        tab.errors.clear()

@@ -1,6 +1,8 @@
 """The pages of a live aggregator, in Chromium."""
 
 import re
+import signal
+import sys
 
 import pytest
 import test_jobs
@@ -9,6 +11,18 @@ from conftest import SHARED
 from test_jobs import PYTHONS
 
 fleet = test_jobs.fleet
+
+# It ends up waiting inside Python's own library.
+STALLING_JOB = """
+import concurrent.futures, time
+import fleetprof
+
+fleetprof.attach()
+for step in range(60):
+    fleetprof.step(step)
+    time.sleep(0.02)
+concurrent.futures.wait([concurrent.futures.Future()])
+"""
 
 
 @pytest.fixture
@@ -38,7 +52,7 @@ def test_from_the_capture_form_to_the_slow_op_in_one_click(fleet, tab):
     expect(page.locator("h1")).to_have_text("straggler", timeout=60_000)
     assert len(fleet.manifest(tab.view()["session"])["hosts"][0]["workers"][0]["steps"]) == 10
 
-    page.get_by_role("link", name="See its step").click()
+    page.get_by_role("link", name="See its step").first.click()
     tab.settle("worker")
     expect(page.locator("h1")).to_contain_text(hosts[1])
     first = page.locator("#step-ops tbody tr").first
@@ -53,6 +67,10 @@ def test_from_the_capture_form_to_the_slow_op_in_one_click(fleet, tab):
     expect(page.locator(".gutter p", has_text="CPU user")).to_have_count(2)
     page.locator("#tab-memory").click()
     expect(page.locator("#counters canvas").first).to_be_visible()
+    expect(page.locator("#peak")).to_contain_text(re.compile(r"The peak is \d+ MB"))
+
+    tab.open(session=tab.view()["session"], page="timeline", find="MlpOp", order="longest")
+    expect(page.locator("#details")).to_contain_text(re.compile(r"Module.*Source.*torch_ddp.py:\d+"))
 
 
 def test_an_idle_aggregator_says_what_to_do_and_its_loss_is_noticed(fleet, tab):
@@ -65,9 +83,28 @@ def test_an_idle_aggregator_says_what_to_do_and_its_loss_is_noticed(fleet, tab):
     page.get_by_role("button", name="Capture").click()
     expect(page.get_by_role("alert")).to_contain_text("not/plain")
     expect(page.get_by_role("button", name="Capture")).to_be_enabled()
+    page.get_by_label("Name").fill("")
+    expect(page.get_by_role("alert")).to_have_count(0)
 
+    page.get_by_role("button", name="Capture").click()
+    expect(page.get_by_role("alert").locator("code").first).to_have_text("fleetprof agent")
+    fleet.agent("a")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.get_by_role("button", name="Capture").click()
+    expect(page.get_by_role("alert")).to_contain_text("choose to wait for the job")
+    assert not re.search("--|`", page.get_by_role("alert").inner_text())
+
+    tab.open(page="sessions", capture="gone")
+    expect(page.get_by_role("alert")).to_contain_text("no session named gone")
+    assert "capture" not in tab.view()
+    page.get_by_label("Name").fill("x")
+
+    fleet.aggregator.send_signal(signal.SIGSTOP)
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+    fleet.aggregator.send_signal(signal.SIGCONT)
+    expect(page.get_by_role("alert")).to_have_count(0)
     fleet.aggregator.kill()
-    expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
     page.close()
     tab.errors[:] = [error for error in tab.errors if "Failed to load resource" not in error]
 
@@ -82,10 +119,38 @@ def test_a_capture_is_followed_across_a_reload_and_can_be_stopped(fleet, tab, tm
     page.get_by_role("button", name="Capture").click()
     expect(page.locator("#progress")).to_contain_text("tracing")
     page.reload()
+    colleague = page.context.new_page()
+    colleague.goto(f"{tab.origin}#session=by-time&page=steps")
+    expect(colleague.locator("h2")).to_have_text("This capture is still running")
     page.get_by_role("button", name="Stop now").click()
+    expect(colleague.locator("h1")).to_have_text("Steps")
     tab.settle("overview")
     assert tab.view()["session"] == "by-time"
     for name, says in {"timeline": "No worker", "steps": "No steps", "ops": "No ops", "flame": "Nothing"}.items():
         page.locator(f"#tab-{name}").click()
         tab.settle(name)
         expect(page.locator(".state h2")).to_contain_text(says)
+
+
+def test_a_stalled_job_shows_its_name_and_own_line_and_a_refresh_leaves_the_reader_alone(fleet, tab, tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(STALLING_JOB)
+    fleet.agent("a")
+    fleet.start([sys.executable, script], {**fleet.host_env("a"), "FLEETPROF_JOB": "nightly"})
+    page = tab.page
+    tab.open()
+    expect(page.locator(".alert")).to_contain_text(re.compile("stall.*Job nightly"), timeout=40_000)
+    expect(page.locator(".alert .own")).to_have_text([re.compile(r"train.py:\d+ in <module>")])
+    expect(page.locator("#live tbody tr")).to_contain_text(re.compile(r"no step for [\d.]+ s.*nightly"))
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.locator(".alert summary").click()
+    page.locator("#live .scroll").evaluate("it => it.scrollLeft = 60")
+    page.locator("#live td:first-child span").evaluate("it => getSelection().selectAllChildren(it)")
+    page.locator(".alert summary").focus()
+    expect(page.locator("#live .badge")).not_to_have_text(page.locator("#live .badge").inner_text())
+    expect(page.locator(".alert details")).to_contain_text("frames in libraries")
+    expect(page.locator(".alert details div").first).to_be_visible()
+    expect(page.locator(".alert summary")).to_be_focused()
+    assert page.locator("#live .scroll").evaluate("it => it.scrollLeft") == 60
+    assert page.evaluate("() => `${getSelection()}`") == "a"

@@ -120,9 +120,17 @@ fn the_pages_show_each_device_as_a_worker_with_only_its_own_kernels() {
         let kernels = spans.filter(|span| look_up("kinds", &span[3]) == "kernel");
         assert_eq!(kernels.map(|span| look_up("names", &span[2])).collect::<Vec<_>>(), [kernel; STEPS as usize]);
         let found = ask(&format!("search?text={kernel}"));
-        assert_eq!(json!([found["count"], found["matches"][0]["worker"]]), json!([STEPS, id]));
+        assert_eq!(json!([found["count"], found["found"]["span"]["worker"]]), json!([STEPS, id]));
     }
     // The CPU's thread is drawn beside both devices, and is still counted once.
     assert_eq!(ask("search?text=launch")["count"], 2 * STEPS);
-    assert_eq!(list(&ask("memory")["workers"]).len(), 1);
+    // From that thread, an op leads to its kernel on either device, and the kernel leads back.
+    let details =
+        |link: &Value| ask(&format!("span?worker={}&start={}&node={}", link["worker"], link["start_ns"], link["node"]));
+    for (id, (kernel, _)) in KERNELS.into_iter().enumerate() {
+        let link = ask(&format!("search?text={kernel}"))["found"]["span"].clone();
+        let mut launcher = details(&link)["launched_by"].clone();
+        launcher["worker"] = json!(1 - id);
+        assert!(list(&details(&launcher)["launched"]).contains(&link), "{launcher}");
+    }
 }

@@ -11,7 +11,7 @@ use crate::{
         http::{get, post, request},
         text, wait_until,
     },
-    traces::Scratch,
+    traces::{Scratch, save_host},
 };
 
 impl Ui {
@@ -77,11 +77,79 @@ fn the_timeline_is_on_one_clock_links_collectives_and_sums_what_is_too_small() {
     assert_eq!(spans(100_000), (60, 60));
     assert!(spans(4).0 < 20 && spans(4).1 == 60);
 
-    let found = ui.ask(&format!("search?text=BACK&workers=2&after={}", focus["start_ns"]));
-    assert!(
-        found["count"] == 10
-            && (int(&focus["start_ns"])..int(&focus["end_ns"])).contains(&int(&found["matches"][0]["start_ns"]))
-    );
+    let found = ui.ask(&format!("search?text=BACK&workers=2&from={}", focus["start_ns"]));
+    assert_eq!(found["count"], 10);
+    assert!((int(&focus["start_ns"])..int(&focus["end_ns"])).contains(&int(&found["found"]["span"]["start_ns"])));
+}
+
+#[test]
+fn a_search_visits_each_match_once_in_either_direction_and_order() {
+    let scratch = slow(2, "backward", 30e3).merged();
+    let ui = Ui::of(&[&scratch.path("out")]);
+    let walk = |search: &str, steps: usize| {
+        let mut found: Vec<Value> = Vec::new();
+        for _ in 0..steps {
+            let cursor = found.last().and_then(|last| last["cursor"].as_str()).unwrap_or_default();
+            found.push(ui.ask(&format!("search?{search}&cursor={cursor}"))["found"].clone());
+        }
+        found
+    };
+    let numbers = |found: &[Value]| found.iter().map(|it| int(&it["number"])).collect::<Vec<_>>();
+    let longest = walk("text=backward&order=longest", 41);
+    assert_eq!(numbers(&longest), (1..=40).chain([1]).collect::<Vec<_>>());
+    assert!(longest[..40].is_sorted_by_key(|it| -int(&it["span"]["duration_ns"])));
+    assert!(longest[..10].iter().all(|it| it["span"]["worker"] == 2));
+    assert_eq!(numbers(&walk("text=backward&direction=previous", 3)), [40, 39, 38]);
+
+    let least = &longest[9]["span"]["duration_ns"];
+    assert_eq!(ui.ask(&format!("search?text=backward&least={least}"))["count"], 10);
+    assert_eq!(ui.ask("search?text=nothing"), json!({"count": 0, "found": null}));
+}
+
+#[test]
+fn a_collective_leads_to_its_members_and_a_finding_to_its_step() {
+    let scratch = Simulation { skews: vec![0.0, 2e6], ..slow(2, "input", 30e3) }.merged();
+    let ui = Ui::of(&[&scratch.path("out")]);
+    let place = ui.ask("overview")["fixes"][0]["place"].clone();
+    assert!(place["worker"] == 2 && int(&place["mark"][1]) - int(&place["mark"][0]) > 27_000_000, "{place}");
+
+    let window = ui.ask(&format!("timeline?from={}&to={}&workers=0", place["mark"][1], place["end_ns"]));
+    let details = |worker: &Value, start: &Value| ui.ask(&format!("span?worker={worker}&start={start}"));
+    let call = details(&json!(0), &window["workers"][0]["calls"][0][0]);
+    let members = list(&call["collective"]["members"]);
+    assert!(members.len() == 4 && members[0]["call"]["worker"] == 2 && int(&members[3]["wait_ns"]) > 25_000_000);
+    for member in members {
+        assert_eq!(details(&member["call"]["worker"], &member["call"]["start_ns"])["collective"], call["collective"]);
+    }
+    assert_holds(&get(&ui.address, "/api/sessions/out/span?start=-5").json(404).to_string(), &["no span"]);
+}
+
+#[test]
+fn a_host_with_fewer_steps_is_not_the_fastest() {
+    let scratch = Scratch::new();
+    for (host, steps, micros) in [("a", 0..4, 100), ("b", 0..4, 200), ("short", 0..1, 150)] {
+        save_host(&scratch.path(&format!("in/{host}")), steps, micros);
+    }
+    scratch.merge().exits(0);
+    let ui = Ui::of(&[&scratch.path("out")]);
+    let op = ui.ask("ops?sort=spread_ns")["ops"][0].clone();
+    assert_eq!([&op["least"]["host"], &op["most"]["host"]], ["a", "b"]);
+    let hosts = ui.ask(&format!("node?name={}", op["name"].as_str().unwrap()))["runs"][0]["hosts"].clone();
+    assert_eq!([&hosts[0]["self_ns"], &hosts[1]["self_ns"]], [&op["least"]["self_ns"], &op["most"]["self_ns"]]);
+    assert_eq!(hosts[2]["is_comparable"], false);
+}
+
+#[test]
+fn folders_of_one_name_are_told_apart_by_their_parents() {
+    let scratch = Scratch::with_two_hosts();
+    for out in ["before/profile", "after/profile", "other"] {
+        scratch.run(&["merge", "in", "--out", out]).exits(0);
+    }
+    let ui = Ui::of(&[&scratch.path("before/profile"), &scratch.path("after/profile"), &scratch.path("other")]);
+    let sessions = get(&ui.address, "/api/sessions").json(200);
+    let ids: Vec<&Value> = list(&sessions["sessions"]).iter().map(|session| &session["session_id"]).collect();
+    assert_eq!(ids, ["before/profile", "after/profile", "other"]);
+    get(&ui.address, "/api/sessions/after%2Fprofile/query/diff?before=before%2Fprofile").json(200);
 }
 
 #[test]
@@ -95,7 +163,7 @@ fn graphs_flames_and_memory_agree_with_the_views() {
         ["MatMul", "dense/kernel", "loss"]
     );
     let top = scratch.ask("top", &[]);
-    let total: i64 = list(&top["ops"]).iter().map(|op| int(&op["self_ns"])).sum();
+    let total = 1000 * int(&scratch.ask("scope", &[])["total_exec_micros"]);
     let (scope, code) = (ui.ask("flame")["root"].clone(), ui.ask("flame?view=code")["root"].clone());
     assert_eq!([&scope["value"], &code["value"]], [total, total]);
     assert_holds(&(scope.to_string() + &code.to_string()), &[r#""name":"dense""#, "model.py:7 build"]);
@@ -168,6 +236,10 @@ fn the_ticket_page_holds_the_answer_and_names_as_text() {
         &["Verdict: straggler"],
     );
     let page = fs::read_to_string(scratch.path("a.html")).unwrap();
-    assert_holds(&page, &["Rank 1 on &#60;b&#62;&#39; is slow in &#60;img src=x&#62;&#34;\\u{1b}", "--heat:9"]);
-    assert!(!page.contains("<img") && !page.contains("<script") && !page.contains("http:") && !page.contains('\x1b'));
+    // As text for a viewer that runs no script, and as data for the pages' own code.
+    assert_holds(
+        &page,
+        &["Rank 1 on &#60;b&#62;&#39; is slow in &#60;img src=x&#62;&#34;\\u{1b}", "\\u003cimg src=x>"],
+    );
+    assert!(!page.contains("<img") && !page.contains("<b>") && !page.contains("http:") && !page.contains('\x1b'));
 }

@@ -43,7 +43,7 @@ fn bad_options_name_the_cause_and_the_fix() {
         ),
         (&["-select", "time"], 2, &["no column 'time'", "micros"]),
         (&["-max_dept", "3"], 2, &["--max-depth"]),
-        (&["--format", "xml"], 2, &["text, json or proto"]),
+        (&["--format", "xml"], 2, &["text, json, csv or proto"]),
         (&["-step", "9"], 1, &["no step 9", "1-2"]),
         (&["--host", "c"], 1, &["no host 'c'", "a, b"]),
         (&["--on", "c"], 1, &["'c'", "a, b"]),

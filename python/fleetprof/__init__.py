@@ -3,7 +3,8 @@
     import fleetprof
     fleetprof.attach()
 
-Nothing here raises into the training loop or makes it wait for the agent.
+Nothing that a job calls raises into the training loop or makes it wait for the agent. `open` is for afterwards: it
+gives SQL over a profile.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from . import _install
 from ._patching.guard import guarded
 
 if TYPE_CHECKING:
+    from ._sql.profile import Profile
     from ._tfprof.profile_context import ProfileContext
     from ._tfprof.profiler import Profiler
 else:
@@ -28,6 +30,7 @@ else:
         return getattr(profile_context, name)
 
 
+# `open` is left out, so that a star import does not hide the built-in.
 __all__ = ["ProfileContext", "Profiler", "attach", "step"]
 
 
@@ -49,3 +52,14 @@ def step(number: int | None = None) -> None:
     `number` is the job's own step number, by which workers' steps are then matched.
     """
     _install.mark_step(number)
+
+
+def open(profile: str | os.PathLike[str]) -> Profile:
+    """Open a session folder, or traces as `fleetprof merge` takes them, for SQL. It needs the `duckdb` package.
+
+    `.sql(query)` gives a DuckDB relation over the views `workers`, `devices`, `events`, `steps`, `collectives` and
+    `counters`. `.caveats` says what the profile lacks.
+    """
+    from ._sql.profile import Profile
+
+    return Profile(profile)

@@ -7,6 +7,7 @@ use fleetprof_store::{Selection, SelectionError};
 
 use crate::{
     checkpoint::Checkpoint,
+    metrics::Metric,
     nodes::Nodes,
     options::{Column, Options, Output},
     render::{json, pprof, proto, text, timeline},
@@ -29,6 +30,36 @@ pub struct ViewAnswer<'a> {
     rows: Vec<Row<'static>>,
     /// The selection's, and then the view's own.
     pub caveats: Vec<Caveat>,
+}
+
+/// A row of a view, for a flat table.
+pub struct FlatRow<'a> {
+    pub name: &'a str,
+    /// 0 for the root. A row's parent is the nearest one above it that is less deep.
+    pub depth: usize,
+    /// Its own values, and those with the rows below it, each in the order of [`Self::headings`].
+    pub own: Vec<i64>,
+    pub total: Vec<i64>,
+}
+
+impl FlatRow<'_> {
+    const COLUMNS: [(&'static str, Metric); 10] = [
+        ("exec_micros", Metric::Micros),
+        ("accelerator_exec_micros", Metric::AcceleratorMicros),
+        ("cpu_exec_micros", Metric::CpuMicros),
+        ("requested_bytes", Metric::Bytes),
+        ("peak_bytes", Metric::PeakBytes),
+        ("residual_bytes", Metric::ResidualBytes),
+        ("output_bytes", Metric::OutputBytes),
+        ("parameters", Metric::Params),
+        ("float_ops", Metric::FloatOps),
+        ("run_count", Metric::Runs),
+    ];
+
+    /// The field names of tfprof's result messages.
+    pub fn headings() -> impl Iterator<Item = &'static str> {
+        Self::COLUMNS.into_iter().map(|(heading, _)| heading)
+    }
 }
 
 /// Answers one view of the selected workers.
@@ -63,6 +94,15 @@ impl ViewAnswer<'_> {
     /// One line, with the field names of tfprof's result message and the caveats.
     pub fn json(&self) -> Vec<u8> {
         json::render(self.view, &self.rows, &self.nodes, &self.caveats)
+    }
+
+    pub fn flat_rows(&self) -> impl Iterator<Item = FlatRow<'_>> {
+        self.rows.iter().map(|row| FlatRow {
+            name: &row.name,
+            depth: row.depth,
+            own: FlatRow::COLUMNS.map(|(_, metric)| row.own[metric]).into(),
+            total: FlatRow::COLUMNS.map(|(_, metric)| row.total[metric]).into(),
+        })
     }
 
     /// An encoded `GraphNodeProto` or `MultiGraphNodeProto`.

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::merged_graph::Graph;
 
 /// By a node's place in the graph, and then by a module's path, which is empty for the spans in no module.
-pub struct ByModule<'a, const N: usize>(BTreeMap<(usize, &'a str), [i64; N]>);
+pub(crate) struct ByModule<'a, const N: usize>(BTreeMap<(usize, &'a str), [i64; N]>);
 
 fn add<const N: usize>(sums: &mut [i64; N], figures: [i64; N]) {
     sums.iter_mut().zip(figures).for_each(|(sum, figure)| *sum = sum.saturating_add(figure));
@@ -19,7 +19,7 @@ fn add<const N: usize>(sums: &mut [i64; N], figures: [i64; N]) {
 
 impl<'a, const N: usize> ByModule<'a, N> {
     /// `measure` reads only `fields` of a span. If no selected worker has modules, nothing is read and no node has sums.
-    pub fn read(
+    pub(crate) fn read(
         selection: &Selection<'a>,
         graph: &Graph,
         fields: &[Field],
@@ -63,7 +63,7 @@ impl<'a, const N: usize> ByModule<'a, N> {
     }
 
     /// Each module's path and sums, in the order of the paths.
-    pub fn of_node(&self, place: usize) -> impl Iterator<Item = (&'a str, [i64; N])> {
+    pub(crate) fn of_node(&self, place: usize) -> impl Iterator<Item = (&'a str, [i64; N])> {
         self.0.range((place, "")..(place + 1, "")).map(|(&(_, path), &sums)| (path, sums))
     }
 }

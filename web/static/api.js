@@ -2,15 +2,36 @@
 
 import { merged } from "./view.js";
 
+/** A large session takes long to read, so a slow answer is no fault while the server still answers a simpler request. */
+const [CHECK_AFTER_MS, CHECK_LIMIT_MS] = [1500, 4000];
+
+/** The server's own refusal. */
+export class Refused extends Error {
+  /** @param {string} message @param {number} status */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
 /** @param {string} path @param {RequestInit} options */
 async function request(path, options) {
-  const response = await fetch(`api/${path}`, options).catch((error) => {
-    throw options.signal?.aborted ? error : new Error("The server does not answer. Check that fleetprof is still running.");
-  });
-  if (response.ok) return response.json();
-  /** @type {Partial<Refusal>} */
-  const answer = await response.json().catch(() => ({}));
-  throw new Error(answer.error ?? `The server answered with status ${response.status}.`);
+  const frozen = new AbortController();
+  const check = () => fetch("healthz", { cache: "no-store", signal: AbortSignal.timeout(CHECK_LIMIT_MS) }).catch(() => frozen.abort());
+  const checks = setInterval(check, CHECK_AFTER_MS);
+  const signal = AbortSignal.any(options.signal ? [frozen.signal, options.signal] : [frozen.signal]);
+  try {
+    const response = await fetch(`api/${path}`, { ...options, signal });
+    if (response.ok) return await response.json();
+    /** @type {Partial<Refusal>} */
+    const answer = await response.json().catch(() => ({}));
+    throw new Refused(answer.error ?? `The server answered with status ${response.status}.`, response.status);
+  } catch (error) {
+    if (error instanceof Refused || options.signal?.aborted) throw error;
+    throw new Error("The server does not answer. Check that fleetprof is still running.");
+  } finally {
+    clearInterval(checks);
+  }
 }
 
 /** @param {string} path @param {AbortSignal} signal */
@@ -21,6 +42,11 @@ export function get(path, signal) {
 /** @param {string} path @param {object} body */
 export function post(path, body) {
   return request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+}
+
+/** @param {unknown} error */
+export function isAbsent(error) {
+  return error instanceof Refused && error.status === 404;
 }
 
 /** @param {string} id */

@@ -23,6 +23,42 @@ export function fill(element, ...children) {
 }
 
 /**
+ * As `fill`, but it changes only what differs. The reader's selection, focus and scroll positions stay, and so do the
+ * listeners of the elements that are kept.
+ * @param {Element} element @param {Child[]} children
+ */
+export function patch(element, ...children) {
+  const wanted = flatten(children).map((child) => (typeof child === "string" ? new Text(child) : child));
+  patchChildren(element, wanted);
+}
+
+/** @param {Element} element @param {Node[]} wanted */
+function patchChildren(element, wanted) {
+  const present = [...element.childNodes];
+  present.slice(wanted.length).forEach((node) => node.remove());
+  wanted.forEach((node, at) => {
+    const old = present[at];
+    if (!old) element.append(node);
+    else if (old === node) return;
+    else if (old.nodeName !== node.nodeName || node instanceof HTMLCanvasElement) old.replaceWith(node);
+    else if (old instanceof Element && node instanceof Element) patchElement(old, node);
+    else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+  });
+}
+
+/** @param {Element} old @param {Element} wanted */
+function patchElement(old, wanted) {
+  for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    // Whether a fold is open is the reader's choice.
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  patchChildren(old, [...wanted.childNodes]);
+}
+
+/**
  * An attribute that is a function listens to the event of that name.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag

@@ -28,6 +28,37 @@ export function bytes(value) {
 }
 
 /** @param {number} value */
+export function bandwidth(value) {
+  return `${bytes(value)}/s`;
+}
+
+/** @param {number} value */
+export function flops(value) {
+  return scaled(value, 1000, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"]);
+}
+
+/** @param {number} value */
+export function flopRate(value) {
+  return `${flops(value)}/s`;
+}
+
+/** As `0-3, 8`. @param {number[]} numbers Rising. */
+export function ranges(numbers) {
+  const starts = numbers.filter((number, at) => numbers[at - 1] !== number - 1);
+  const ends = numbers.filter((number, at) => numbers[at + 1] !== number + 1);
+  return starts.map((start, at) => (start === ends[at] ? `${start}` : `${start}-${ends[at]}`)).join(", ");
+}
+
+/** An op's inputs, as `bfloat16[8, 512], float[512]`. Scalars are left out. @param {string} shapes @param {string | null} types */
+export function inputs(shapes, types) {
+  if (!types) return shapes;
+  /** @type {[unknown[], unknown[]]} */
+  const [sizes, names] = [JSON.parse(shapes), JSON.parse(types)];
+  const tensors = sizes.map((size, at) => `${names[at] ?? ""}${JSON.stringify(size).replaceAll(",", ", ")}`.replace(/^\w+::/, ""));
+  return tensors.filter((text) => !text.endsWith("[]")).join(", ") || "no tensors";
+}
+
+/** @param {number} value */
 export function count(value) {
   return value.toLocaleString("en-US");
 }
@@ -37,9 +68,9 @@ export function counted(value, noun) {
   return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
-/** @param {string} word */
-export function capital(word) {
-  return word[0].toUpperCase() + word.slice(1);
+/** @param {string} text */
+export function capital(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 /** @param {number} part @param {number} whole */

@@ -5,7 +5,7 @@ import { showKeys } from "./keys.js";
 import { toggleTheme } from "./theme.js";
 import { go, pageLink } from "./view.js";
 
-const TABS = { overview: "Overview", timeline: "Timeline", steps: "Steps", ops: "Ops", flame: "Flame graph", memory: "Memory", diff: "Diff" };
+const TABS = { overview: "Overview", timeline: "Timeline", steps: "Steps", ops: "Ops", collectives: "Collectives", flame: "Flame graph", memory: "Memory", diff: "Diff" };
 /** The tab of each page that has none of its own. @type {Record<string, string>} */
 const UNDER = { worker: "steps", node: "ops" };
 
@@ -33,9 +33,9 @@ function hostFilter(hosts, chosen) {
   return menu;
 }
 
-/** @param {URLSearchParams} view @param {string} page @param {HostState[]} hosts */
+/** `hosts` is null where there is no session to show. @param {URLSearchParams} view @param {string} page @param {HostState[] | null} hosts */
 export function showHeader(view, page, hosts) {
-  const session = view.get("session");
+  const session = hosts && view.get("session");
   const tabs = Object.entries(TABS).map(([name, title]) =>
     h("a", { id: `tab-${name}`, href: pageLink(name), "aria-current": name === (UNDER[page] ?? page) && "page" }, title));
   keepingFocus(() => fill(byId("header"),

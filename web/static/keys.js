@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { toggleTheme } from "./theme.js";
 
 const HELP = [
-  ["1 to 7", "A session's pages"],
+  ["1 to 8", "A session's pages"],
   ["0", "Sessions"],
   ["h", "Host filter"],
   ["/", "Search"],
@@ -13,7 +13,8 @@ const HELP = [
   ["w s, + −", "Timeline: zoom in and out (or Ctrl and the wheel)"],
   ["a d, ← →", "Timeline: pan (or drag)"],
   ["f", "Timeline: the whole capture"],
-  ["Enter", "Timeline: open a worker, or find the next match"],
+  ["Enter", "Timeline: open a worker, or find the next match. With Shift, the one before"],
+  ["Escape", "Timeline: close a span's details"],
 ];
 
 export function showKeys() {

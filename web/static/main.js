@@ -1,9 +1,10 @@
 // Shows the page that the URL names.
 
-import { ask, get, isStored } from "./api.js";
+import { Refused, ask, get, isStored } from "./api.js";
 import { byId, fill, h, keepingFocus, visible } from "./dom.js";
 import { showHeader } from "./header.js";
 import { onKey } from "./keys.js";
+import { collectivesPage } from "./pages/collectives.js";
 import { diffPage } from "./pages/diff.js";
 import { flamePage } from "./pages/flame.js";
 import { memoryPage } from "./pages/memory.js";
@@ -12,6 +13,7 @@ import { opsPage } from "./pages/ops.js";
 import { overviewPage } from "./pages/overview.js";
 import { sessionsPage } from "./pages/sessions.js";
 import { stepsPage } from "./pages/steps.js";
+import { unstoredPage } from "./pages/unstored.js";
 import { workerPage } from "./pages/worker.js";
 import { startTheme } from "./theme.js";
 import { timelinePage } from "./timeline/page.js";
@@ -22,20 +24,11 @@ import { empty, failure } from "./widgets.js";
 /** @type {Map<string, (context: Context) => Child | Promise<Child>>} */
 const PAGES = new Map(Object.entries({
   overview: overviewPage, timeline: timelinePage, steps: stepsPage, worker: workerPage, ops: opsPage,
-  flame: flamePage, node: nodePage, memory: memoryPage, diff: diffPage,
+  collectives: collectivesPage, flame: flamePage, node: nodePage, memory: memoryPage, diff: diffPage,
 }));
 
 let leaving = new AbortController();
 let shownPage = "";
-/** Every page needs the overview, and a stored session does not change. @type {{key: string, overview: Overview} | null} */
-let known = null;
-
-/** @param {URLSearchParams} view @param {AbortSignal} signal @returns {Promise<Overview>} */
-async function overviewOf(view, signal) {
-  const key = JSON.stringify([view.get("session"), view.getAll("host")]);
-  if (known?.key !== key) known = { key, overview: await ask({ view, signal }, "overview") };
-  return known.overview;
-}
 
 /** A viewer of one profile has no list worth showing. @param {AbortSignal} signal */
 async function skipToOnlySession(signal) {
@@ -50,8 +43,8 @@ async function show() {
   const main = byId("main");
   main.ariaBusy = "true";
   let [view, page] = [currentView(), "sessions"];
-  /** @type {HostState[]} */
-  let hosts = [];
+  /** @type {HostState[] | null} */
+  let hosts = null;
   /** @type {Child} */
   let content;
   try {
@@ -59,13 +52,16 @@ async function show() {
     view = currentView();
     if (view.get("session")) {
       page = view.get("page") ?? "overview";
-      const overview = await overviewOf(view, signal);
+      /** @type {Overview} */
+      const overview = await ask({ view, signal }, "overview");
       hosts = overview.hosts;
       content = await (PAGES.get(page)?.({ view, overview, signal }) ??
         empty("There is no such page", h("a", { href: pageLink("overview") }, "Go to the overview")));
     } else content = await sessionsPage(view, signal);
   } catch (error) {
-    content = failure(error, show);
+    const session = view.get("session");
+    const mayBeUnstored = session && !hosts && error instanceof Refused && [404, 409].includes(error.status);
+    content = (mayBeUnstored && (await unstoredPage(session, signal, show))) || failure(error, show);
   }
   if (signal.aborted) return;
   document.title = visible([view.get("session"), page, "fleetprof"].filter(Boolean).join(" · "));
@@ -78,7 +74,7 @@ async function show() {
 }
 
 startTheme();
-showHeader(currentView(), "", []);
+showHeader(currentView(), "", null);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", show);
 show();

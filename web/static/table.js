@@ -1,6 +1,6 @@
 // Tables, which sort here or on the server. The order is part of the view.
 
-import { fill, h, keepingFocus } from "./dom.js";
+import { fill, h, keepingFocus, patch } from "./dom.js";
 import { count } from "./format.js";
 import { currentView, remember } from "./view.js";
 
@@ -41,30 +41,43 @@ export function numbers(title, value, format) {
 }
 
 /**
- * Starts in the order of `rows`, and shows them a hundred at a time.
- * @template Row @param {string} id @param {Row[]} rows @param {Column<Row>[]} columns @param {(row: Row) => boolean} [marked]
+ * A table whose rows can change while it is read. It starts in their own order, and shows them a hundred at a time.
+ * @template Row @param {string} id @param {Column<Row>[]} columns @param {(row: Row) => boolean} [marked]
  */
-export function sortedTable(id, rows, columns, marked) {
-  const holder = h("div", { id, class: "stack" });
+export function changingTable(id, columns, marked) {
+  const element = h("div", { id, class: "stack" });
+  /** @type {Row[]} */
+  let rows = [];
   let limit = PAGE;
+  const rebuild = () => keepingFocus(() => fill(element, content()));
   const choose = (/** @type {string} */ key, /** @type {string} */ order) => {
     remember({ [id]: `${key}.${order}` });
-    show();
+    rebuild();
   };
   const more = () => {
     limit += 4 * PAGE;
-    show();
+    rebuild();
   };
-  function show() {
+  function content() {
     const [key, order] = (currentView().get(id) ?? "").split(".");
     const by = columns.find((column) => column.key === key)?.by;
-    const sorted = !by ? rows : [...rows].sort((a, b) => {
+    const sorted = !by ? rows : rows.toSorted((a, b) => {
       const [x, y] = order === "asc" ? [by(a), by(b)] : [by(b), by(a)];
       return typeof x === "string" ? x.localeCompare(`${y}`, "en", { numeric: true }) : x - Number(y) || 0;
     });
-    keepingFocus(() => fill(holder, table(sorted.slice(0, limit), columns, { sorting: { id, key, order, choose }, marked }),
-      rows.length > limit && h("button", { id: `${id}-more`, click: more }, `Show more of ${count(rows.length)}`)));
+    return [table(sorted.slice(0, limit), columns, { sorting: { id, key, order, choose }, marked }),
+      rows.length > limit && h("button", { id: `${id}-more`, click: more }, `Show more of ${count(rows.length)}`)];
   }
-  show();
-  return holder;
+  const update = (/** @type {Row[]} */ latest) => {
+    rows = latest;
+    patch(element, content());
+  };
+  return { element, update };
+}
+
+/** @template Row @param {string} id @param {Row[]} rows @param {Column<Row>[]} columns @param {(row: Row) => boolean} [marked] */
+export function sortedTable(id, rows, columns, marked) {
+  const { element, update } = changingTable(id, columns, marked);
+  update(rows);
+  return element;
 }

@@ -20,6 +20,12 @@ export function pageLink(page, params = {}) {
   return `#${merged({ session: view.get("session"), page, host: view.getAll("host"), ...params })}`;
 }
 
+/** A window of the timeline with a margin on either side. @param {number} startNs @param {number} endNs @param {number} margin A share of its length. */
+export function windowAround(startNs, endNs, margin = 0.05) {
+  const ns = Math.round((endNs - startNs) * margin);
+  return { from: Math.max(0, startNs - ns), to: endNs + ns };
+}
+
 /** @param {string} session */
 export function sessionLink(session) {
   return `#${merged({ session })}`;
@@ -33,6 +39,11 @@ export function go(changes) {
 /** Records what the page already shows. @param {Params} changes */
 export function remember(changes) {
   history.replaceState(null, "", `#${merged(changes, currentView())}`);
+}
+
+/** A list with commas. Null if it is absent. @param {URLSearchParams} view @param {string} key */
+export function numbersIn(view, key) {
+  return view.get(key)?.split(",").filter(Boolean).map(Number) ?? null;
 }
 
 /** @param {URLSearchParams} view @param {string} key */

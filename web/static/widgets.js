@@ -6,7 +6,7 @@ import { PARTS, counted, time } from "./format.js";
 import { tip } from "./tooltip.js";
 
 const GOOD = ["healthy", "faster", "complete"];
-const BAD = ["straggler", "imbalance", "bottleneck", "network", "hang", "slower", "failed", "partial", "stall", "slowdown", "blamed", "disconnected"];
+const BAD = ["straggler", "imbalance", "bottleneck", "network", "hang", "slower", "failed", "partial", "stall", "stalled", "slowdown", "blamed", "disconnected"];
 
 /** @param {string} word A verdict or a state. */
 function tone(word) {
@@ -14,13 +14,28 @@ function tone(word) {
 }
 
 /** @param {string} word */
-export function badge(word) {
-  return h("span", { class: `badge ${tone(word)}` }, word);
+export function badge(word, text = word) {
+  return h("span", { class: `badge ${tone(word)}` }, text);
+}
+
+/** A sentence with its `commands` as code. @param {string} text */
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((piece, at) => (at % 2 === 1 ? h("code", {}, piece) : piece));
+}
+
+/** A message of the server, with a paragraph for each of its lines. @param {string} message */
+export function prose(message) {
+  return message.split("\n").map((line) => h("p", {}, withCode(line)));
+}
+
+/** Names and their values. Those with no value are left out. @param {[string, Child][]} entries */
+export function facts(entries) {
+  return h("dl", {}, entries.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
 }
 
 /** @param {string} word @param {string} summary @param {Child[]} more */
 export function verdict(word, summary, ...more) {
-  return h("section", { class: `card verdict ${tone(word)}` }, h("h1", {}, word), h("p", { class: "lead" }, summary), more);
+  return h("section", { class: `card verdict ${tone(word)}` }, h("h1", {}, word), h("p", { class: "lead" }, withCode(summary)), more);
 }
 
 /** @param {string} title @param {Child} aside @param {Child[]} body */
@@ -46,7 +61,7 @@ export function empty(title, ...advice) {
 /** @param {unknown} error @param {() => void} retry */
 export function failure(error, retry) {
   return h("div", { class: "card state", role: "alert" },
-    h("h2", {}, "This could not be shown"), h("p", {}, sentence(error)),
+    h("h2", {}, "This could not be shown"), prose(sentence(error)),
     h("div", { class: "row" }, h("button", { click: retry }, "Try again"), h("a", { href: "#page=sessions" }, "All sessions")));
 }
 
@@ -54,8 +69,8 @@ export function failure(error, retry) {
 export function caveats(sentences, open = false) {
   const distinct = [...new Set(sentences)];
   return distinct.length > 0 && h("details", { class: "card caveats", open: open && distinct.length <= 4 },
-    h("summary", { class: "clip" }, counted(distinct.length, "caveat"), h("span", { class: "muted" }, `: ${distinct[0]}`)),
-    h("ul", {}, distinct.map((text) => h("li", {}, text))));
+    h("summary", { class: "clip" }, counted(distinct.length, "caveat"), h("span", { class: "muted" }, ": ", withCode(distinct[0]))),
+    h("ul", {}, distinct.map((text) => h("li", {}, withCode(text)))));
 }
 
 /** @param {[string, string][]} entries Each a colour's class and its meaning. */
@@ -86,8 +101,8 @@ export function partsBar(title, parts, scale) {
 }
 
 /** A name that may be cut short, with all of it on hover. @param {string} name @param {string | null} href */
-export function named(name, href = null) {
-  return h(href ? "a" : "span", { href, title: name }, name);
+export function named(name, href = null, shown = name) {
+  return h(href ? "a" : "span", { href, title: name }, shown);
 }
 
 /** @param {string} label @param {[string, string][]} options Each a value and its text. @param {string} chosen @param {(value: string) => void} choose */

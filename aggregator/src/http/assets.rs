@@ -10,7 +10,7 @@ use super::Failure;
 
 #[derive(rust_embed::Embed)]
 #[folder = "../web/static"]
-struct Assets;
+pub(super) struct Assets;
 
 pub(super) async fn index() -> Result<Response, Failure> {
     file(Path("index.html".into())).await

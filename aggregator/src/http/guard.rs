@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use askama::Template;
 use axum::{
     extract::{Request, State},
     http::{HeaderValue, Method, StatusCode, header, uri::Authority},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::{Html, IntoResponse, Response},
 };
 
 use super::Failure;
@@ -51,19 +52,38 @@ fn check_origin(request: &Request, address: SocketAddr) -> Result<(), Forgery> {
     Ok(())
 }
 
+/// What a browser shows in place of the first page.
+#[derive(Template)]
+#[template(path = "refusal.html")]
+struct RefusalPage {
+    sentence: String,
+    needs_token: bool,
+}
+
+impl RefusalPage {
+    fn response(status: StatusCode, mut sentence: String) -> Response {
+        sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        (status, Html(Self { sentence, needs_token: status == StatusCode::UNAUTHORIZED }.to_string())).into_response()
+    }
+}
+
 pub(super) async fn check(
     State((address, access)): State<(SocketAddr, Access)>,
     request: Request,
     next: Next,
 ) -> Response {
+    let accepted = request.headers().get(header::ACCEPT).and_then(|types| types.to_str().ok());
+    let wants_page = accepted.is_some_and(|types| types.contains("text/html"));
+    let refuse = |status, reason| match wants_page {
+        true => RefusalPage::response(status, reason),
+        false => Failure(status, reason).into_response(),
+    };
     let mut response = match (check_origin(&request, address), access.check(&request)) {
-        (Err(forgery), _) => Failure(StatusCode::FORBIDDEN, forgery.to_string()).into_response(),
-        (Ok(()), Err(refusal @ Refusal::OtherUser { .. })) => {
-            Failure(StatusCode::FORBIDDEN, refusal.to_string()).into_response()
-        }
-        (Ok(()), Err(refusal)) => {
+        (Err(forgery), _) => refuse(StatusCode::FORBIDDEN, forgery.to_string()),
+        (Ok(()), Err(reason @ Refusal::OtherUser { .. })) => refuse(StatusCode::FORBIDDEN, reason.to_string()),
+        (Ok(()), Err(reason)) => {
             let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="fleetprof""#)];
-            (challenge, Failure(StatusCode::UNAUTHORIZED, refusal.to_string())).into_response()
+            (challenge, refuse(StatusCode::UNAUTHORIZED, reason.to_string())).into_response()
         }
         (Ok(()), Ok(())) => next.run(request).await,
     };

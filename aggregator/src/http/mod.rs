@@ -6,9 +6,10 @@ mod guard;
 mod library;
 mod live;
 pub(crate) mod metrics;
+mod report;
 mod stored;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{error::Error, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use axum::{
     Json, Router,
@@ -22,9 +23,10 @@ use fleetprof_analysis::{
     answers::status::{Refusal, ServerInfo},
 };
 use library::Library;
+pub use report::report_page;
 use tonic::{Code, Status};
 
-use crate::{AggregatorError, Shared, access::Access, port::Port, rpc::Service};
+use crate::{AggregatorError, Shared, access::Access, port::Port, rpc::Service, session};
 
 /// Where the sessions are.
 #[derive(Clone)]
@@ -62,7 +64,8 @@ impl From<Status> for Failure {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self(code, status.message().into())
+        let refusal = status.source().and_then(|source| source.downcast_ref::<session::Refusal>());
+        Self(code, refusal.map_or_else(|| status.message().into(), session::Refusal::without_flags))
     }
 }
 

@@ -107,7 +107,7 @@ impl Reply<'_> {
             let options = self.request.tool_options.get(tool.name()).cloned().unwrap_or_default();
             let (format, extension) = match options.output_formats.as_str() {
                 "raw" => (Format::Text, "txt"),
-                "proto" if tool.has_proto() => (Format::Proto, "pb"),
+                "proto" if tool.formats().contains(&Format::Proto) => (Format::Proto, "pb"),
                 _ => (Format::Json, "json"),
             };
             let name = format!("{}.{extension}", tool.name());

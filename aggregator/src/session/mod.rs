@@ -162,8 +162,11 @@ fn open(
             phrase::count(limits.open_sessions, "open session")
         )));
     }
-    let roster =
-        roster::choose(&shared.fleet, &schedule).map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
+    let roster = roster::choose(&shared.fleet, &schedule).map_err(|refusal| {
+        let mut status = Status::failed_precondition(refusal.to_string());
+        status.set_source(Arc::new(refusal));
+        status
+    })?;
     let hosts = roster.members.into_iter().map(|(host, member)| (host, member.into())).collect();
     let opening = Opening {
         protocol: AGENT_PROTOCOL,

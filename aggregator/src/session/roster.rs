@@ -37,6 +37,27 @@ pub enum Refusal {
     Busy { host: String, session: String },
 }
 
+impl Refusal {
+    /// For the capture form and other HTTP clients, which have fields where the command line has flags.
+    pub(crate) fn without_flags(&self) -> String {
+        match self {
+            Self::SeveralJobs { jobs } => {
+                format!("these hosts run several jobs. Give one as the job: {}", phrase::list(jobs, SHOWN_NAMES))
+            }
+            Self::UnknownJob { job, jobs } => {
+                format!("no worker of job '{job}' is attached. {}, or choose to wait for the job", offer(jobs))
+            }
+            Self::NoWorker { hosts } => format!(
+                "no worker is attached on {}. Start the job with `fleetprof run`, or choose to wait for the job",
+                phrase::list(hosts, SHOWN_NAMES)
+            ),
+            Self::Busy { host, session } => format!("host {host} is in session {session}. Wait for it, or stop it"),
+            Self::NoAgent => "no host is connected. Start `fleetprof agent` or `fleetprof run` on each one".into(),
+            Self::UnknownHosts { .. } => self.to_string(),
+        }
+    }
+}
+
 fn offer(jobs: &[String]) -> String {
     if jobs.is_empty() {
         "Start it with `fleetprof run`".into()

@@ -1,7 +1,9 @@
 //! The `diagnose` answer: why the step is slow, where in the code, and what each fix would save.
 
+use std::{borrow::Borrow, cmp::Reverse};
+
 use fleetprof_common::{
-    Caveat, HostId,
+    Caveat, HostId, OpId,
     caveat::{self, JobCaveat},
     phrase::{self, percent, time},
     stats,
@@ -10,16 +12,18 @@ use fleetprof_store::Selection;
 use serde::Serialize;
 use ts_rs::TS;
 
+use crate::{
+    model::{Activity, Timeline},
+    rules::{Diagnosis, Finding},
+    short_names,
+};
 pub use crate::{
     model::{LayoutSizes, Part, Parts},
     rules::{Cause, Verdict},
     utilization::Utilization,
 };
-use crate::{
-    rules::{Diagnosis, Finding},
-    short_names,
-};
 
+const HEAVIEST_OPS: usize = 3;
 /// The summary names the parts, the op and the capture's edges that take at least these shares of a step.
 const LEAST_SHOWN_PART: f64 = 0.005;
 const LEAST_SHOWN_OP: f64 = 0.05;
@@ -99,6 +103,34 @@ pub struct Compared {
     pub mean_step: Parts<f64>,
 }
 
+impl HeavyOp {
+    /// The ops that compute longest in the mean step of the selected workers. `op_names` is by op.
+    pub(crate) fn heaviest(
+        diagnosis: &Diagnosis,
+        timelines: &[impl Borrow<Timeline>],
+        op_names: &[impl AsRef<str>],
+        selection: &Selection,
+    ) -> Vec<Self> {
+        let members = diagnosis.members.iter().filter(|member| selection.includes_worker(member.worker));
+        let all_steps = members.flat_map(|member| &timelines[member.timeline.index()].borrow().steps);
+        let mut sums_ns = vec![0.0; op_names.len()];
+        let mut steps = 0.0;
+        for step in all_steps.filter(|step| diagnosis.steps.binary_search(&step.number).is_ok()) {
+            steps += 1.0;
+            for work in step.work.iter().filter(|work| work.key.activity == Activity::Compute) {
+                sums_ns[work.key.op] += work.ns;
+            }
+        }
+        let mut ops: Vec<OpId> = OpId::all(op_names.len()).filter(|&op| sums_ns[op] > 0.0).collect();
+        ops.sort_by(|&a, &b| sums_ns[b].total_cmp(&sums_ns[a]));
+        let heavy = |op: OpId| Self {
+            name: op_names[op.index()].as_ref().into(),
+            ns_per_step: (sums_ns[op] / steps).round() as i64,
+        };
+        ops.into_iter().take(HEAVIEST_OPS).map(heavy).collect()
+    }
+}
+
 impl Compared {
     pub(crate) fn mean_step(all: &[Self]) -> Parts<f64> {
         Parts::from_fn(|part| stats::mean(all.iter().map(|compared| compared.mean_step[part])))
@@ -137,7 +169,7 @@ impl FindingAnswer {
 }
 
 /// Whether it is on a selected worker or host, or on the job as a whole.
-fn is_selected(finding: &Finding, selection: &Selection) -> bool {
+pub(crate) fn is_selected(finding: &Finding, selection: &Selection) -> bool {
     if !finding.workers.is_empty() {
         return finding.workers.iter().any(|&worker| selection.includes_worker(worker));
     }
@@ -149,7 +181,12 @@ fn is_selected(finding: &Finding, selection: &Selection) -> bool {
 }
 
 impl DiagnosisAnswer {
-    pub(crate) fn new(diagnosis: &Diagnosis, utilization: Utilization, selection: &Selection) -> Self {
+    pub(crate) fn new(
+        diagnosis: &Diagnosis,
+        utilization: Utilization,
+        heaviest_ops: Vec<HeavyOp>,
+        selection: &Selection,
+    ) -> Self {
         let findings: Vec<&Finding> =
             diagnosis.findings.iter().filter(|finding| is_selected(finding, selection)).collect();
         let mut caveats = [&selection.caveats[..], &diagnosis.caveats, utilization.caveat.as_slice()].concat();
@@ -163,7 +200,6 @@ impl DiagnosisAnswer {
             mean_step: member.mean_step,
         });
         let compared: Vec<Compared> = compared.collect();
-        let ops = diagnosis.heaviest_ops.iter();
         let mut answer = Self {
             verdict: diagnosis.verdict,
             summary: String::new(),
@@ -174,7 +210,7 @@ impl DiagnosisAnswer {
             findings: findings.into_iter().map(|finding| FindingAnswer::new(finding, selection)).collect(),
             steps: diagnosis.steps.clone(),
             parts: Compared::mean_step(&compared).rounded(),
-            heaviest_ops: ops.map(|op| HeavyOp { name: op.name.clone(), ns_per_step: op.ns.round() as i64 }).collect(),
+            heaviest_ops,
             layout: diagnosis.layout,
             utilization,
             caveats,
@@ -183,6 +219,16 @@ impl DiagnosisAnswer {
         answer.summary = answer.summarize(diagnosis);
         answer.advice = answer.advice_on_parts(diagnosis.edges_ns).map(Into::into);
         answer
+    }
+
+    /// The places of the findings in the order in which to fix them: a hang first, and then the largest saving.
+    pub(crate) fn ranking(&self) -> Vec<usize> {
+        let mut places: Vec<usize> = (0..self.findings.len()).collect();
+        places.sort_by_key(|&place| {
+            let finding = &self.findings[place];
+            (finding.cause != Cause::Hang, Reverse(finding.saving_ns_per_step))
+        });
+        places
     }
 
     /// The finding that gives the verdict, unless a filter hides it.
@@ -221,7 +267,7 @@ impl DiagnosisAnswer {
         let step_ns = Some(self.parts.total_ns() as f64).filter(|&ns| ns > 0.0)?;
         let mut parts = Vec::from(Part::ALL);
         parts.retain(|&part| self.parts[part] as f64 >= LEAST_SHOWN_PART * step_ns);
-        parts.sort_by_key(|&part| std::cmp::Reverse(self.parts[part]));
+        parts.sort_by_key(|&part| Reverse(self.parts[part]));
         let shares = parts.iter().map(|&part| format!("{} {}", percent(self.parts[part] as f64, step_ns), part.name()));
         let mut text = format!("A step takes {}: {}.", time(step_ns), phrase::list(shares, Part::ALL.len()));
         if diagnosis.edges_ns >= LEAST_SHOWN_EDGES * step_ns {

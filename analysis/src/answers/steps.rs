@@ -67,7 +67,7 @@ pub struct DeviceRow {
 }
 
 impl Place {
-    fn new(profile: &Profile, worker: WorkerId, device: Option<String>) -> Self {
+    pub(super) fn new(profile: &Profile, worker: WorkerId, device: Option<String>) -> Self {
         let info = profile.info(worker);
         Self { host: profile.host_of(worker).name.clone(), rank: info.rank, worker: info.name.clone(), device }
     }

@@ -3,24 +3,26 @@
 use std::{cmp::Reverse, str::FromStr};
 
 use fleetprof_common::{
-    Caveat, WorkerId,
+    Caveat, Worker, WorkerId,
     caveat::{self, AnswerCaveat},
 };
-use fleetprof_store::{Modules, Selection};
+use fleetprof_store::{Modules, Profile, Selection};
 use foldhash::HashMap;
 use rayon::prelude::*;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::{
     error::QueryError,
     op_table::Processor,
-    op_work::{self, Names, Piece, Sums},
-    peaks,
+    op_work::{self, Inputs, Names, Piece, Sums},
+    peaks, short_names,
 };
 
 const NO_MODULE: &str = "(no module)";
+const MOST_SHAPES: usize = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
     Op,
@@ -54,7 +56,7 @@ impl Grouping {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, TS)]
 pub struct TopByAnswer {
     pub by: Grouping,
     /// The CPU if no worker has a device. The times are then its ops' self times.
@@ -65,20 +67,39 @@ pub struct TopByAnswer {
     /// Of all rows, also those left out.
     #[serde(flatten)]
     pub all: Figures,
+    /// A roofline's two limits. The first is for the job's mix of element types.
+    pub peak_flops_per_s: Option<f64>,
+    pub peak_bytes_per_s: Option<f64>,
     #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
     pub caveats: Vec<Caveat>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, TS)]
 pub struct TopRow {
     pub name: String,
+    /// For a kernel with a long name, its function and what tells it from the others.
+    pub short_name: String,
     /// The runs of ops that have work in it.
+    pub count: u64,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The op's costliest inputs. Empty for a module or a category, and if the trace has no shapes.
+    pub by_shape: Vec<ShapeRow>,
+    pub shapes_left_out: usize,
+}
+
+/// The runs of one op that had the same inputs.
+#[derive(Debug, Serialize, TS)]
+pub struct ShapeRow {
+    pub shapes: String,
+    pub input_types: String,
     pub count: u64,
     #[serde(flatten)]
     pub figures: Figures,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, TS)]
 pub struct Figures {
     pub device_ns: i64,
     pub flops: Option<i128>,
@@ -87,6 +108,8 @@ pub struct Figures {
     pub peak_share: Option<f64>,
     /// The share of the kernel time that has known flops.
     pub covered: Option<f64>,
+    /// If each input is read once and the output is written once.
+    pub flops_per_byte: Option<f64>,
 }
 
 impl Figures {
@@ -97,18 +120,66 @@ impl Figures {
             flops_per_s: sums.flops_per_s(sums.ns as f64),
             peak_share: sums.peak_share(sums.ns as f64),
             covered: sums.covered(),
+            flops_per_byte: sums.flops_per_byte(),
         }
     }
 }
 
 #[derive(Default)]
-struct Row {
+struct Tally {
     sums: Sums,
     runs: u64,
     last_run: Option<usize>,
 }
 
-type Rows<'a> = HashMap<&'a str, Row>;
+impl Tally {
+    fn add_piece(&mut self, piece: &Piece, worker: &Worker, peaks: &mut peaks::Cache) {
+        self.sums.add_piece(piece, worker, peaks);
+        self.runs += u64::from(piece.run.is_none() || piece.run != self.last_run);
+        self.last_run = piece.run;
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.sums.add(&other.sums);
+        self.runs += other.runs;
+    }
+}
+
+#[derive(Default)]
+struct Row<'a> {
+    all: Tally,
+    by_inputs: HashMap<Inputs<'a>, Tally>,
+}
+
+impl Row<'_> {
+    fn answer(&self, name: &str, short_name: String) -> TopRow {
+        let mut by_inputs: Vec<_> = self.by_inputs.iter().collect();
+        by_inputs.sort_unstable_by_key(|&(inputs, tally)| (Reverse(tally.sums.ns), inputs));
+        let by_shape = by_inputs.iter().take(MOST_SHAPES).map(|(inputs, tally)| ShapeRow {
+            shapes: inputs.shapes.into(),
+            input_types: inputs.types.into(),
+            count: tally.runs,
+            figures: Figures::of(&tally.sums),
+        });
+        TopRow {
+            name: name.into(),
+            short_name,
+            count: self.all.runs,
+            figures: Figures::of(&self.all.sums),
+            by_shape: by_shape.collect(),
+            shapes_left_out: by_inputs.len().saturating_sub(MOST_SHAPES),
+        }
+    }
+}
+
+type Rows<'a> = HashMap<&'a str, Row<'a>>;
+
+/// None unless all the workers' devices have the same.
+fn peak_bytes_per_s(profile: &Profile, workers: &[WorkerId]) -> Option<f64> {
+    let mut all = workers.iter().flat_map(|&worker| &profile.workers[worker].devices).map(peaks::bytes_per_s);
+    let first = all.next()?;
+    first.filter(|_| all.all(|other| other == first))
+}
 
 fn read_rows<'a>(
     selection: &Selection<'a>,
@@ -123,9 +194,10 @@ fn read_rows<'a>(
     for piece in op_work::read(selection.profile, id, names, modules.as_ref())? {
         if selection.includes(id, &worker.nodes[piece.node]) {
             let row = rows.entry(by.row_of(&piece)).or_default();
-            row.sums.add_piece(&piece, worker, &mut peaks);
-            row.runs += u64::from(piece.run.is_none() || piece.run != row.last_run);
-            row.last_run = piece.run;
+            row.all.add_piece(&piece, worker, &mut peaks);
+            if by == Grouping::Op && !piece.inputs.shapes.is_empty() {
+                row.by_inputs.entry(piece.inputs).or_default().add_piece(&piece, worker, &mut peaks);
+            }
         }
     }
     Ok(rows)
@@ -149,30 +221,33 @@ impl TopByAnswer {
         let mut rows = Rows::default();
         for (name, of_worker) in by_worker.into_iter().flatten() {
             let row = rows.entry(name).or_default();
-            row.sums.add(&of_worker.sums);
-            row.runs += of_worker.runs;
+            row.all.add(&of_worker.all);
+            for (inputs, tally) in of_worker.by_inputs {
+                row.by_inputs.entry(inputs).or_default().add(&tally);
+            }
         }
         let mut rows: Vec<(&str, Row)> = rows.into_iter().collect();
-        rows.sort_unstable_by_key(|(name, row)| (Reverse(row.sums.ns), *name));
+        rows.sort_unstable_by_key(|(name, row)| (Reverse(row.all.sums.ns), *name));
         let mut all = Sums::default();
-        rows.iter().for_each(|(_, row)| all.add(&row.sums));
+        rows.iter().for_each(|(_, row)| all.add(&row.all.sums));
 
         let mut caveats = selection.caveats.clone();
         if by == Grouping::Module && rows.iter().all(|&(name, _)| name == NO_MODULE) {
             caveats.push(AnswerCaveat::NoModules.into());
         }
         let listed = if limit == 0 { rows.len() } else { limit.min(rows.len()) };
-        let top_row = |(name, row): &(&str, Row)| TopRow {
-            name: (*name).into(),
-            count: row.runs,
-            figures: Figures::of(&row.sums),
-        };
+        let names = rows[..listed].iter().map(|&(name, _)| name);
+        // A module's path says most at its end.
+        let short_names =
+            if by == Grouping::Op { short_names::of_long(names) } else { names.map(Into::into).collect() };
         Ok(Self {
             by,
             on: if has_devices { Processor::Device } else { Processor::Cpu },
-            ops: rows[..listed].iter().map(top_row).collect(),
+            ops: rows.iter().zip(short_names).map(|((name, row), short_name)| row.answer(name, short_name)).collect(),
             ops_left_out: rows.len() - listed,
             all: Figures::of(&all),
+            peak_flops_per_s: all.peak_flops_per_s(),
+            peak_bytes_per_s: peak_bytes_per_s(profile, &workers),
             caveats,
         })
     }

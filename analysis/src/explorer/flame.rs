@@ -1,18 +1,18 @@
-//! Time or bytes by module and name scope, or by Python stack, as a tree.
+//! Time or bytes of the mean step, as the `scope` view counts them, by module and name scope, or by Python stack, as a tree.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use fleetprof_common::{
-    Caveat, Field, Span,
+    Caveat,
     caveat::{self, AnswerCaveat},
 };
 use fleetprof_proto::v1::Frame;
 use fleetprof_store::Selection;
-use fleetprof_tfprof::{ByModule, Graph, GraphNode, node};
+use fleetprof_tfprof::{GraphNode, InModule, MeanStep, NodeFigures, node};
 use serde::Serialize;
 use ts_rs::TS;
 
-use super::{node_sums::NodeSums, parameters::Parameters};
+use super::parameters::Parameters;
 use crate::error::QueryError;
 
 const MOST_DEPTH: usize = 48;
@@ -41,12 +41,6 @@ struct FlameFrame {
 enum Grouping {
     Scope,
     Code,
-}
-
-#[derive(Clone, Copy)]
-enum Metric {
-    Time,
-    Bytes,
 }
 
 #[derive(Default)]
@@ -85,35 +79,30 @@ impl Tree {
 
 pub(super) fn answer(selection: &Selection, parameters: &Parameters) -> Result<FlameAnswer, QueryError> {
     let grouping = parameters.choice("view", &[("scope", Grouping::Scope), ("code", Grouping::Code)])?;
-    let (field, measure): (_, fn(&Span) -> i64) =
-        match parameters.choice("metric", &[("time", Metric::Time), ("bytes", Metric::Bytes)])? {
-            Metric::Time => (Field::SelfTime, |span| span.self_ns),
-            Metric::Bytes => (Field::RequestedBytes, |span| span.memory.requested_bytes),
-        };
-    let graph = Graph::of(selection);
+    let metrics: [(_, fn(NodeFigures) -> i64); 2] = [("time", |it| it.self_ns), ("bytes", |it| it.requested_bytes)];
+    let measure = parameters.choice("metric", &metrics)?;
+    let mean_step = MeanStep::of(selection)?;
+    let graph = mean_step.graph();
     let mut caveats = selection.caveats.clone();
-    let mut root = Tree::default();
-    if grouping == Grouping::Code && graph.nodes.iter().all(|node| graph.frames(node).is_empty()) {
-        caveats.push(AnswerCaveat::NoPythonStacks.into());
-    } else {
-        let sums = NodeSums::read(selection, &[field], |sum: &mut i64, span| *sum = sum.saturating_add(measure(span)))?;
-        let by_module = (grouping == Grouping::Scope)
-            .then(|| ByModule::read(selection, &graph, &[field], |_, span| [measure(span)]))
-            .transpose()?;
-        for (place, node) in graph.nodes.iter().enumerate() {
-            let path = match grouping {
-                Grouping::Scope => scope_path(node),
-                Grouping::Code => code_path(node, graph.frames(node), &selection.profile.frames),
-            };
-            let mut parts: Vec<_> = by_module.iter().flat_map(|sums| sums.of_node(place)).collect();
-            if parts.is_empty() {
-                parts.push(("", [sums.total(node, |&sum| sum)]));
-            }
-            for (module, [value]) in parts.into_iter().filter(|&(_, [value])| value > 0) {
-                let modules = module.split_terminator('.').map(String::from);
-                root.add(modules.chain(path.iter().cloned()).collect(), &node.name, value);
-            }
+    let parts = match grouping {
+        Grouping::Scope => mean_step.by_module(selection)?,
+        Grouping::Code if graph.nodes.iter().all(|node| graph.frames(node).is_empty()) => {
+            caveats.push(AnswerCaveat::NoPythonStacks.into());
+            Vec::new()
         }
+        Grouping::Code => {
+            (0..graph.nodes.len()).map(|node| InModule { node, path: "", figures: mean_step.figures(node) }).collect()
+        }
+    };
+    let mut root = Tree::default();
+    for part in parts.into_iter().filter(|part| measure(part.figures) > 0) {
+        let node = &graph.nodes[part.node];
+        let path = match grouping {
+            Grouping::Scope => scope_path(node),
+            Grouping::Code => code_path(node, graph.frames(node), &selection.profile.frames),
+        };
+        let modules = part.path.split_terminator('.').map(String::from);
+        root.add(modules.chain(path).collect(), &node.name, measure(part.figures));
     }
     let least_value = (root.value / FINEST_PART).max(1);
     Ok(FlameAnswer { root: root.into_frame("all".into(), least_value), caveats })

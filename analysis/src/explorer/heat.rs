@@ -15,11 +15,11 @@ const MOST_CELLS: usize = 40_000;
 #[derive(Serialize, TS)]
 pub(crate) struct Heat {
     /// Each column's first and last step. One that covers several shows the worst.
-    pub(crate) columns: Vec<[i64; 2]>,
+    columns: Vec<[i64; 2]>,
     /// The step less transfer and wait.
-    pub(crate) own_ns: Vec<Vec<Option<i64>>>,
+    own_ns: Vec<Vec<Option<i64>>>,
     /// Own time less the median of the worker's peers.
-    pub(crate) excess_ns: Vec<Vec<Option<i64>>>,
+    excess_ns: Vec<Vec<Option<i64>>>,
 }
 
 /// The worse of two is the greater.
@@ -58,8 +58,17 @@ pub(super) fn own_times(session: &LoadedSession, ids: &[TimelineId]) -> Vec<Vec<
     ids.iter().map(of_member).collect()
 }
 
+/// Over the steps that the diagnosis compared. `times` are the member's own, and None means that it has none of those.
+pub(super) fn mean_excess_ns(session: &LoadedSession, id: TimelineId, times: &[OwnTime]) -> Option<i64> {
+    let steps = session.members[id].timeline.steps.iter().zip(times);
+    let compared = steps.filter(|(step, _)| session.diagnosis.steps.binary_search(&step.number).is_ok());
+    let excesses_ns: Vec<f64> = compared.map(|(_, time)| time.excess_ns as f64).collect();
+    (!excesses_ns.is_empty()).then(|| stats::mean(excesses_ns).round() as i64)
+}
+
 impl Heat {
-    pub(super) fn of(session: &LoadedSession, ids: &[TimelineId]) -> Self {
+    /// `times` are the [`own_times`] of `ids`.
+    pub(super) fn of(session: &LoadedSession, ids: &[TimelineId], times: Vec<Vec<OwnTime>>) -> Self {
         let steps_of = |id: TimelineId| &session.members[id].timeline.steps;
         let numbers: BTreeSet<i64> = ids.iter().flat_map(|&id| steps_of(id)).map(|step| step.number).collect();
         let numbers: Vec<i64> = numbers.into_iter().collect();
@@ -67,7 +76,7 @@ impl Heat {
         let columns = numbers.chunks(steps_per_column).map(|steps| [steps[0], steps[steps.len() - 1]]);
 
         let mut heat = Self { columns: columns.collect(), own_ns: Vec::new(), excess_ns: Vec::new() };
-        for (&id, times) in ids.iter().zip(own_times(session, ids)) {
+        for (&id, times) in ids.iter().zip(times) {
             let mut row = vec![None; heat.columns.len()];
             for (step, time) in steps_of(id).iter().zip(times) {
                 let column = numbers.partition_point(|&number| number < step.number) / steps_per_column;

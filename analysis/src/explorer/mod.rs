@@ -3,16 +3,19 @@
 mod counters;
 pub(crate) mod flame;
 mod heat;
+mod identity;
 pub(crate) mod memory;
+mod memory_levels;
 pub(crate) mod node;
-mod node_sums;
 pub(crate) mod ops;
 pub(crate) mod overview;
 mod parameters;
-mod report;
+mod place;
+pub(crate) mod report;
 mod rows;
 pub(crate) mod search;
 mod session;
+pub(crate) mod span;
 pub(crate) mod timeline;
 mod window;
 pub(crate) mod worker;
@@ -21,6 +24,7 @@ use std::path::Path;
 
 use fleetprof_store::{Profile, Selection};
 use parameters::Parameters;
+pub use report::Report;
 use session::LoadedSession;
 
 use crate::{
@@ -58,13 +62,14 @@ impl Explorer {
             "memory" => json(&memory::answer(session, &selection)?),
             "timeline" => json(&timeline::answer(session, &self.rows, &selection, &parameters)?),
             "search" => json(&search::answer(session, &selection, &parameters)?),
+            "span" => json(&span::answer(session, &self.rows, &parameters)?),
             _ => return Err(Absent::Route { name: route.into() }.into()),
         })
     }
 
-    /// The diagnosis as one HTML page that needs nothing else. Only the query's filter counts.
-    pub fn report(&self, title: &str, query: &Query) -> Result<String, QueryError> {
+    /// All that the page of `diagnose --html` shows. Only the query's filter counts.
+    pub fn report(&self, title: &str, query: &Query) -> Result<Report, QueryError> {
         let selection = Selection::new(&self.session.profile, &query.filter)?;
-        Ok(report::html(title, &overview::answer(&self.session, &selection)))
+        report::of(title, &self.session, &self.rows, &selection)
     }
 }

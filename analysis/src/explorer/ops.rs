@@ -9,10 +9,10 @@ use super::parameters::Parameters;
 use crate::{
     error::QueryError,
     op_table::{OpSums, OpTable, Processor, Runs, TimeOnHost},
+    short_names,
 };
 
 const DEFAULT_LIMIT: usize = 100;
-const MOST_OPS: usize = 1000;
 
 #[derive(Serialize, TS)]
 pub(crate) struct OpsAnswer<'a> {
@@ -29,6 +29,7 @@ pub(crate) struct OpsAnswer<'a> {
 #[derive(Serialize, TS)]
 struct OpRow<'a> {
     name: &'a str,
+    short_name: String,
     on: Processor,
     #[serde(flatten)]
     runs: Runs,
@@ -58,7 +59,7 @@ pub(super) fn answer<'a>(selection: &Selection<'a>, parameters: &Parameters) -> 
     let column = parameters.choice("sort", &COLUMNS)?;
     let is_falling = parameters.choice("order", &[("desc", true), ("asc", false)])?;
     let search = parameters.text("search").unwrap_or_default().to_lowercase();
-    let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT).min(MOST_OPS);
+    let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT);
 
     let table = OpTable::read(selection)?;
     let mut ops: Vec<&OpSums> = table.ops.iter().filter(|op| op.name.to_lowercase().contains(&search)).collect();
@@ -75,8 +76,10 @@ pub(super) fn answer<'a>(selection: &Selection<'a>, parameters: &Parameters) -> 
     if is_falling {
         ops.reverse();
     }
-    let rows = ops.iter().take(limit).map(|op| OpRow {
+    let short_names = short_names::of_long(ops.iter().take(limit).map(|op| op.name));
+    let rows = ops.iter().zip(short_names).map(|(op, short_name)| OpRow {
         name: op.name,
+        short_name,
         on: op.on,
         runs: op.runs,
         spread_ns: table.spread_ns(op),

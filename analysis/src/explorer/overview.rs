@@ -6,26 +6,44 @@ use serde::Serialize;
 use ts_rs::TS;
 
 use super::{
-    heat::Heat,
+    heat::{self, Heat},
+    identity::JobIdentity,
+    place::Place,
     session::{JobWorker, LoadedSession},
 };
-use crate::answers::{diagnosis::DiagnosisAnswer, hosts::as_paragraph};
+use crate::{
+    answers::{
+        diagnosis::{DiagnosisAnswer, HeavyOp, is_selected},
+        hosts::as_paragraph,
+    },
+    render, short_names,
+};
 
 #[derive(Serialize, TS)]
 pub(crate) struct Overview {
     pub(crate) diagnosis: DiagnosisAnswer,
+    /// In the order in which to make them.
+    pub(super) fixes: Vec<Fix>,
+    job: JobIdentity,
+    /// The layout and the MFU, in the words of `diagnose`.
+    facts: Vec<String>,
+    /// For the diagnosis's `heaviest_ops`.
+    short_op_names: Vec<String>,
     /// All of them, whatever the filter.
     hosts: Vec<HostState>,
-    pub(crate) workers: Vec<JobWorker>,
+    workers: Vec<JobWorker>,
+    /// For each of `workers`: its own time less its peers', in the mean step.
+    excess_ns: Vec<Option<i64>>,
     /// The id of the first worker that is blamed.
-    culprit: Option<usize>,
+    pub(super) culprit: Option<usize>,
     /// The id of a typical worker that is not.
-    peer: Option<usize>,
-    focus: Option<Focus>,
+    pub(super) peer: Option<usize>,
+    /// A step worth looking at.
+    pub(super) focus: Option<Place>,
     /// The start of the capture, as Unix time. All other instants count from it.
     origin_ns: i64,
     end_ns: i64,
-    pub(crate) heat: Heat,
+    heat: Heat,
     #[serde(serialize_with = "caveat::as_sentences")]
     #[ts(type = "string[]")]
     pub(crate) caveats: Vec<Caveat>,
@@ -41,12 +59,11 @@ struct HostState {
     reason: Vec<Caveat>,
 }
 
-/// A step worth looking at.
 #[derive(Serialize, TS)]
-struct Focus {
-    step: i64,
-    start_ns: i64,
-    end_ns: i64,
+pub(super) struct Fix {
+    /// A place among the diagnosis's findings.
+    finding: usize,
+    pub(super) place: Option<Place>,
 }
 
 struct Culprit<'a> {
@@ -67,9 +84,19 @@ pub(super) fn answer(session: &LoadedSession, selection: &Selection) -> Overview
     };
     let hosts = session.profile.summary.hosts.iter();
     let hosts = hosts.map(|host| HostState { name: host.name.clone(), status: host.status, reason: host.reasons() });
-    let diagnosis = DiagnosisAnswer::new(&session.diagnosis, session.utilization.clone(), selection);
+    let timelines: Vec<_> = session.members.iter().map(|member| &member.timeline).collect();
+    let heaviest_ops = HeavyOp::heaviest(&session.diagnosis, &timelines, &session.op_names, selection);
+    let diagnosis = DiagnosisAnswer::new(&session.diagnosis, session.utilization.clone(), heaviest_ops, selection);
+    let findings: Vec<_> = session.diagnosis.findings.iter().filter(|it| is_selected(it, selection)).collect();
+    let fix = |finding: usize| Fix { finding, place: Place::of_finding(session, findings[finding], &ids) };
+    let own_times = heat::own_times(session, &ids);
     Overview {
         caveats: diagnosis.caveats.clone(),
+        fixes: diagnosis.ranking().into_iter().map(fix).collect(),
+        job: JobIdentity::of(&session.profile),
+        facts: render::diagnosis::facts(&diagnosis),
+        short_op_names: short_names::of_long(diagnosis.heaviest_ops.iter().map(|op| op.name.as_str())),
+        excess_ns: ids.iter().zip(&own_times).map(|(&id, times)| heat::mean_excess_ns(session, id, times)).collect(),
         diagnosis,
         hosts: hosts.collect(),
         workers: ids.iter().map(|&id| session.describe(id)).collect(),
@@ -78,7 +105,7 @@ pub(super) fn answer(session: &LoadedSession, selection: &Selection) -> Overview
         focus,
         origin_ns: session.origin.unix_ns(),
         end_ns: session.duration_ns,
-        heat: Heat::of(session, &ids),
+        heat: Heat::of(session, &ids, own_times),
     }
 }
 
@@ -93,16 +120,15 @@ fn typical_peer(session: &LoadedSession, ids: &[TimelineId], culprit: Option<&Cu
     if sound.iter().any(has_same_role) {
         sound.retain(has_same_role);
     }
-    sound.sort_by_cached_key(|&id| session.members[id].mean_parts().own_ns());
+    sound.sort_by_cached_key(|&id| session.members[id].mean_parts.own_ns());
     sound.get(sound.len().saturating_sub(1) / 2).copied()
 }
 
 /// The middle one of `preferred`, or else of all the member's steps.
-fn middle_step(session: &LoadedSession, id: TimelineId, preferred: &[i64]) -> Option<Focus> {
+fn middle_step(session: &LoadedSession, id: TimelineId, preferred: &[i64]) -> Option<Place> {
     let member = &session.members[id];
     let steps = &member.timeline.steps;
     let preferred = preferred.get(preferred.len() / 2).and_then(|&number| member.step_numbered(number));
     let step = preferred.or(steps.get(steps.len() / 2))?;
-    let start_ns = session.instant_ns(member, step.start);
-    Some(Focus { step: step.number, start_ns, end_ns: start_ns.saturating_add(step.duration_ns) })
+    Some(Place::of_step(session, id, step))
 }

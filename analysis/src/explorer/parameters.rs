@@ -27,7 +27,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// A list with commas.
-    pub(super) fn numbers(&self, key: &'static str) -> Result<Option<Vec<usize>>, UsageFault> {
+    pub(super) fn numbers<T: FromStr>(&self, key: &'static str) -> Result<Option<Vec<T>>, UsageFault> {
         let list = |text: &str| text.split(',').filter(|item| !item.is_empty()).map(|item| parse(key, item)).collect();
         self.text(key).map(list).transpose()
     }

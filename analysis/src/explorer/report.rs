@@ -1,85 +1,96 @@
-//! The first page as one HTML file with no script, for `diagnose --html`. Its template is `templates/report.html`.
+//! The answers that the page of `diagnose --html` carries with it, in place of a server.
 
-use std::cmp::Reverse;
+use fleetprof_common::phrase::printable;
+use fleetprof_store::Selection;
+use serde::Serialize;
+use ts_rs::TS;
 
-use askama::Template;
-use fleetprof_common::phrase::{self, printable};
+use super::{
+    overview::{self, Overview},
+    parameters::Parameters,
+    place::Place,
+    rows::Cache,
+    session::LoadedSession,
+    timeline::{self, TimelineAnswer},
+};
+use crate::{
+    answers::{
+        collectives::CollectivesAnswer,
+        top_by::{Grouping, TopByAnswer},
+    },
+    error::QueryError,
+    model::Job,
+    render,
+    tool::Tool,
+};
 
-use super::{overview::Overview, session::JobWorker};
-use crate::model::Part;
+const MOST_OPS: usize = 100;
+/// The timeline has detail for this many pixels, so that a reader can zoom in.
+const TIMELINE_WIDTH: usize = 20_000;
+/// Before the step and after it lies one part in this many of its length.
+const MARGIN_PART: i64 = 20;
 
-const MOST_WORKERS: usize = 64;
-const MOST_COLUMNS: usize = 200;
-/// Full colour is for an excess of at least this share of a step, so that noise stays pale.
-const LEAST_FULL_SHARE: f64 = 0.25;
-
-#[derive(Template)]
-#[template(path = "report.html")]
-struct Report<'a> {
-    title: &'a str,
-    overview: &'a Overview,
-    /// None if no step was traced.
-    map: Option<HeatMap<'a>>,
+pub struct Report {
+    /// A `ReportAnswers` of `web/api.d.ts`.
+    pub json: String,
+    /// The diagnosis as the command prints it, for a viewer that runs no script.
+    pub text: String,
 }
 
-struct HeatMap<'a> {
-    first_step: i64,
-    last_step: i64,
-    full_colour_ns: i64,
-    rows: Vec<HeatRow<'a>>,
+#[derive(Serialize, TS)]
+pub(crate) struct ReportAnswers {
+    title: String,
+    overview: Overview,
+    ops: TopByAnswer,
+    collectives: CollectivesAnswer,
+    /// Null if no step was traced.
+    step: Option<ReportStep>,
 }
 
-struct HeatRow<'a> {
-    worker: &'a JobWorker,
-    /// None for steps that were not traced.
-    cells: Vec<Option<HeatCell>>,
+/// One step of the worker that shows the first fix, and of a typical one.
+#[derive(Serialize, TS)]
+struct ReportStep {
+    place: Place,
+    timeline: TimelineAnswer,
 }
 
-struct HeatCell {
-    step: i64,
-    excess_ns: i64,
-    colour_percent: f64,
+fn step(
+    overview: &Overview,
+    session: &LoadedSession,
+    rows: &Cache,
+    selection: &Selection,
+) -> Result<Option<ReportStep>, QueryError> {
+    let of_culprit = overview.fixes.iter().flat_map(|fix| &fix.place).find(|it| Some(it.worker) == overview.culprit);
+    let of_first_fix = overview.fixes.first().and_then(|fix| fix.place.as_ref());
+    let Some(place) = of_culprit.or(of_first_fix).or(overview.focus.as_ref()).cloned() else { return Ok(None) };
+    let workers: Vec<String> = [place.worker].iter().chain(&overview.peer).map(usize::to_string).collect();
+    let margin_ns = (place.end_ns - place.start_ns) / MARGIN_PART + 1;
+    let parameters = [
+        ("from", (place.start_ns - margin_ns).to_string()),
+        ("to", (place.end_ns + margin_ns).to_string()),
+        ("width", TIMELINE_WIDTH.to_string()),
+        ("workers", workers.join(",")),
+        ("open", workers.join(",")),
+    ];
+    let parameters = parameters.map(|(key, value)| (key.to_owned(), value));
+    Ok(Some(ReportStep { place, timeline: timeline::answer(session, rows, selection, &Parameters(&parameters))? }))
 }
 
-pub(super) fn html(title: &str, overview: &Overview) -> String {
-    Report { title, overview, map: HeatMap::of(overview) }.to_string()
-}
-
-impl Report<'_> {
-    /// The template escapes markup. This spells out the characters that would turn the text around them round.
-    fn plain(&self, text: impl ToString) -> String {
-        printable(&text.to_string()).into()
-    }
-
-    fn time(&self, ns: &i64) -> String {
-        phrase::time(*ns as f64)
-    }
-}
-
-impl<'a> HeatMap<'a> {
-    fn of(overview: &'a Overview) -> Option<Self> {
-        let heat = &overview.heat;
-        let [first_step, _] = *heat.columns.first()?;
-        let [_, last_step] = *heat.columns.last()?;
-        let worst_ns = |row: usize| heat.excess_ns[row].iter().flatten().copied().fold(0, i64::max);
-        let mut shown: Vec<usize> = (0..overview.workers.len()).collect();
-        shown.sort_by_cached_key(|&row| Reverse((overview.workers[row].blamed, worst_ns(row))));
-        shown.truncate(MOST_WORKERS);
-        shown.sort_unstable();
-
-        let least_full_ns = (LEAST_FULL_SHARE * overview.diagnosis.step_ns as f64) as i64;
-        let full_colour_ns = shown.iter().map(|&row| worst_ns(row)).fold(least_full_ns.max(1), i64::max);
-        let columns_per_cell = heat.columns.len().div_ceil(MOST_COLUMNS);
-        let cell = |(excesses, columns): (&[Option<i64>], &[[i64; 2]])| {
-            let excess_ns = excesses.iter().flatten().copied().max()?;
-            let colour_percent = (100.0 * excess_ns.max(0) as f64 / full_colour_ns as f64).round();
-            let [step, _] = columns[0];
-            Some(HeatCell { step, excess_ns, colour_percent })
-        };
-        let rows = shown.into_iter().map(|row| {
-            let groups = heat.excess_ns[row].chunks(columns_per_cell).zip(heat.columns.chunks(columns_per_cell));
-            HeatRow { worker: &overview.workers[row], cells: groups.map(cell).collect() }
-        });
-        Some(Self { first_step, last_step, full_colour_ns, rows: rows.collect() })
-    }
+pub(super) fn of(
+    title: &str,
+    session: &LoadedSession,
+    rows: &Cache,
+    selection: &Selection,
+) -> Result<Report, QueryError> {
+    let overview = overview::answer(session, selection);
+    let caveats = overview.caveats.iter().map(|caveat| format!("caveat: {}\n", printable(&caveat.to_string())));
+    let text = render::diagnosis::text(&overview.diagnosis) + "\n" + &caveats.collect::<String>();
+    let answers = ReportAnswers {
+        title: title.into(),
+        ops: TopByAnswer::new(selection, Grouping::Op, MOST_OPS)?,
+        collectives: CollectivesAnswer::new(&Job::read(&session.profile, Tool::Diagnose.name())?, selection),
+        step: step(&overview, session, rows, selection)?,
+        overview,
+    };
+    Ok(Report { json: render::json(&answers), text })
 }

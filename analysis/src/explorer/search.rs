@@ -1,63 +1,126 @@
-//! The search for spans by name.
+//! The search for spans by name and duration. An answer is one match, and a cursor from which to ask for the next.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 
-use fleetprof_common::{Caveat, Field, NodeId, TimelineId, WorkerId, caveat};
+use fleetprof_common::{Field, Kind, LaneId, NodeId, Span, TimelineId};
 use fleetprof_store::Selection;
 use rayon::prelude::*;
 use serde::Serialize;
 use ts_rs::TS;
 
-use super::{parameters::Parameters, session::LoadedSession};
-use crate::{error::QueryError, words};
-
-const MOST_MATCHES: usize = 50;
-const LONGEST_NAME: usize = 500;
+use super::{parameters::Parameters, session::LoadedSession, span::SpanLink};
+use crate::error::{QueryError, UsageFault};
 
 #[derive(Serialize, TS)]
 pub(crate) struct SearchAnswer {
     /// Over the whole capture.
     count: u64,
-    /// The first that start after the given instant.
-    matches: Vec<SpanMatch>,
-    #[serde(serialize_with = "caveat::as_sentences")]
-    #[ts(type = "string[]")]
-    caveats: Vec<Caveat>,
+    found: Option<SpanMatch>,
 }
 
 #[derive(Serialize, TS)]
 struct SpanMatch {
-    worker: usize,
-    name: String,
-    start_ns: i64,
-    duration_ns: i64,
+    /// From 1.
+    number: u64,
+    cursor: String,
+    span: SpanLink,
+}
+
+#[derive(Clone, Copy)]
+enum Order {
+    Earliest,
+    Longest,
 }
 
 struct Search {
     /// In lower case.
     text: String,
-    after_ns: Option<i64>,
+    least_ns: i64,
+    order: Order,
+    cursor: Hit,
 }
 
-/// Ordered by start.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// In the order of the search.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Hit {
+    sort_key: i64,
     start_ns: i64,
     id: TimelineId,
-    duration_ns: i64,
+    lane: LaneId,
     node: NodeId,
+    duration_ns: i64,
 }
 
-#[derive(Default)]
-struct Hits {
+impl Hit {
+    fn cursor(self) -> String {
+        let Self { sort_key, start_ns, id, lane, node, duration_ns } = self;
+        format!("{sort_key},{start_ns},{},{},{},{duration_ns}", id.0, lane.0, node.0)
+    }
+
+    fn from_cursor(numbers: &[i64]) -> Option<Self> {
+        let &[sort_key, start_ns, id, lane, node, duration_ns] = numbers else { return None };
+        let [id, lane, node] = [id, lane, node].map(|number| number as u32);
+        Some(Self { sort_key, start_ns, id: TimelineId(id), lane: LaneId(lane), node: NodeId(node), duration_ns })
+    }
+}
+
+/// The matches on one side of the cursor.
+#[derive(Clone, Copy, Default)]
+struct Run {
     count: u64,
-    earliest: Vec<Hit>,
+    first: Option<Hit>,
+    last: Option<Hit>,
+}
+
+impl Run {
+    fn of(hit: Hit) -> Self {
+        Self { count: 1, first: Some(hit), last: Some(hit) }
+    }
+
+    fn join(self, other: Self) -> Self {
+        let first = self.first.into_iter().chain(other.first).min();
+        Self { count: self.count + other.count, first, last: self.last.max(other.last) }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Hits {
+    before: Run,
+    at_cursor: Run,
+    after: Run,
 }
 
 impl Hits {
-    fn keep_earliest(&mut self) {
-        self.earliest.sort_unstable();
-        self.earliest.truncate(MOST_MATCHES);
+    fn add(&mut self, hit: Hit, cursor: Hit) {
+        let run = match hit.cmp(&cursor) {
+            Ordering::Less => &mut self.before,
+            Ordering::Equal => &mut self.at_cursor,
+            Ordering::Greater => &mut self.after,
+        };
+        *run = run.join(Run::of(hit));
+    }
+
+    fn join(self, other: Self) -> Self {
+        Self {
+            before: self.before.join(other.before),
+            at_cursor: self.at_cursor.join(other.at_cursor),
+            after: self.after.join(other.after),
+        }
+    }
+
+    fn all(self) -> Run {
+        self.before.join(self.at_cursor).join(self.after)
+    }
+
+    /// With its number. Past the last match comes the first.
+    fn next(self) -> Option<(u64, Hit)> {
+        let passed = self.before.count + self.at_cursor.count;
+        self.after.first.map(|hit| (passed + 1, hit)).or(self.all().first.map(|hit| (1, hit)))
+    }
+
+    fn previous(self) -> Option<(u64, Hit)> {
+        let all = self.all();
+        self.before.last.map(|hit| (self.before.count, hit)).or(all.last.map(|hit| (all.count, hit)))
     }
 }
 
@@ -66,32 +129,48 @@ pub(super) fn answer(
     selection: &Selection,
     parameters: &Parameters,
 ) -> Result<SearchAnswer, QueryError> {
-    let text = parameters.text("text").unwrap_or_default().to_lowercase();
-    let search = Search { text, after_ns: parameters.number("after")? };
-    let mut ids_by_worker = BTreeMap::<WorkerId, Vec<TimelineId>>::new();
-    for id in session.asked_for(selection, parameters)? {
-        ids_by_worker.entry(session.members[id].timeline.worker).or_default().push(id);
-    }
-    let by_worker = ids_by_worker.par_iter().map(|(&worker, ids)| search.in_worker(session, worker, ids));
-    let mut all = Hits::default();
-    for hits in by_worker.collect::<Result<Vec<_>, _>>()? {
-        all.count += hits.count;
-        all.earliest.extend(hits.earliest);
-    }
-    all.keep_earliest();
-    let matches = all.earliest.into_iter().map(|hit| {
-        let worker = &session.profile.workers[session.members[hit.id].timeline.worker];
-        let name = words::short(&worker.nodes[hit.node].definition.name, LONGEST_NAME);
-        SpanMatch { worker: hit.id.index(), name, start_ns: hit.start_ns, duration_ns: hit.duration_ns }
+    let search = Search::parse(parameters)?;
+    let goes_back = parameters.choice("direction", &[("next", false), ("previous", true)])?;
+    let mut ids = session.asked_for(selection, parameters)?;
+    ids.sort_unstable();
+    let by_worker = ids.par_chunk_by(|&a, &b| session.members[a].timeline.worker == session.members[b].timeline.worker);
+    let hits = by_worker.map(|ids| search.in_worker(session, ids)).try_reduce(Hits::default, |a, b| Ok(a.join(b)))?;
+    let found = if goes_back { hits.previous() } else { hits.next() };
+    let found = found.map(|(number, hit)| SpanMatch {
+        number,
+        cursor: hit.cursor(),
+        span: SpanLink::to_node(session, hit.id, hit.node, hit.start_ns, hit.duration_ns),
     });
-    Ok(SearchAnswer { count: all.count, matches: matches.collect(), caveats: selection.caveats.clone() })
+    Ok(SearchAnswer { count: hits.all().count, found })
 }
 
 impl Search {
-    /// A span counts once, for the first of the worker's `ids` that shows its lane.
-    fn in_worker(&self, session: &LoadedSession, id: WorkerId, ids: &[TimelineId]) -> Result<Hits, QueryError> {
-        let worker = &session.profile.workers[id];
-        let is_match = |name: &str| !self.text.is_empty() && name.to_lowercase().contains(&self.text);
+    fn parse(parameters: &Parameters) -> Result<Self, UsageFault> {
+        let order = parameters.choice("order", &[("earliest", Order::Earliest), ("longest", Order::Longest)])?;
+        let first_key = match order {
+            Order::Earliest => parameters.number("from")?.unwrap_or(i64::MIN),
+            Order::Longest => i64::MIN,
+        };
+        let given = parameters.numbers("cursor")?.and_then(|numbers| Hit::from_cursor(&numbers));
+        Ok(Self {
+            text: parameters.text("text").unwrap_or_default().to_lowercase(),
+            least_ns: parameters.number("least")?.unwrap_or(0),
+            order,
+            cursor: given.unwrap_or(Hit { sort_key: first_key, start_ns: i64::MIN, ..Hit::default() }),
+        })
+    }
+
+    /// With no text, ranges are left out. The longest would otherwise always be the steps themselves.
+    fn takes(&self, span: &Span) -> bool {
+        let is_range = matches!(span.kind, Kind::StepMarker | Kind::Annotation | Kind::Frame);
+        span.duration_ns >= self.least_ns && span.start.is_known() && !(is_range && self.text.is_empty())
+    }
+
+    /// `ids` are of one worker. A span counts once, for the first of them that shows its lane.
+    fn in_worker(&self, session: &LoadedSession, ids: &[TimelineId]) -> Result<Hits, QueryError> {
+        let worker_id = session.members[ids[0]].timeline.worker;
+        let worker = &session.profile.workers[worker_id];
+        let is_match = |name: &str| name.to_lowercase().contains(&self.text);
         let matching_nodes: Vec<bool> = worker.nodes.iter().map(|node| is_match(&node.definition.name)).collect();
         let mut hits = Hits::default();
         if !matching_nodes.contains(&true) {
@@ -99,17 +178,19 @@ impl Search {
         }
         let shown_by = |lane| ids.iter().copied().find(|&id| session.members[id].shows_lane(lane));
         let lane_owners: Vec<Option<TimelineId>> = worker.lanes.iter().map(shown_by).collect();
-        let offsets_ns = session.profile.clock_offsets(id);
-        session.profile.scan(id, Some(&[Field::Node, Field::Lane, Field::Start, Field::Duration]), None, |spans| {
-            for span in spans.rows.iter().filter(|span| matching_nodes[span.node] && span.start.is_known()) {
-                let Some(id) = lane_owners[span.lane] else { continue };
-                hits.count += 1;
-                let start_ns = session.realigned_ns(&session.members[id], span.start.aligned(offsets_ns[span.lane]));
-                if self.after_ns.is_none_or(|after_ns| start_ns > after_ns) {
-                    hits.earliest.push(Hit { start_ns, id, duration_ns: span.duration_ns, node: span.node });
-                }
+        let offsets_ns = session.profile.clock_offsets(worker_id);
+        let fields = [Field::Node, Field::Kind, Field::Lane, Field::Start, Field::Duration];
+        session.profile.scan(worker_id, Some(&fields), None, |spans| {
+            for span in spans.rows.iter().filter(|span| matching_nodes[span.node] && self.takes(span)) {
+                let &Span { lane, node, duration_ns, .. } = span;
+                let Some(id) = lane_owners[lane] else { continue };
+                let start_ns = session.realigned_ns(&session.members[id], span.start.aligned(offsets_ns[lane]));
+                let sort_key = match self.order {
+                    Order::Earliest => start_ns,
+                    Order::Longest => -duration_ns,
+                };
+                hits.add(Hit { sort_key, start_ns, id, lane, node, duration_ns }, self.cursor);
             }
-            hits.keep_earliest();
         })?;
         Ok(hits)
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use fleetprof_common::{CommonTime, DeviceId, HostTime, Lane, TimelineId};
+use fleetprof_common::{CommonTime, DeviceId, HostTime, Lane, TimelineId, WorkerId, collectives::Collective};
 use fleetprof_store::{Profile, Selection};
 use foldhash::HashSet;
 use serde::Serialize;
@@ -25,6 +25,8 @@ pub(super) struct LoadedSession {
     pub(super) members: Vec<Member>,
     /// By op.
     pub(super) op_names: Vec<String>,
+    /// By collective.
+    pub(super) collectives: Vec<Collective>,
     pub(super) diagnosis: Diagnosis,
     pub(super) utilization: Utilization,
     /// The start of the capture.
@@ -38,6 +40,9 @@ pub(super) struct Member {
     pub(super) timeline: Timeline,
     pub(super) label: String,
     pub(super) bands: Vec<Band>,
+    stage: Option<usize>,
+    /// Over the steps that the diagnosis compared. If it was not compared, over all its steps.
+    pub(super) mean_parts: Parts,
     /// The sound timelines of its role.
     pub(super) peers: Arc<[TimelineId]>,
     /// The devices of its worker that have timelines of their own.
@@ -47,13 +52,15 @@ pub(super) struct Member {
 /// A device, or a worker that has none.
 #[derive(Serialize, TS)]
 pub(crate) struct JobWorker {
-    pub(crate) id: usize,
-    pub(crate) label: String,
-    pub(crate) host: String,
-    pub(crate) rank: Option<i64>,
-    pub(crate) blamed: bool,
+    id: usize,
+    label: String,
+    host: String,
+    rank: Option<i64>,
+    /// Of a pipeline, from 0.
+    stage: Option<usize>,
+    blamed: bool,
     /// Its mean step: compute, input, transfer, wait and idle.
-    pub(crate) parts: [i64; 5],
+    parts: [i64; 5],
 }
 
 /// In the order of [`Part::ALL`].
@@ -69,10 +76,6 @@ impl Member {
         found.map(|place| &steps[place]).or_else(|| steps.iter().find(|step| step.number == number))
     }
 
-    pub(super) fn mean_parts(&self) -> Parts {
-        Parts::mean(self.timeline.steps.iter().map(|step| step.parts)).rounded()
-    }
-
     /// The CPU's threads are shown beside each device of their process, and a device's lanes only with that device.
     pub(super) fn shows_lane(&self, lane: &Lane) -> bool {
         lane.device.is_none_or(|device| !self.sibling_devices.contains(&device))
@@ -85,7 +88,7 @@ impl LoadedSession {
         let diagnosis = Diagnosis::of(&job)?;
         let utilization = Utilization::of(&job, &diagnosis.steps)?;
         let op_names = job.op_names.iter().map(|&name| name.into()).collect();
-        let timelines = job.timelines;
+        let Job { timelines, collectives, .. } = job;
 
         let starts = timelines.iter().filter_map(|timeline| Some(timeline.aligned(timeline.range?.start)));
         let ends = timelines.iter().filter_map(|timeline| Some(timeline.aligned(timeline.range?.end)));
@@ -101,15 +104,20 @@ impl LoadedSession {
         for timeline in &timelines {
             devices_by_worker[timeline.worker].extend(timeline.device);
         }
-        let members = timelines.into_iter().zip(peers).map(|(mut timeline, peers)| {
+        let mut compared = vec![None; timelines.len()];
+        diagnosis.members.iter().for_each(|member| compared[member.timeline] = Some(member));
+        let members = timelines.into_iter().zip(peers).zip(compared).map(|((mut timeline, peers), compared)| {
+            let of_all_steps = || Parts::mean(timeline.steps.iter().map(|step| step.parts));
+            let mean_parts = compared.map_or_else(of_all_steps, |member| member.mean_step).rounded();
+            let stage = compared.and_then(|member| member.stage);
             let mut sibling_devices = devices_by_worker[timeline.worker].clone();
             sibling_devices.retain(|&device| Some(device) != timeline.device);
             let bands = timeline.take_bands(origin);
-            Member { label: timeline.label(&profile), bands, peers, sibling_devices, timeline }
+            Member { label: timeline.label(&profile), bands, stage, mean_parts, peers, sibling_devices, timeline }
         });
         let members = members.collect();
         let counters = counters::read(&profile, origin)?;
-        Ok(Self { profile, members, op_names, diagnosis, utilization, origin, duration_ns, counters })
+        Ok(Self { profile, members, op_names, collectives, diagnosis, utilization, origin, duration_ns, counters })
     }
 
     /// A time of the member's own clock, as the answers give it.
@@ -120,6 +128,14 @@ impl LoadedSession {
     /// The same for a time that the host's stored offset has aligned. The job model may know that clock more exactly.
     pub(super) fn realigned_ns(&self, member: &Member, time: CommonTime) -> i64 {
         self.instant_ns(member, time.on_host(self.profile.host_of(member.timeline.worker).clock_offset_ns))
+    }
+
+    /// The ids of one process's members.
+    pub(super) fn members_of(&self, worker: WorkerId) -> impl Iterator<Item = TimelineId> {
+        let first = self.members.partition_point(|member| member.timeline.worker < worker);
+        (first..self.members.len())
+            .map(TimelineId::at)
+            .take_while(move |&id| self.members[id].timeline.worker == worker)
     }
 
     pub(super) fn is_blamed(&self, id: TimelineId) -> bool {
@@ -133,8 +149,9 @@ impl LoadedSession {
             label: member.label.clone(),
             host: self.profile.host_of(member.timeline.worker).name.clone(),
             rank: self.profile.info(member.timeline.worker).rank,
+            stage: member.stage,
             blamed: self.is_blamed(id),
-            parts: as_array(member.mean_parts()),
+            parts: as_array(member.mean_parts),
         }
     }
 

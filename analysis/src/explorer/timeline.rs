@@ -68,6 +68,8 @@ struct DrawnWorker {
 
 #[derive(Serialize, TS)]
 struct DrawnRow {
+    /// Its place among all the worker's rows.
+    row: usize,
     lane: String,
     depth: usize,
     spans: Vec<DrawnSpan>,
@@ -106,11 +108,14 @@ impl<'a> Names<'a> {
 struct Shown {
     id: TimelineId,
     rows: Option<Arc<[Row]>>,
+    /// 0, unless the row of the selected span would then be cut off.
+    first_row: usize,
 }
 
 impl Shown {
-    fn first_rows(&self) -> &[Row] {
-        self.rows.as_deref().map_or(&[], |rows| &rows[..rows.len().min(MOST_ROWS)])
+    fn kept_rows(&self) -> &[Row] {
+        let rows = self.rows.as_deref().and_then(|rows| rows.get(self.first_row..)).unwrap_or_default();
+        &rows[..rows.len().min(MOST_ROWS)]
     }
 }
 
@@ -128,7 +133,7 @@ fn asked_window(session: &LoadedSession, parameters: &Parameters) -> Result<Wind
 fn fit(window: &mut Window, session: &LoadedSession, shown: &[Shown]) -> Vec<Visible> {
     let length_ns = window.to_ns - window.from_ns;
     loop {
-        let show = |worker: &Shown| window.show(session, &session.members[worker.id], worker.first_rows());
+        let show = |worker: &Shown| window.show(session, &session.members[worker.id], worker.kept_rows());
         let visible: Vec<Visible> = shown.par_iter().map(show).collect();
         let items: usize = visible.iter().map(Visible::items).sum();
         if items <= MOST_ITEMS || window.resolution_ns >= length_ns {
@@ -148,15 +153,18 @@ pub(super) fn answer(
     let mut window = asked_window(session, parameters)?;
     let mut caveats = selection.caveats.clone();
     let ids = session.asked_for(selection, parameters)?;
-    let mut open = parameters.numbers("open")?.unwrap_or_default();
+    let mut open: Vec<usize> = parameters.numbers("open")?.unwrap_or_default();
     open.retain(|&open| ids.iter().any(|id| id.index() == open));
     if open.len() > MOST_OPEN {
         caveats.push(AnswerCaveat::OpenWorkersCut { most: MOST_OPEN }.into());
         open.truncate(MOST_OPEN);
     }
+    let selected_worker: Option<usize> = parameters.number("selected_worker")?;
+    let selected_row: Option<usize> = parameters.number("selected_row")?;
     let load = |id: TimelineId| {
+        let needed_row = selected_row.filter(|_| selected_worker == Some(id.index())).unwrap_or(0);
         let rows = open.contains(&id.index()).then(|| cache.rows_of(session, id)).transpose()?;
-        Ok(Shown { id, rows })
+        Ok(Shown { id, rows, first_row: needed_row.saturating_sub(MOST_ROWS - 1) })
     };
     let shown: Vec<Shown> = ids.into_par_iter().map(load).collect::<Result<_, QueryError>>()?;
     if shown.iter().filter_map(|worker| worker.rows.as_ref()).any(|rows| rows.len() > MOST_ROWS) {
@@ -169,7 +177,8 @@ pub(super) fn answer(
     for (shown, visible) in shown.iter().zip(fit(&mut window, session, &shown)) {
         let worker = &session.profile.workers[session.members[shown.id].timeline.worker];
         let is_open = shown.rows.is_some();
-        let rows = shown.first_rows().iter().zip(&visible.rows).map(|(row, groups)| DrawnRow {
+        let rows = shown.kept_rows().iter().zip(&visible.rows).enumerate().map(|(place, (row, groups))| DrawnRow {
+            row: shown.first_row + place,
             lane: row.lane.clone(),
             depth: row.depth,
             spans: groups.iter().map(|group| names.draw(worker, group)).collect(),

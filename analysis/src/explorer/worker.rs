@@ -14,10 +14,13 @@ use super::{
 use crate::{
     error::{Absent, QueryError},
     model::{Activity, Parts, TimedStep, Work},
+    short_names,
 };
 
 const MOST_STEPS: usize = 400;
-const MOST_OPS: usize = 100;
+const MOST_OPS: usize = 2000;
+/// An op comes first if it takes longer than on the peers by one part in this many of the step.
+const NOTABLE_PART: i64 = 100;
 const SAMPLED_PEERS: usize = 32;
 
 #[derive(Serialize, TS)]
@@ -27,7 +30,7 @@ pub(crate) struct WorkerAnswer {
     steps: Vec<WorkerStep>,
     /// The chosen step.
     step: i64,
-    /// Largest excess over the peers first. Only the device's, if `cpu_ops` has the CPU's.
+    /// Those with a notable excess over the peers first, and then the longest. Only the device's, if `cpu_ops` has the CPU's.
     ops: Vec<StepOp>,
     /// Those of a CPU that feeds a device. They run beside `ops`, and delay the step only while the device is idle.
     cpu_ops: Vec<StepOp>,
@@ -49,6 +52,7 @@ struct WorkerStep {
 #[derive(Serialize, TS)]
 struct StepOp {
     name: String,
+    short_name: String,
     kind: StepOpKind,
     ns: i64,
     peers_ns: Option<i64>,
@@ -177,15 +181,17 @@ fn compare_ops<'a>(
     for entry in peer_steps.iter().flat_map(|step| entries(step)) {
         rows.entry(entry.row).or_default().peers_ns += entry.ns / peer_steps.len() as f64;
     }
-    let ops = rows.into_iter().map(|((name, kind), times)| StepOp {
+    let short_names = short_names::of_long(rows.keys().map(|&(name, _)| name));
+    let ops = rows.iter().zip(short_names).map(|((&(name, kind), times), short_name)| StepOp {
         name: name.into(),
+        short_name,
         kind,
         ns: times.own_ns as i64,
         peers_ns: (!peer_steps.is_empty()).then_some(times.peers_ns as i64),
     });
     let mut ops: Vec<StepOp> = ops.collect();
-    // The ops that are no slower than the peers' follow by their own time.
-    let weight = |op: &StepOp| ((op.ns - op.peers_ns.unwrap_or(0)).max(0), op.ns);
+    let notable_ns = step.duration_ns / NOTABLE_PART;
+    let weight = |op: &StepOp| (Some(op.ns - op.peers_ns.unwrap_or(0)).filter(|&ns| ns > notable_ns), op.ns);
     ops.sort_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| (&a.name, a.kind).cmp(&(&b.name, b.kind))));
     ops
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleetprof_common::{
     HostId, OpId, TimelineId, WorkerId, WorkerInfo,
     caveat::JobCaveat,
-    collectives::{self, Caller, Collective},
+    collectives::{self, CallRef, Caller, Collective},
 };
 use fleetprof_store::Profile;
 use foldhash::HashMap;
@@ -179,6 +179,11 @@ impl<'a> Job<'a> {
         let of_workers = self.timelines.iter().filter(|timeline| workers.binary_search(&timeline.worker).is_ok());
         let devices = if of_workers.count() > timelines.len() { self.device_names(timelines) } else { Vec::new() };
         Who::of_workers(self.profile, &workers).with_devices(devices)
+    }
+
+    /// Whose call of one collective began last.
+    pub(crate) fn last_caller(&self, calls: &[CallRef]) -> Option<TimelineId> {
+        calls.iter().max_by_key(|it| self.timelines[it.timeline].call_range(it.call).start).map(|it| it.timeline)
     }
 
     pub(crate) fn has_inferred_steps(&self) -> bool {

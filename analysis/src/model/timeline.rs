@@ -69,7 +69,7 @@ impl Timeline {
         !self.syncs.is_empty()
     }
 
-    fn offset_ns(&self) -> i64 {
+    pub(crate) fn offset_ns(&self) -> i64 {
         self.clock.map_or(0, |clock| clock.offset_ns)
     }
 

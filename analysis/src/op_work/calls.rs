@@ -22,24 +22,45 @@ pub(super) struct Event {
     parent: SpanId,
     pub(super) link: LinkId,
     pub(super) label: StringId,
+    pub(super) shapes: StringId,
     pub(super) input_types: StringId,
+    pub(super) payload_bytes: i64,
     pub(super) float_ops: i64,
     pub(super) module: StringId,
 }
 
 impl Event {
     pub(super) fn new(span: &Span, module: StringId) -> Self {
-        let Span { node, kind, counts, lane, step, self_ns, id, parent, link, label, input_types, float_ops, .. } =
-            *span;
-        let range = TimeRange { start: span.start, end: span.end() };
-        Self { node, kind, counts, lane, step, range, self_ns, id, parent, link, label, input_types, float_ops, module }
+        Self {
+            node: span.node,
+            kind: span.kind,
+            counts: span.counts,
+            lane: span.lane,
+            step: span.step,
+            range: TimeRange { start: span.start, end: span.end() },
+            self_ns: span.self_ns,
+            id: span.id,
+            parent: span.parent,
+            link: span.link,
+            label: span.label,
+            shapes: span.shapes,
+            input_types: span.input_types,
+            payload_bytes: span.payload_bytes,
+            float_ops: span.float_ops,
+            module,
+        }
     }
 
     fn is_op(&self) -> bool {
-        let is_range = matches!(self.kind, Kind::Annotation | Kind::StepMarker | Kind::Frame);
-        let is_runtime_call = matches!(self.kind, Kind::Launch | Kind::Sync | Kind::Runtime | Kind::StreamWait);
-        self.counts == Counts::Cpu && !is_range && !is_runtime_call
+        is_op(self.kind, self.counts)
     }
+}
+
+/// Whether a thread's span is an op that kernels are put down to, and no range or call into a runtime.
+pub(crate) fn is_op(kind: Kind, counts: Counts) -> bool {
+    let is_range = matches!(kind, Kind::Annotation | Kind::StepMarker | Kind::Frame);
+    let is_runtime_call = matches!(kind, Kind::Launch | Kind::Sync | Kind::Runtime | Kind::StreamWait);
+    counts == Counts::Cpu && !is_range && !is_runtime_call
 }
 
 /// What lies around a call, or is the call itself. The numbers are places among the calls.

@@ -7,15 +7,16 @@ mod reader;
 mod sums;
 
 use calls::Event;
+pub(crate) use calls::is_op;
 use fleetprof_common::{Counts, Field, Kind, LaneKind, StringId, Worker, WorkerId};
 use fleetprof_files::Result;
 use fleetprof_store::{Modules, Profile};
 pub(crate) use names::Names;
-pub(crate) use piece::Piece;
+pub(crate) use piece::{Inputs, Piece};
 use reader::Reader;
 pub(crate) use sums::Sums;
 
-const FIELDS: [Field; 14] = [
+const FIELDS: [Field; 16] = [
     Field::Node,
     Field::Kind,
     Field::Counts,
@@ -28,7 +29,9 @@ const FIELDS: [Field; 14] = [
     Field::Parent,
     Field::Link,
     Field::Label,
+    Field::Shapes,
     Field::InputTypes,
+    Field::PayloadBytes,
     Field::FloatOps,
 ];
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use fleetprof_common::{Counts, DeviceKind, Kind, LaneKind, LinkId, NodeId, SpanId, StepId, StringId, Worker};
-use fleetprof_vocabulary::{categories::Category, element_types::ElementType, node};
+use fleetprof_vocabulary::{categories::Category, element_types::ElementType, node, traffic};
 use foldhash::HashMap;
 
 use super::{
     calls::{Calls, Event},
     names::NodeFacts,
-    piece::Piece,
+    piece::{Inputs, Piece},
 };
 
 /// A piece's own event, and the place of the call that is it or that launched it.
@@ -85,8 +85,10 @@ impl<'a> Reader<'a> {
         };
         // An op that holds others, as a loop does, may repeat their flops.
         let flops = if is_kernel && event.kind != Kind::Wrapper { event.float_ops.max(0) } else { 0 };
+        let op_event = run.map_or(event, |run| &self.calls.events[run]);
         Piece {
             op: compiled_op.unwrap_or(name(op)),
+            inputs: self.inputs(op_event),
             run,
             module: text(event.module).or(op_facts.scope.as_deref()).or(around.range.map(name)),
             category: category.unwrap_or(Category::Other),
@@ -97,8 +99,13 @@ impl<'a> Reader<'a> {
             computes: matches!(event.kind, Kind::Op | Kind::Kernel),
             is_covered: flops > 0,
             flops,
+            bytes: if flops > 0 { event.payload_bytes.max(0) } else { 0 },
             element_type: None,
         }
+    }
+
+    fn inputs(&self, op: &Event) -> Inputs<'a> {
+        Inputs { shapes: self.worker.string(op.shapes), types: self.worker.string(op.input_types) }
     }
 
     /// An op's flops go to its longest piece of the op's own category, and not to the copies that it makes on the way.
@@ -112,13 +119,17 @@ impl<'a> Reader<'a> {
             }
         }
         let mut element_types = HashMap::default();
+        let mut known_bytes = HashMap::default();
         for (counted, pieces) in by_counted {
             let op = &self.calls.events[counted];
             let category = self.facts[op.node.index()].as_op;
             let main = pieces.into_iter().max_by_key(|it| (it.computes, Some(it.category) == category, it.ns));
             if let Some(main) = main {
                 main.flops = op.float_ops;
-                let types = self.worker.string(op.input_types);
+                let Inputs { shapes, types } = self.inputs(op);
+                let count_bytes = || traffic::least_bytes(category?, shapes, types, op.float_ops);
+                let key = (op.node, op.shapes, op.input_types, op.float_ops);
+                main.bytes = known_bytes.entry(key).or_insert_with(count_bytes).unwrap_or(0);
                 main.element_type = *element_types.entry(op.input_types).or_insert_with(|| first_type(types));
             }
         }

@@ -26,6 +26,9 @@ pub(crate) struct Sums {
     flops_with_peak: f64,
     /// How long those would take at their peaks.
     seconds_at_peak: f64,
+    flops_with_bytes: f64,
+    /// The least that those move to and from memory.
+    bytes: f64,
 }
 
 impl Sums {
@@ -42,6 +45,10 @@ impl Sums {
         }
         if piece.flops > 0 {
             self.flops += i128::from(piece.flops);
+            if piece.bytes > 0 {
+                self.flops_with_bytes += piece.flops as f64;
+                self.bytes += piece.bytes as f64;
+            }
             if let Some(peak) = peaks.of(worker, piece.lane, piece.element_type) {
                 self.flops_with_peak += piece.flops as f64;
                 self.seconds_at_peak += piece.flops as f64 / peak;
@@ -57,6 +64,12 @@ impl Sums {
         self.uncounted_ns += other.uncounted_ns;
         self.flops_with_peak += other.flops_with_peak;
         self.seconds_at_peak += other.seconds_at_peak;
+        self.flops_with_bytes += other.flops_with_bytes;
+        self.bytes += other.bytes;
+    }
+
+    pub(crate) fn flops_per_byte(&self) -> Option<f64> {
+        (self.bytes > 0.0).then(|| self.flops_with_bytes / self.bytes)
     }
 
     pub(crate) fn flops_per_s(&self, ns: f64) -> Option<f64> {

@@ -1,7 +1,5 @@
 //! A diagnosis as text: the verdict, the fixes by their savings, their evidence, and the mean step.
 
-use std::cmp::Reverse;
-
 use fleetprof_common::phrase;
 
 use super::{flops, table::table};
@@ -16,7 +14,7 @@ const SHOWN_HOSTS: usize = 4;
 const SHOWN_PLACE_BYTES: usize = 200;
 
 /// As `compute on rank 3, in layers.1 at train.py:42`.
-fn title(finding: &FindingAnswer) -> String {
+pub(crate) fn title(finding: &FindingAnswer) -> String {
     let whose = match (&finding.ranks[..], &finding.hosts[..]) {
         ([], []) => String::new(),
         ([], hosts) => format!(" on {}", phrase::list(hosts, SHOWN_HOSTS)),
@@ -28,11 +26,8 @@ fn title(finding: &FindingAnswer) -> String {
     format!("{}{whose}{}", finding.cause, module.chain(source).collect::<String>())
 }
 
-/// A hang first, and then the largest saving.
-fn ranked(answer: &DiagnosisAnswer) -> Vec<&FindingAnswer> {
-    let mut findings: Vec<&FindingAnswer> = answer.findings.iter().collect();
-    findings.sort_by_key(|finding| (finding.cause != Cause::Hang, Reverse(finding.saving_ns_per_step)));
-    findings
+fn ranked(answer: &DiagnosisAnswer) -> impl Iterator<Item = &FindingAnswer> {
+    answer.ranking().into_iter().map(|place| &answer.findings[place])
 }
 
 fn fixes(answer: &DiagnosisAnswer) -> Vec<String> {

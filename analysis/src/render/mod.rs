@@ -1,6 +1,7 @@
-//! Answers as text and as JSON.
+//! Answers as text, JSON and CSV.
 
 pub mod collectives;
+pub mod csv;
 pub mod diagnosis;
 pub mod diff;
 pub mod flops;

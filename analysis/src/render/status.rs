@@ -6,14 +6,11 @@ use fleetprof_common::{Health, phrase};
 use fleetprof_proto::v1::{self, WorkerPace};
 
 use super::table::{clock, or_dash, table, time};
-use crate::answers::status::{Alert, AlertKind, FleetStatus, LiveHost, Session};
+use crate::answers::status::{Alert, AlertKind, FleetStatus, LiveHost, Session, is_in_library};
 
 const SHOWN_IN_A_CELL: usize = 8;
 const SHOWN_HOSTS: usize = 3;
 const SHOWN_STACKS: usize = 3;
-/// In the path of an installed package, of Python's own library, or of code that the compiler has generated.
-const LIBRARY_FOLDERS: [&str; 5] =
-    ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
 
 pub fn sessions(sessions: &[Session]) -> String {
     let rows = sessions.iter().map(|session| {
@@ -146,10 +143,6 @@ fn stack_lines(stack: &[String]) -> Vec<String> {
         lines.extend(frames.last().map(|frame| format!("    {frame}")));
     }
     lines
-}
-
-fn is_in_library(frame: &str) -> bool {
-    frame.starts_with("<frozen") || LIBRARY_FOLDERS.iter().any(|folder| frame.contains(folder))
 }
 
 /// The innermost frame of the job's own code, or else the innermost of all.

@@ -27,11 +27,11 @@ const SHOWN_RANGE_BYTES: usize = 120;
 const SHOWN_SOURCE_BYTES: usize = 200;
 
 #[derive(Default)]
-pub(super) struct Context {
+pub(crate) struct Context {
     /// A path such as `transformer.h.1.mlp`. A trace with no modules gives a scope, or a range that the user named.
-    pub(super) module: Option<String>,
+    pub(crate) module: Option<String>,
     /// `file:line`, in the user's own code.
-    pub(super) source: Option<String>,
+    pub(crate) source: Option<String>,
     /// The innermost module, scope or named range.
     pub(super) range: Option<String>,
     /// The innermost traced Python calls, outermost first.
@@ -229,16 +229,22 @@ impl Context {
         let Some(place) = tables.nodes.iter().position(|node| node.definition.name == name) else {
             return Ok(Self::default());
         };
-        let run = longest_run(profile, worker, NodeId::at(place))?;
+        let node = NodeId::at(place);
+        Self::of_run(profile, worker, node, &longest_run(profile, worker, node)?)
+    }
+
+    /// Where one run of a node was called from. `run` is its span, or that of its launch.
+    pub(crate) fn of_run(profile: &Profile, worker: WorkerId, node: NodeId, run: &Span) -> Result<Self> {
+        let tables = &profile.workers[worker];
         let mut context = Self::default();
         // What the CPU did while a device ran says nothing of a kernel whose launch is not known.
         if tables.lanes[run.lane].kind == LaneKind::Thread {
             // A runtime may run its ops on threads of its own, while the job's thread waits inside its ranges.
             let has_modules = Modules::exist_in(tables);
             let thread = has_modules.then_some(run.lane);
-            context = Seen::read(profile, worker, thread, range_of(&run).middle(), &[range_of(&run)])?.into_context();
+            context = Seen::read(profile, worker, thread, range_of(run).middle(), &[range_of(run)])?.into_context();
         }
-        context.add_definition(profile, &tables.nodes[place].definition);
+        context.add_definition(profile, &tables.nodes[node].definition);
         Ok(context)
     }
 

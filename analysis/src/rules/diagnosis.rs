@@ -8,16 +8,13 @@ use super::{
     doubt::{Doubt, StepTimes},
     finding::{Cause, Finding, Verdict},
     fixes::Fixes,
-    hang, network, server, stage, stragglers,
-    typical::{self, Typical},
-    variation,
+    hang, network, server, stage, stragglers, typical, variation,
 };
 use crate::{
     error::QueryError,
-    model::{Activity, Cohort, Job, LayoutSizes, Parts},
+    model::{Cohort, Job, LayoutSizes, Parts},
 };
 
-const HEAVIEST_OPS: usize = 3;
 /// Servers are priced without a replay, and their savings may overlap. They take at most this share of the ideal step.
 const MOST_SERVER_SHARE: f64 = 0.99;
 
@@ -35,14 +32,9 @@ pub(crate) struct Member {
     pub(crate) timeline: TimelineId,
     pub(crate) worker: WorkerId,
     pub(crate) label: String,
+    /// Of a pipeline, from 0.
+    pub(crate) stage: Option<usize>,
     pub(crate) mean_step: Parts<f64>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct OpTime {
-    pub(crate) name: String,
-    /// In one member's step.
-    pub(crate) ns: f64,
 }
 
 #[derive(Debug, Clone)]
@@ -61,7 +53,6 @@ pub(crate) struct Diagnosis {
     pub(crate) members: Vec<Member>,
     pub(crate) roles: Vec<Role>,
     pub(crate) layout: LayoutSizes,
-    pub(crate) heaviest_ops: Vec<OpTime>,
     pub(crate) caveats: Vec<Caveat>,
 }
 
@@ -73,16 +64,6 @@ fn mean_step_ns(cohort: &Cohort) -> f64 {
     } else {
         stats::mean(cohort.durations_ns())
     }
-}
-
-fn heaviest_ops(cohort: &Cohort) -> Vec<OpTime> {
-    let typical = Typical::over(cohort, &cohort.members, cohort.all_steps());
-    let mut ops: Vec<_> = typical.iter().filter(|(key, _)| key.activity == Activity::Compute).collect();
-    ops.sort_by(|(a_key, a_ns), (b_key, b_ns)| b_ns.total_cmp(a_ns).then(a_key.op.cmp(&b_key.op)));
-    ops.into_iter()
-        .take(HEAVIEST_OPS)
-        .map(|(key, ns)| OpTime { name: cohort.job.op_names[key.op].into(), ns })
-        .collect()
 }
 
 /// `found` are the findings' verdicts, largest saving first. Where the waits are unknown, a worker that seems slow may
@@ -140,6 +121,7 @@ impl Diagnosis {
             timeline,
             worker: job.timelines[timeline].worker,
             label: job.timelines[timeline].label(job.profile),
+            stage: cohort.layout.stage_of(timeline),
             mean_step: cohort.mean_parts(timeline),
         };
         let step_ns = mean_step_ns(cohort);
@@ -158,7 +140,6 @@ impl Diagnosis {
                 .map(|members| Role { members: members.clone(), peers: members.clone() })
                 .collect(),
             layout: cohort.layout.sizes,
-            heaviest_ops: heaviest_ops(cohort),
             caveats: job.caveats().into_iter().chain(cohort.caveats.iter().cloned().map(Caveat::from)).collect(),
         }
     }

@@ -37,6 +37,7 @@ mod variation;
 mod vetting;
 mod workload;
 
+pub(crate) use context::Context;
 pub(crate) use diagnosis::Diagnosis;
 pub(crate) use finding::Finding;
 pub use finding::{Cause, Verdict};

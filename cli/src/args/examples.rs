@@ -1,6 +1,6 @@
 //! The example at the end of each command's help.
 
-const EXAMPLES: [(&str, &str); 28] = [
+const EXAMPLES: [(&str, &str); 29] = [
     ("demo", "demo --out profile"),
     ("aggregator", "aggregator --listen 0.0.0.0:7420 --token-file token --repository-root /data/profiles"),
     ("agent", "agent --aggregator head:7420 --token-file token"),
@@ -16,7 +16,7 @@ const EXAMPLES: [(&str, &str); 28] = [
     ("diagnose", "diagnose profile --html ticket.html"),
     ("steps", "steps profile --rank 3 --each-step"),
     ("collectives", "collectives profile --host node-b"),
-    ("diff", "diff before after"),
+    ("diff", "diff before after --fail-above 5"),
     ("hosts", "hosts profile --format json"),
     ("top", "top profile --host node-b --limit 10"),
     ("scope", "scope profile --max-depth 3 --order-by micros"),
@@ -27,6 +27,7 @@ const EXAMPLES: [(&str, &str); 28] = [
     ("shell", "shell profile"),
     ("ui", "ui profile other-profile"),
     ("export", "export profile --to perfetto --out profile.pftrace"),
+    ("derive", "derive profile --out tables"),
     ("authority", "authority --token-file token"),
     ("completions", "completions bash"),
 ];

@@ -11,8 +11,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use fleetprof_aggregator::ProfileSize;
 use fleetprof_analysis::Tool;
 pub(crate) use queries::{
-    CollectivesArgs, DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs, TopArgs, UiArgs,
-    ViewArgs, as_pairs,
+    CollectivesArgs, DeriveArgs, DiagnoseArgs, DiffArgs, ExportArgs, Parameters, QueryArgs, SourceArgs, StepsArgs,
+    TopArgs, UiArgs, ViewArgs, as_pairs,
 };
 
 use crate::settings::{Flags, GlobalFlags};
@@ -22,7 +22,8 @@ use crate::settings::{Flags, GlobalFlags};
 #[command(
     name = "fleetprof",
     version,
-    after_help = "Exit status: 0 done, 1 failed, 2 bad usage, 3 a profile was written but part of it is missing."
+    after_help = "Exit status: 0 done, 1 failed, 2 bad usage, 3 a profile was written but part of it is missing, \
+                  4 `diff --fail-above` found the step slower."
 )]
 pub(crate) struct Cli {
     #[command(flatten)]
@@ -51,7 +52,7 @@ pub(crate) enum Command {
     /// Run one session, and print its diagnosis and folder. With --aggregator A,B each takes its share of the hosts
     Capture(CaptureArgs),
     /// List the aggregator's sessions
-    Sessions(ListArgs),
+    Sessions(TableArgs),
     /// End a session early, and keep what it holds
     Stop(StopArgs),
     /// Copy a session's folder from the aggregator
@@ -86,6 +87,9 @@ pub(crate) enum Command {
     Ui(UiArgs),
     /// Write a profile, or some hosts of it, for another viewer
     Export(ExportArgs),
+    /// Write the steps and the collectives for SQL. `fleetprof.open` runs it
+    #[command(hide = true)]
+    Derive(DeriveArgs),
     /// Print the certificate that other programs need to trust a server with --tls-from-token
     Authority,
     /// Print a shell's completion script
@@ -169,10 +173,25 @@ pub(crate) struct ListArgs {
     pub(crate) format: ListFormat,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum TableFormat {
+    Text,
+    Json,
+    Csv,
+}
+
+#[derive(Args)]
+pub(crate) struct TableArgs {
+    #[command(flatten)]
+    pub(crate) remote: Remote,
+    #[arg(long, value_enum, default_value = "text")]
+    pub(crate) format: TableFormat,
+}
+
 #[derive(Args)]
 pub(crate) struct StatusArgs {
     #[command(flatten)]
-    pub(crate) list: ListArgs,
+    pub(crate) table: TableArgs,
     /// Refresh every second until interrupted. Where stdout is no terminal, print only when something changes
     #[arg(long)]
     pub(crate) watch: bool,

@@ -69,7 +69,7 @@ pub(crate) struct QueryArgs {
     pub(crate) source: SourceArgs,
     #[command(flatten)]
     pub(crate) filter: FilterArgs,
-    /// text or json; for tfprof's views also proto, which is tfprof's own message
+    /// text, json or csv; for tfprof's views also proto, which is tfprof's own message
     #[arg(long, default_value = "text")]
     pub(crate) format: String,
 }
@@ -149,9 +149,26 @@ pub(crate) struct DiffArgs {
     /// How many ops to show; 0 for all
     #[arg(long, value_name = "N", default_value = "10")]
     pub(crate) limit: usize,
-    /// text or json
+    /// text, json or csv
     #[arg(long, default_value = "text")]
     pub(crate) format: String,
+    /// Exit with status 4 if the step became slower by more than this, and noise cannot explain it
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    pub(crate) fail_above: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("give a number of 0 or more, such as 5")
+}
+
+#[derive(Args)]
+pub(crate) struct DeriveArgs {
+    /// A session folder
+    pub(crate) profile: PathBuf,
+    /// A folder that exists
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: PathBuf,
 }
 
 #[derive(Args)]

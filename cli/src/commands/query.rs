@@ -1,13 +1,17 @@
 //! Queries, on local files or through an aggregator.
 
 use anyhow::bail;
-use fleetprof_analysis::{Answer, Explorer, Format, Query, QueryError, Tool};
+use fleetprof_aggregator::report_page;
+use fleetprof_analysis::{
+    Answer, Explorer, Format, Query, QueryError, Tool, answers::diff::Gate, write_derived_tables,
+};
 use fleetprof_common::Caveat;
 use fleetprof_files::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
+use fleetprof_store::Profile;
 
 use crate::{
-    args::{DiagnoseArgs, DiffArgs, Parameters, QueryArgs, SourceArgs, as_pairs},
+    args::{DeriveArgs, DiagnoseArgs, DiffArgs, Parameters, QueryArgs, SourceArgs, as_pairs},
     client::Client,
     output::{self, Outcome},
     runtime::block_on,
@@ -40,7 +44,8 @@ pub(crate) fn diagnose(args: DiagnoseArgs, settings: &Settings) -> anyhow::Resul
     let answer = query.answer(&opened.profile)?;
     let title = source.profile.as_deref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
     let report = Explorer::new(opened.profile)?.report(&title, &query)?;
-    deliver(Answer { file: Some((report_path, report.into())), ..answer }).map(|()| Outcome::Whole)
+    let page = report_page(&title, &report);
+    deliver(Answer { file: Some((report_path, page.into())), ..answer }).map(|()| Outcome::Whole)
 }
 
 pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcome> {
@@ -50,14 +55,41 @@ pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcom
     let query = parse(Tool::Diff, &parameters)?;
     let source = |path| SourceArgs { profile: Some(path), remote: args.remote.clone(), ..SourceArgs::default() };
     let [before, after] = [args.before, args.after].map(source);
-    let answer = match (before.session_id(settings), after.session_id(settings)) {
-        (Some(before_id), Some(after_id)) => block_on(async {
-            parameters.push(("before".into(), before_id));
+    // A gate needs the figures, and an aggregator sends only its rendered answer.
+    let session_ids = before.session_id(settings).zip(after.session_id(settings)).filter(|_| args.fail_above.is_none());
+    if let Some((before_id, after_id)) = session_ids {
+        parameters.push(("before".into(), before_id));
+        let answer = block_on(async {
             ask(&Client::from_args(&args.remote, settings).await?, &after_id, Tool::Diff.name(), parameters).await
-        })?,
-        _ => query.compare(&before.open(settings)?.profile, &after.open(settings)?.profile)?,
-    };
-    deliver(answer).map(|()| Outcome::Whole)
+        })?;
+        return deliver(answer).map(|()| Outcome::Whole);
+    }
+    let diff = query.compare(&before.open(settings)?.profile, &after.open(settings)?.profile)?;
+    deliver(query.render_diff(&diff))?;
+    Ok(args.fail_above.map_or(Outcome::Whole, |limit| tell_gate(diff.gate(limit), limit)))
+}
+
+fn tell_gate(gate: Gate, limit: f64) -> Outcome {
+    match gate {
+        Gate::Passed => Outcome::Whole,
+        Gate::Undecided { percent } => {
+            let doubt = "noise or an untypical step could explain that, so this passes. Capture more steps";
+            output::tell(
+                "caveat",
+                &format!("The step is {percent:.1}% slower, above the limit of {limit}%, but {doubt}."),
+            );
+            Outcome::Whole
+        }
+        Gate::Failed { percent } => {
+            output::tell("failed", &format!("The step is {percent:.1}% slower, and the limit is {limit}%."));
+            Outcome::Slower
+        }
+    }
+}
+
+pub(crate) fn derive(args: DeriveArgs) -> anyhow::Result<Outcome> {
+    output::caveats(write_derived_tables(&Profile::open(&args.profile)?, &args.out)?);
+    Ok(Outcome::Whole)
 }
 
 pub(super) fn deliver(answer: Answer) -> anyhow::Result<()> {
@@ -67,7 +99,7 @@ pub(super) fn deliver(answer: Answer) -> anyhow::Result<()> {
     }
     match answer.format {
         Format::Proto => output::print_binary(&answer.bytes)?,
-        Format::Text | Format::Json => output::print(answer.bytes)?,
+        Format::Text | Format::Json | Format::Csv => output::print(answer.bytes)?,
     }
     if answer.format != Format::Json {
         output::caveats(&answer.caveats);

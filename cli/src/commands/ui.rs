@@ -24,24 +24,40 @@ const USUAL_ADDRESS: &str = "127.0.0.1:7422";
 /// For when the usual one is taken.
 const ANY_FREE_ADDRESS: &str = "127.0.0.1:0";
 
-/// Each session's id and folder.
+/// Each session's path as the user knows it, and its folder.
 #[derive(Default)]
-struct Sessions(Vec<(String, PathBuf)>);
+struct Sessions(Vec<(PathBuf, PathBuf)>);
+
+/// The last `count` parts of a path.
+fn tail(path: &Path, count: usize) -> String {
+    let parts: Vec<_> = path.iter().filter(|part| *part != "/").map(|part| part.to_string_lossy()).collect();
+    parts[parts.len().saturating_sub(count)..].join("/")
+}
 
 impl Sessions {
-    /// The id is the last part of `named`, with a number added if another session has that.
     fn add(&mut self, named: &Path, folder: PathBuf) {
         let whole = named.canonicalize().unwrap_or(named.into());
-        let name = whole.file_name().unwrap_or("session".as_ref()).to_string_lossy();
-        let mut ids = [name.to_string()].into_iter().chain((2..).map(|number| format!("{name}_{number}")));
-        let id = ids.find(|id| self.0.iter().all(|(taken, _)| taken != id)).unwrap_or_default();
-        self.0.push((id, folder));
+        if self.0.iter().all(|(known, _)| *known != whole) {
+            self.0.push((whole, folder));
+        }
     }
 
     fn add_folders(&mut self, folders: Vec<PathBuf>) {
         for folder in folders {
             self.add(&folder, folder.clone());
         }
+    }
+
+    /// An id is the shortest end of a path that no other session's has, as `before/profile` beside `after/profile`.
+    fn with_ids(&self) -> Vec<(String, PathBuf)> {
+        let id_of = |path: &Path| {
+            let namesakes = self.0.iter().map(|(other, _)| other).filter(|it| it.file_name() == path.file_name());
+            let others: Vec<_> = namesakes.filter(|other| *other != path).collect();
+            let parts = path.iter().count();
+            let is_unique = |&count: &usize| others.iter().all(|other| tail(other, count) != tail(path, count));
+            tail(path, (1..parts).find(is_unique).unwrap_or(parts))
+        };
+        self.0.iter().map(|(path, folder)| (id_of(path), folder.clone())).collect()
     }
 }
 
@@ -83,7 +99,7 @@ async fn gather(args: &UiArgs, settings: &Settings, scratch: &Path) -> anyhow::R
 
 pub(crate) async fn run(args: UiArgs, mut settings: Settings) -> anyhow::Result<Outcome> {
     let scratch = Scratch::new()?;
-    let Sessions(sessions) = gather(&args, &settings, scratch.path()).await?;
+    let sessions = gather(&args, &settings, scratch.path()).await?.with_ids();
     if sessions.is_empty() {
         let root = settings.aggregator.repository_root.display();
         let note = format!("{root} has no session. Name a session folder or traces, as in `fleetprof ui PROFILE`");

@@ -6,15 +6,16 @@ use std::{
     time::Duration,
 };
 
+use anyhow::bail;
 use fleetprof_analysis::{answers::status::FleetStatus, render};
 use fleetprof_common::terminal::{printable, printable_document};
 use fleetprof_proto::v1::{AgentStatus, Alert, SessionState, Status, WorkerPace};
 
 use super::serve::interruption;
 use crate::{
-    args::ListFormat,
+    args::TableFormat,
     client::Client,
-    output::{self, Outcome},
+    output::{self, Outcome, UsageError},
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -34,11 +35,12 @@ enum Style {
     Json,
 }
 
-pub(super) async fn run(client: &Client, format: ListFormat) -> anyhow::Result<Outcome> {
+pub(super) async fn run(client: &Client, format: TableFormat) -> anyhow::Result<Outcome> {
     let style = match format {
-        ListFormat::Json => Style::Json,
-        ListFormat::Text if io::stdout().is_terminal() => Style::Screen,
-        ListFormat::Text => Style::Log,
+        TableFormat::Json => Style::Json,
+        TableFormat::Text if io::stdout().is_terminal() => Style::Screen,
+        TableFormat::Text => Style::Log,
+        TableFormat::Csv => bail!(UsageError("--watch prints text or json. Leave it out for csv".into())),
     };
     tokio::select! {
         () = interruption()? => Ok(Outcome::Whole),

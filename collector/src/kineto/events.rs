@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     recorder::{MAX_NAME_BYTES, NAME_LIMIT, Recorder},
-    timeline::{Class, ClassId, Details, Marker, Timeline},
+    timeline::{Allocator, Class, ClassId, Details, Marker, Timeline},
 };
 
 /// What an event is read as.
@@ -92,6 +92,11 @@ impl Events {
             details = self.tensors.read(&raw, class, &timeline.classes[class], recorder);
         }
         details.payload_bytes = integer(raw.bytes).unwrap_or(details.payload_bytes);
+        if form == Form::Allocation {
+            let device = integer(raw.device_number).and_then(|number| u32::try_from(number).ok());
+            details.allocator = device.map_or(Allocator::Host, Allocator::Device);
+            details.in_use_bytes = integer(raw.in_use_bytes).unwrap_or(0);
+        }
         if let Some(call) = &raw.call {
             let class = &timeline.classes[class];
             if class.is_hand_off || class.kind == Kind::Collective {

@@ -17,6 +17,9 @@ pub(super) struct Raw<'a> {
     pub(super) input_types: &'a [u8],
     pub(super) input_values: &'a [u8],
     pub(super) bytes: &'a [u8],
+    pub(super) in_use_bytes: &'a [u8],
+    /// An allocation's. It is -1 for the host's memory.
+    pub(super) device_number: &'a [u8],
     pub(super) finished: &'a [u8],
     pub(super) autograd_sequence: &'a [u8],
     pub(super) forward_thread: &'a [u8],
@@ -71,6 +74,8 @@ impl<'a> Raw<'a> {
             b"Input type" => self.input_types = value,
             b"Concrete Inputs" => self.input_values = value,
             b"bytes" | b"Bytes" => self.bytes = value,
+            b"Total Allocated" => self.in_use_bytes = value,
+            b"Device Id" => self.device_number = value,
             b"finished" => self.finished = value,
             b"Sequence number" => self.autograd_sequence = value,
             b"Fwd thread id" => self.forward_thread = value,

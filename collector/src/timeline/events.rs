@@ -88,6 +88,18 @@ pub(crate) struct Details {
     /// The size of a collective's input, for one whose payload the trace does not state.
     pub(crate) input_bytes: i64,
     pub(crate) call: CollectiveCall,
+    /// For an allocation: all that its allocator had given out after it.
+    pub(crate) in_use_bytes: i64,
+    pub(crate) allocator: Allocator,
+}
+
+/// Whose memory an allocation takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Allocator {
+    #[default]
+    Host,
+    /// With a number that tells the devices of one process apart.
+    Device(u32),
 }
 
 /// A stretch in which one device runs one program or one step.
@@ -224,6 +236,10 @@ impl Timeline {
             self.details.push(details);
             self.details.len() as u32 - 1
         })
+    }
+
+    pub(super) fn all_details(&self) -> impl Iterator<Item = &Details> {
+        self.details.iter()
     }
 
     #[inline]

@@ -20,7 +20,7 @@ pub(crate) mod sent;
 mod steps;
 
 pub(crate) use class::{Class, ClassId};
-pub(crate) use events::{Details, DeviceRun, EventId, Timeline};
+pub(crate) use events::{Allocator, Details, DeviceRun, EventId, Timeline};
 use fleetprof_common::Sink;
 use launches::Launches;
 pub(crate) use marker::{Marker, StepHints};

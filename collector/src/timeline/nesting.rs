@@ -4,7 +4,7 @@ use fleetprof_common::{Counts, Kind, Memory};
 use fleetprof_proto::tensorflow::tfprof::code_def::Trace;
 use foldhash::HashMap;
 
-use super::events::{Event, EventId, Timeline};
+use super::events::{Allocator, Details, Event, EventId, Timeline};
 
 /// Clocks round, so a child may end this much after its parent.
 const SLACK_NS: i64 = 1000;
@@ -32,6 +32,7 @@ impl Open {
 /// The events must be sorted. Returns what each op allocated.
 pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
     let mut allocated = HashMap::<EventId, Memory>::default();
+    let fullest = fullest_allocator(timeline);
     let mut has_stack = vec![false; timeline.classes.len()];
     // Only the spans that views count take time from each other.
     let [mut counted, mut frames, mut ranges] = <[Open; 3]>::default();
@@ -46,7 +47,7 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
         let range = ranges.advance(&timeline.events, &event);
         if class.is_allocation {
             if let Some(op) = op {
-                add_allocation(allocated.entry(op).or_default(), timeline.details(&event).payload_bytes);
+                add_allocation(allocated.entry(op).or_default(), timeline.details(&event), fullest);
             }
             continue;
         }
@@ -83,8 +84,19 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
     allocated
 }
 
-/// `bytes` is negative for a release.
-fn add_allocation(memory: &mut Memory, bytes: i64) {
+/// An op has room for the level of one allocator. That is the fullest device's, or with no device the host's.
+fn fullest_allocator(timeline: &Timeline) -> Allocator {
+    let levels = timeline.all_details().filter(|details| details.in_use_bytes > 0);
+    let fullest = levels.max_by_key(|details| (details.allocator != Allocator::Host, details.in_use_bytes));
+    fullest.map(|details| details.allocator).unwrap_or_default()
+}
+
+fn add_allocation(memory: &mut Memory, allocation: &Details, fullest: Allocator) {
+    // Negative for a release.
+    let bytes = allocation.payload_bytes;
+    if bytes > 0 && allocation.allocator == fullest {
+        memory.allocator_bytes_in_use = memory.allocator_bytes_in_use.max(allocation.in_use_bytes);
+    }
     memory.requested_bytes = memory.requested_bytes.saturating_add(bytes.max(0));
     memory.residual_bytes = memory.residual_bytes.saturating_add(bytes);
     memory.peak_bytes = memory.peak_bytes.max(memory.residual_bytes);

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     fault::Fault,
     recorder::Recorder,
-    timeline::{ClassId, Details, DeviceRun, Marker, Timeline},
+    timeline::{Allocator, ClassId, Details, DeviceRun, Marker, Timeline},
 };
 
 const PS_PER_NS: i64 = 1000;
@@ -189,8 +189,14 @@ impl<'p, 'a> LineReader<'p, 'a> {
         let duration_ns = (duration_ps + PS_PER_NS / 2) / PS_PER_NS;
         let end = start + duration_ns;
 
-        let details = self.details(&stats, place.line, allocation_sign);
+        let mut details = self.details(&stats, place.line, allocation_sign);
         let class = self.class(metadata_id, metadata, &stats, place.line, details.label);
+        if allocation_sign > 0 {
+            details.allocator = self.allocator(&stats);
+            details.in_use_bytes = stats.in_use_bytes;
+        } else if stats.float_ops > 0 && self.timeline.classes[class].kind == Kind::Op {
+            details.payload_bytes = stats.accessed_bytes;
+        }
         let link = NonZeroU32::new(stats.correlation as u32);
         let id = self.timeline.add(class, place.lane, start, duration_ns, link, details);
         match (place.line, self.device) {
@@ -218,6 +224,13 @@ impl<'p, 'a> LineReader<'p, 'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn allocator(&mut self, stats: &EventStats) -> Allocator {
+        if xla::is_hosts_allocator(&String::from_utf8_lossy(stats.allocator_name)) {
+            return Allocator::Host;
+        }
+        Allocator::Device(self.recorder.intern(stats.allocator_name).0)
     }
 
     #[inline]

@@ -31,6 +31,7 @@ pub mod python;
 pub mod pytorch;
 pub mod runtime;
 pub mod tensorflow;
+pub mod traffic;
 pub mod uncounted;
 pub mod xla;
 

@@ -1,4 +1,4 @@
-//! The most flops a second that each model of device can do, from its maker's data sheet.
+//! The most flops and bytes a second that each model of device can do, from its maker's data sheet.
 //!
 //! The figures are dense ones: where a sheet gives only those "with sparsity", they are halved. A trace does not say
 //! whether float32 ran as TF32, so float32 has the higher of the two peaks. A TPU's trace states its own.
@@ -48,6 +48,33 @@ const DEVICES: &[(&str, Option<Peaks>)] = &[
     ("*mi210*", peaks(45.3, 45.3, 181.0, 0.0)),
 ];
 
+/// The bandwidth of a device's own memory, in gigabytes a second.
+const MEMORIES: &[(&str, Option<f64>)] = &[
+    ("* mig *", None),
+    ("*gb300*", Some(8000.0)),
+    ("* b200*", Some(8000.0)),
+    ("*h200*", Some(4800.0)),
+    ("*h100 nvl*", Some(3900.0)),
+    ("*h100 pcie*", Some(2000.0)),
+    ("*h100*", Some(3350.0)),
+    ("*a100*40gb*", Some(1555.0)),
+    ("*a100 80gb pcie*", Some(1935.0)),
+    ("*a100*80gb*", Some(2039.0)),
+    ("* l40s", Some(864.0)),
+    ("* l40", Some(864.0)),
+    ("* l4", Some(300.0)),
+    ("* a10", Some(600.0)),
+    ("* t4", Some(320.0)),
+    ("*v100s-*", Some(1134.0)),
+    ("*v100-*", Some(900.0)),
+    ("*mi355x*", Some(8000.0)),
+    ("*mi350x*", Some(8000.0)),
+    ("*mi300x*", Some(5300.0)),
+    ("*mi300a*", Some(5300.0)),
+    ("*mi210*", Some(1600.0)),
+];
+
+const BYTES_PER_GIGABYTE: f64 = 1e9;
 pub const FLOPS_PER_TERAFLOP: f64 = 1e12;
 
 /// `element_type` is a name of [`crate::element_types`].
@@ -61,6 +88,10 @@ pub fn flops_per_s(model: &str, element_type: &str) -> Option<f64> {
         _ => return None,
     };
     (teraflops > 0.0).then_some(teraflops * FLOPS_PER_TERAFLOP)
+}
+
+pub fn memory_bytes_per_s(model: &str) -> Option<f64> {
+    Some(look_up(MEMORIES, &model.to_ascii_lowercase())?? * BYTES_PER_GIGABYTE)
 }
 
 /// Whether a model's whole name fits a pattern, in any case.

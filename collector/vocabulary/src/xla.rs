@@ -122,6 +122,12 @@ pub fn allocation_sign(name: &str) -> Option<i64> {
     look_up(ALLOCATIONS, name)
 }
 
+/// As `gpu_host_bfc` or `mklcpu`, and not `GPU_0_bfc`.
+pub fn is_hosts_allocator(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.contains("host") || name.contains("cpu")
+}
+
 /// What the line of this name holds in a device's plane.
 pub fn device_line(device: Option<DeviceKind>, name: &str) -> Line {
     match device {

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import select
-import sys
 
+from .. import _program
 from .._patching.guard import guarded, log
 
 # The shell leaves at once, so that the agent is no child for the job to wait for. A command in the background would
@@ -30,15 +30,6 @@ def _aggregator() -> str | None:
     return os.environ.get("FLEETPROF_AGGREGATOR") if value.lower() in _ON else value
 
 
-def _binary() -> str | None:
-    """A launcher's processes often lack the PATH of the environment that their Python is in."""
-    import shutil
-
-    named = os.environ.get("FLEETPROF_BINARY")
-    beside_python = shutil.which("fleetprof", path=os.path.dirname(sys.executable))
-    return (named and shutil.which(named)) or beside_python or shutil.which("fleetprof")
-
-
 class StandIn:
     def __init__(self) -> None:
         # The agent ends when the first closes, and the second closes when it has.
@@ -50,7 +41,7 @@ class StandIn:
         aggregator = _aggregator()
         if not aggregator:
             return
-        binary = _binary()
+        binary = _program.find()
         if binary is None:
             log.warning(
                 "fleetprof: no agent can be started on %s, which lacks the fleetprof program. Install the whole "

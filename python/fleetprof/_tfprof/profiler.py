@@ -6,13 +6,12 @@ import itertools
 import logging
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import _program
 from .._tensorflow.graph import GraphExport
 
 T = TypeVar("T")
@@ -23,25 +22,12 @@ _LISTS = ("account_type_regexes", "start_name_regexes", "show_name_regexes", "se
 _MESSAGES = {"scope": "GraphNodeProto", "graph": "GraphNodeProto", "advise": "AdviceProto"}
 
 
-def _program() -> str:
-    beside_python = shutil.which("fleetprof", path=str(Path(sys.executable).parent))
-    found = os.environ.get("FLEETPROF_BINARY") or shutil.which("fleetprof") or beside_python
-    if not found:
-        raise RuntimeError("the fleetprof program is not on PATH. Install it, or name it in FLEETPROF_BINARY")
-    return found
-
-
 def _run(*args: object) -> bytes:
-    # These would send a query to an aggregator, where this profile is not.
-    environment = {name: value for name, value in os.environ.items() if name != "FLEETPROF_AGGREGATOR"}
-    done = subprocess.run([_program(), *map(str, args)], capture_output=True, env=environment, stdin=subprocess.DEVNULL)
-    said = done.stderr.decode(errors="replace").splitlines()
-    if done.returncode not in (0, 3):
-        raise (ValueError if done.returncode == 2 else RuntimeError)("\n".join(said))
-    for line in said:
-        if line.startswith("caveat") and args[0] != "merge":
-            logging.getLogger("fleetprof").warning("fleetprof %s", line)
-    return done.stdout
+    output = _program.run(*args)
+    if args[0] != "merge":
+        for caveat in output.caveats:
+            logging.getLogger("fleetprof").warning("fleetprof caveat: %s", caveat)
+    return output.stdout
 
 
 def _flags(options: Options) -> list[str]:

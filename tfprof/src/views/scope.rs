@@ -71,36 +71,52 @@ fn share_out(values: Metrics, weights: &[Weights]) -> Vec<Metrics> {
     parts
 }
 
+/// The part of a node's values that belongs to one module. The path is empty for what ran in none.
+pub(crate) struct ModuleShare<'a> {
+    pub(crate) path: &'a str,
+    pub(crate) values: Metrics,
+}
+
+/// By node. A node that ran in no module has one share, with all its values.
+pub(crate) fn module_shares<'a>(
+    nodes: &Nodes,
+    selection: &Selection<'a>,
+    only_step: Option<i64>,
+) -> Result<Vec<Vec<ModuleShare<'a>>>> {
+    let is_wanted = |worker: &Worker, span: &Span| {
+        span.step.step().is_some_and(|step| only_step.is_none_or(|only| worker.steps[step].number == only))
+    };
+    let measure =
+        |worker: &Worker, span: &Span| if is_wanted(worker, span) { weights(span) } else { Weights::default() };
+    let by_module = ByModule::read(selection, &nodes.graph, FIELDS, measure)?;
+    let of_node = |node: usize| {
+        let whole = nodes.values[node];
+        let (paths, weights): (Vec<&str>, Vec<Weights>) =
+            by_module.of_node(node).filter(|(_, weights)| *weights != Weights::default()).unzip();
+        if paths.iter().all(|path| path.is_empty()) {
+            return vec![ModuleShare { path: "", values: whole }];
+        }
+        paths.into_iter().zip(share_out(whole, &weights)).map(|(path, values)| ModuleShare { path, values }).collect()
+    };
+    Ok(nodes.all().map(of_node).collect())
+}
+
 /// By name.
 fn rows_of_nodes<'a>(
     nodes: &'a Nodes,
     selection: &Selection,
     options: &Options,
 ) -> Result<BTreeMap<Cow<'a, str>, Row<'a>>> {
-    let is_wanted = |worker: &Worker, span: &Span| {
-        span.step.step().is_some_and(|step| options.step.is_none_or(|only| worker.steps[step].number == only))
-    };
-    let measure =
-        |worker: &Worker, span: &Span| if is_wanted(worker, span) { weights(span) } else { Weights::default() };
-    let by_module = ByModule::read(selection, &nodes.graph, FIELDS, measure)?;
     let mut rows = BTreeMap::<Cow<str>, Row>::new();
-    let mut add = |row: Row<'a>| {
-        rows.entry(row.name.clone()).and_modify(|known| known.own += row.own).or_insert(row);
-    };
-    for node in nodes.all() {
+    for (node, shares) in nodes.all().zip(module_shares(nodes, selection, options.step)?) {
         let whole = Row::of_node(nodes, node, options);
-        let (paths, weights): (Vec<&str>, Vec<Weights>) =
-            by_module.of_node(node).filter(|(_, weights)| *weights != Weights::default()).unzip();
-        if paths.iter().all(|path| path.is_empty()) {
-            add(whole);
-            continue;
-        }
-        for (path, own) in paths.into_iter().zip(share_out(whole.own, &weights)) {
+        for ModuleShare { path, values } in shares {
             let name = match path {
                 "" => whole.name.clone(),
                 _ => format!("{}/{}", path.replace('.', "/"), whole.name).into(),
             };
-            add(Row { name, own, ..whole.clone() });
+            let new_row = || Row { name: name.clone(), own: Metrics::default(), ..whole.clone() };
+            rows.entry(name.clone()).or_insert_with(new_row).own += values;
         }
     }
     Ok(rows)

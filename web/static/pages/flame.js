@@ -62,10 +62,10 @@ export async function flamePage(context) {
       select("Group by", [["scope", "scope"], ["code", "code"]], view, (value) => go({ view: value, zoom: null })),
       select("Show", [["time", "time"], ["bytes", "memory"]], metric, (value) => go({ metric: value }))),
     caveats(answer.caveats),
-    card(`${metric === "bytes" ? "Memory" : "Time"} by ${view}`, legend([["scope", view === "code" ? "Python call" : "scope"], ["op", "op"]]),
+    card(`${metric === "bytes" ? "Memory" : "Time"} of a mean step, by ${view}`, legend([["scope", view === "code" ? "Python call" : "scope"], ["op", "op"]]),
       !answer.root.value ? empty("Nothing to draw", lack) : [
         graph(path, metric === "bytes" ? bytes : time),
-        note("Click a frame to zoom in, and one above it to zoom out. An innermost op opens its page. ",
+        note("Figures are summed over the workers, as the scope command gives them. Click a frame to zoom in, and one above it to zoom out. An innermost op opens its page. ",
           node && h("a", { href: pageLink("node", { name: node }) }, `Open ${node}`)),
       ]),
   ];

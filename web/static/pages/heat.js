@@ -9,7 +9,7 @@ import { card, empty, note } from "../widgets.js";
 
 const [TOP, TALLEST, MOST_ROWS] = [24, 384, 96];
 /** The full colour is at least this share of a step, so that the noise of a healthy job stays pale. */
-const LEAST_SCALE = 0.25;
+export const LEAST_SCALE = 0.25;
 /** @type {Record<string, number[]>} */
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
@@ -41,7 +41,7 @@ export function heatCard({ overview, signal }) {
   const canvas = styled(h("canvas", { id: "heat", tabindex: 0, role: "application", "aria-label": `${title}. Arrows choose a cell, and Enter opens it.` }),
     { height: `${TOP + rows.length * height + 6}px` });
   const hint = h("p", { class: "muted small grow", "aria-live": "polite" },
-    "Own time is a step less transfer and wait. Click a cell to see that step.", size > 1 && ` A row shows the worst of ${size} workers.`);
+    "Own time is a step less transfer and wait.", h("span", { class: "onward" }, " Click a cell to see that step."), size > 1 && ` A row shows the worst of ${size} workers.`);
   const cellWidth = () => (canvas.clientWidth - left) / heat.columns.length;
 
   /** @param {import("../canvas.js").Pen} pen */

@@ -2,10 +2,10 @@
 
 import { ask } from "../api.js";
 import { h } from "../dom.js";
-import { count, most, time } from "../format.js";
+import { counted, most, time } from "../format.js";
 import { numbers, sortedTable } from "../table.js";
 import { pageLink } from "../view.js";
-import { bar, card, caveats, named, note, toolbar } from "../widgets.js";
+import { badge, bar, card, caveats, facts, named, note, toolbar } from "../widgets.js";
 
 /** @param {string} title @param {NodeSummary[]} nodes */
 function neighbours(title, nodes) {
@@ -17,22 +17,35 @@ function neighbours(title, nodes) {
     ]));
 }
 
+/** @param {NodeRuns} runs */
+function runsCard({ on, count: calls, self_ns: ns, hosts }) {
+  const scale = most(hosts.map((host) => host.self_ns));
+  return card(on === "cpu" ? "On the CPU" : "On the device", note(`${counted(calls, on === "cpu" ? "call" : "run")}, with ${time(ns)} of self time in all`),
+    sortedTable(`hosts-${on}`, hosts, [
+      { title: "Host", kind: "name", key: "name", by: (it) => it.name, cell: (it) => named(it.name) },
+      { title: "", cell: (it) => !it.is_comparable && badge("partial", "other steps or lost events") },
+      { title: "", kind: "wide", cell: (it) => bar(it.self_ns, scale, it.is_comparable ? "compute" : "idle") },
+      numbers("Its mean worker", (it) => it.self_ns, time),
+    ]));
+}
+
 /** @param {Context} context */
 export async function nodePage(context) {
   /** @type {NodeAnswer} */
   const node = await ask(context, "node", { name: context.view.get("name") ?? "" });
-  const scale = most(node.hosts.map((host) => host.self_ns));
-  const facts = [["Op", node.op], ["Calls", count(node.count)], ["Self time", time(node.self_ns)], ["Devices", node.devices.join(", ")], ["Shapes", node.shapes.join(", ")]];
+  const about = facts([
+    ["Whole name", node.name !== node.short_name && h("div", { class: "long" }, node.name)],
+    ["Op", node.op !== node.name && node.op],
+    ["Self time", time(node.self_ns)],
+    ["Devices", node.devices.join(", ")],
+    ["Shapes", node.shapes.join(", ")],
+  ]);
   return [
-    toolbar(node.name, h("a", { class: "button", href: pageLink("timeline", { find: node.name }) }, "Find in the timeline")),
+    toolbar(node.short_name, h("a", { class: "button", href: pageLink("timeline", { find: node.name, order: "longest" }) }, "Find in the timeline")),
     caveats(node.caveats),
     h("div", { class: "columns even" },
-      card("About", null, h("dl", {}, facts.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]))),
-      card("Self time by host", null, node.count === 0 ? note("The trace has no run of it. It may have been fused into another op, or pruned.") : sortedTable("by-host", node.hosts, [
-        { title: "Host", kind: "name", key: "name", by: (it) => it.name, cell: (it) => named(it.name) },
-        { title: "", kind: "widest", cell: (it) => bar(it.self_ns, scale) },
-        numbers("Self", (it) => it.self_ns, time),
-      ])),
+      card("About", null, about, node.runs.length === 0 && note("The trace has no run of it. It may have been fused into another op, or pruned.")),
+      node.runs.map(runsCard),
       neighbours("Inputs", node.inputs),
       neighbours("Consumers", node.consumers)),
     node.stack.length > 0 && card("Python stack", null, h("pre", {}, node.stack.map((frame) => h("div", {}, frame)))),

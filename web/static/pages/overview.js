@@ -1,33 +1,28 @@
-// A session's first page: the verdict, why, and where.
+// A session's first page: the verdict, where the step goes, the fixes, and which job this is.
 
 import { h } from "../dom.js";
-import { most, percent, sum, time } from "../format.js";
+import { PARTS, capital, count, counted, date, most, percent, sum, time } from "../format.js";
 import { table } from "../table.js";
 import { pageLink } from "../view.js";
-import { badge, bar, card, caveats, legend, named, note, verdict } from "../widgets.js";
+import { badge, bar, card, caveats, facts, legend, named, note, partsBar, verdict, withCode } from "../widgets.js";
+import { fixesCard } from "./fixes.js";
 import { heatCard } from "./heat.js";
-import { workerBars } from "./steps.js";
+import { layoutCard } from "./layout.js";
+import { meanOf, workerBars } from "./steps.js";
 
 const SHOWN_WORKERS = 6;
+const SHOWN_VARIANTS = 3;
+/** An instant below this, in 2001, counts from a boot and gives no date. */
+const LEAST_DATE_NS = 1e18;
 
-/** @param {FindingAnswer} finding @param {Overview} overview */
-function findingOf(finding, { workers, diagnosis, culprit, focus }) {
-  // The verdict at the top of the page already tells of the first finding, unless it is unknown.
-  const isInVerdict = finding === diagnosis.findings[0] && diagnosis.verdict !== "unknown";
-  const worker = workers.find((it) =>
-    it.blamed && finding.hosts.includes(it.host) && (finding.ranks.length === 0 || finding.ranks.includes(it.rank ?? -1)));
-  const saving = finding.saving_ns_per_step;
-  return h("div", { class: "finding" },
-    h("p", {}, badge(finding.cause), " ",
-      saving ? h("strong", {}, `A fix saves ${time(saving)} a step (${percent(saving, diagnosis.step_ns)})`) : null),
-    !isInVerdict && h("p", {}, finding.summary),
-    finding.module && h("p", {}, h("strong", {}, "Module. "), finding.module),
-    finding.source && h("p", {}, h("strong", {}, "Source. "), finding.source),
-    h("ul", {}, finding.evidence.map((text) => h("li", {}, text))),
-    finding.advice && h("p", {}, h("strong", {}, "What to do. "), finding.advice),
-    worker && h("div", { class: "row" },
-      h("a", { class: "button primary", href: pageLink("worker", { id: worker.id, step: worker.id === culprit ? focus?.step : null }) }, "See its step"),
-      h("a", { class: "button", href: pageLink("timeline", worker.id === culprit ? {} : { first: worker.id }) }, "See the timeline")));
+/** @param {DiagnosisAnswer} diagnosis */
+function stepCard(diagnosis) {
+  const { compute_ns, input_ns, transfer_ns, wait_ns, idle_ns } = diagnosis.parts;
+  const parts = [compute_ns, input_ns, transfer_ns, wait_ns, idle_ns];
+  const whole = sum(parts);
+  return whole > 0 && card(`Where a step of ${time(whole)} goes`, note(`${meanOf(diagnosis)}, on the mean worker`),
+    h("div", { id: "parts", class: "stack tall" }, partsBar("The mean step", parts, whole),
+      legend(PARTS.map((name, part) => [name, `${capital(name)} ${time(parts[part])} (${percent(parts[part], whole)})`]))));
 }
 
 /** @param {Overview} overview */
@@ -35,27 +30,38 @@ function workersCard({ workers, peer }) {
   const rank = (/** @type {JobWorker} */ worker) => (worker.id === peer ? 0 : worker.blamed ? 1 : 2);
   const stepping = workers.filter((worker) => sum(worker.parts) > 0);
   const chosen = stepping.length <= SHOWN_WORKERS ? stepping : stepping.toSorted((a, b) => rank(a) - rank(b)).slice(0, SHOWN_WORKERS);
-  return stepping.length > 0 && card("A mean step", legend(), workerBars(chosen),
-    stepping.length > chosen.length && note(h("a", { href: pageLink("steps") }, `All ${stepping.length} workers`)));
+  return stepping.length > 1 && card("A mean step", legend(), workerBars(chosen),
+    stepping.length > chosen.length && note(h("a", { class: "onward", href: pageLink("steps") }, `All ${count(stepping.length)} workers`)));
 }
 
-/** @param {DiagnosisAnswer["heaviest_ops"]} ops */
-function heaviestCard(ops) {
+/** @param {Overview} overview */
+function heaviestCard({ diagnosis: { heaviest_ops: ops }, short_op_names: shortNames }) {
   const scale = most(ops.map((op) => op.ns_per_step));
-  return ops.length > 0 && card("Heaviest ops", note(h("a", { href: pageLink("ops") }, "All ops")), table(ops, [
-    { title: "Op", kind: "name widest", cell: (op) => named(op.name, pageLink("ops", { search: op.name })) },
+  return ops.length > 0 && card("Heaviest ops", note(h("a", { class: "onward", href: pageLink("ops") }, "All ops")), h("div", { id: "heaviest" }, table(ops, [
+    { title: "Op", kind: "name widest", cell: (op) => named(op.name, pageLink("node", { name: op.name }), shortNames[ops.indexOf(op)]) },
     { title: "", kind: "wide", cell: (op) => bar(op.ns_per_step, scale) },
     { title: "A step", kind: "number", cell: (op) => time(op.ns_per_step) },
-  ]));
+  ])));
 }
 
-/** @param {DiagnosisAnswer} diagnosis */
-function jobCard({ layout, utilization: { mfu, covered } }) {
-  const axes = Object.entries(layout).filter(([, size]) => (size ?? 1) > 1).map(([axis, size]) => `${axis} ${size}`);
-  return (axes.length > 0 || mfu !== null) && card("The job", null,
-    axes.length > 0 && h("p", {}, h("strong", {}, "Layout. "), axes.join(" × ")),
-    mfu !== null && h("p", {}, h("strong", {}, "MFU. "),
-      `${percent(mfu, 1)}, from the ${percent(covered ?? 0, 1)} of the kernel time whose flops are known`));
+/** What the workers say, which is mostly one thing. @param {string[]} texts */
+function variants(texts) {
+  const more = texts.length - SHOWN_VARIANTS;
+  return texts.length > 0 && [texts.slice(0, SHOWN_VARIANTS).map((text) => h("div", { class: "long" }, text)), more > 0 && `and ${count(more)} more`];
+}
+
+/** @param {Overview} overview */
+function jobCard({ job, diagnosis, facts: sentences, origin_ns: origin, end_ns: length }) {
+  const ofWorld = (job.world_size ?? 0) > job.processes ? ` of ${count(job.world_size ?? 0)}` : "";
+  return card("The job", null, h("div", { id: "job", class: "stack" }, facts([
+    ["Name", variants(job.names)],
+    ["Command", variants(job.commands)],
+    ["Framework", variants(job.frameworks)],
+    ["Devices", variants(job.devices.map(([model, number]) => `${count(number)} × ${model}`))],
+    ["Traced", `${counted(job.processes, "worker")}${ofWorld} on ${counted(job.hosts, "host")}, for ${time(length)}`],
+    ["Captured", origin > LEAST_DATE_NS && date(origin)],
+  ]), sentences.map((text) => h("p", {}, text)),
+  job.devices.length > 0 && diagnosis.utilization.flops_per_s === null && note("There is no MFU, because the trace has no flops.")));
 }
 
 /** @param {Context} context */
@@ -66,14 +72,12 @@ export function overviewPage(context) {
   return [
     verdict(diagnosis.verdict, diagnosis.summary),
     caveats(overview.caveats, true),
+    stepCard(diagnosis),
     h("div", { class: "columns" },
-      h("div", { class: "stack" }, heatCard(context), workersCard(overview)),
+      h("div", { class: "stack" }, fixesCard(overview), overview.workers.length !== 1 && heatCard(context)),
       h("div", { class: "stack" },
-        diagnosis.findings.length > 0 && card("Findings", null, diagnosis.findings.map((finding) => findingOf(finding, overview))),
-        diagnosis.advice && card("What to do", null, h("p", {}, diagnosis.advice)),
         troubled.length > 0 && card("Incomplete hosts", null,
-          troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: ${host.reason}`))),
-        jobCard(diagnosis),
-        heaviestCard(diagnosis.heaviest_ops))),
+          troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: `, withCode(host.reason)))),
+        jobCard(overview), layoutCard(overview), workersCard(overview), heaviestCard(overview))),
   ];
 }

@@ -1,7 +1,7 @@
 // Each worker's mean step, by part.
 
 import { h } from "../dom.js";
-import { PARTS, capital, most, sum, time } from "../format.js";
+import { PARTS, capital, counted, most, ranges, sum, time } from "../format.js";
 import { numbers, sortedTable, table } from "../table.js";
 import { pageLink } from "../view.js";
 import { badge, card, caveats, empty, legend, named, note, partsBar, toolbar } from "../widgets.js";
@@ -15,6 +15,11 @@ function columnsOf(workers) {
     { title: "", kind: "widest", cell: (it) => partsBar(it.label, it.parts, scale) },
     numbers("Step", (it) => sum(it.parts), time),
   ];
+}
+
+/** Which steps the means are over. @param {DiagnosisAnswer} diagnosis */
+export function meanOf({ steps }) {
+  return steps.length === 0 ? "The mean of all steps" : `The mean of ${counted(steps.length, "step")} (${ranges(steps)})`;
 }
 
 /** @param {JobWorker[]} workers */
@@ -34,7 +39,7 @@ export function stepsPage({ overview }) {
     toolbar("Steps"),
     caveats(overview.caveats),
     card("A mean step of each worker", legend(),
-      note("In synchronous training every worker has the same step time, and the slow one is the one that waits least."),
+      note(`${meanOf(overview.diagnosis)}. `, "In synchronous training every worker has the same step time, and the slow one is the one that waits least."),
       sortedTable("workers", workers, [...columnsOf(workers), ...parts], (worker) => worker.blamed)),
   ];
 }

@@ -2,10 +2,10 @@
 
 import { ask } from "../api.js";
 import { h, styled } from "../dom.js";
-import { PARTS, capital, change, most, sum, time } from "../format.js";
+import { PARTS, capital, change, counted, most, sum, time } from "../format.js";
 import { numbers, sortedTable, table } from "../table.js";
 import { tip } from "../tooltip.js";
-import { go, numberIn, pageLink, remember } from "../view.js";
+import { go, numberIn, pageLink, remember, windowAround } from "../view.js";
 import { badge, bar, card, caveats, empty, legend, named, note, partLines, partsBar, select, toolbar } from "../widgets.js";
 
 /** An op is marked if its excess is this share of the step. */
@@ -30,7 +30,7 @@ function opsCard(id, title, ops, step, mostDelayNs = Infinity) {
   const excess = (/** @type {StepOp} */ op) => (op.peers_ns === null ? null : op.ns - op.peers_ns);
   return card(`${title} in step ${step.step}`, legend([["compute", "this worker"], ["idle", "its peers"]]),
     ops.length === 0 ? empty("No ops were traced in this step") : sortedTable(id, ops, [
-      { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, op.kind === "op" ? pageLink("ops", { search: op.name }) : null) },
+      { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, op.kind === "op" ? pageLink("node", { name: op.name }) : null, op.short_name) },
       { title: "Kind", cell: (op) => op.kind },
       { title: "", kind: "wide", cell: (op) => h("div", { class: "pair" }, bar(op.ns, scale), bar(op.peers_ns ?? 0, scale, "idle")) },
       numbers("Here", (op) => op.ns, time),
@@ -75,8 +75,7 @@ export async function workerPage(context) {
 
   const sides = [{ name: "This worker", parts: step.parts }, ...(answer.peer_parts ? [{ name: "Its peers", parts: answer.peer_parts }] : [])];
   const scale = most(sides.map((side) => sum(side.parts)));
-  const margin = Math.round(step.duration_ns / 20);
-  const around = { first: id, from: Math.max(0, step.start_ns - margin), to: step.start_ns + step.duration_ns + margin };
+  const around = { first: id, ...windowAround(step.start_ns, step.start_ns + step.duration_ns) };
   return [
     h("div", { class: "row" }, h("h1", {}, `${worker.label}, step ${step.step}`), worker.blamed && badge("blamed"), h("span", { class: "grow" }), workers,
       select("Step", answer.steps.map((it) => [`${it.step}`, `${it.step}`]), `${step.step}`, (value) => go({ step: value })),
@@ -90,5 +89,7 @@ export async function workerPage(context) {
       ])),
       card("Its steps", note(`${answer.steps[0].step} to ${answer.steps.at(-1)?.step}`), stepChart(id, answer.steps, step))),
     opsCards(answer, step),
+    note("Ops that take notably longer than on the peers come first, and then the longest. Collectives count as transfer and wait, and are on ",
+      h("a", { href: pageLink("collectives") }, "their own page"), ".", answer.ops_left_out > 0 && ` ${counted(answer.ops_left_out, "shorter op")} did not fit.`),
   ];
 }

@@ -7,7 +7,10 @@ import { HEAD } from "./model.js";
 import { BAND, BAND_TOP } from "./paint.js";
 
 /** @typedef {import("./model.js").Model} Model */
-/** @typedef {{lines: string[], interval?: number[], collective?: number}} Hit */
+/** @typedef {{lines: string[], interval?: number[], collective?: number, span?: SpanAddress}} Hit */
+
+/** A press that moves by no more pixels than this is a click. */
+const CLICK_PIXELS = 4;
 
 /** What is at an instant and a height. @param {Model} model @param {number} ns @param {number} y @param {number} slack @returns {Hit | undefined} */
 function hit(model, ns, y, slack) {
@@ -18,18 +21,21 @@ function hit(model, ns, y, slack) {
   const under = (/** @type {number[][]} */ items) => within(items, 0) ?? within(items, slack);
   const step = under(track.steps);
   const where = block.worker.label + (step ? `, step ${step[2]}` : "");
+  const address = (/** @type {number[]} */ [start_ns, duration_ns]) => ({ worker: block.worker.id, start_ns, duration_ns });
   y -= block.top;
   if (y < HEAD) {
     const [band, call] = [under(track.bands), under(track.calls)];
     const about = call ? [`Collective: ${time(call[1])}, with a wait of ${time(call[3])} for the others`] : [];
-    if (call && (!band || y > BAND_TOP + BAND)) return { lines: [...about, where], interval: call, collective: call[2] };
-    return band && { lines: [`${PARTS[band[2]]}: ${time(band[1])}`, ...about, where], interval: band, collective: call?.[2] };
+    if (call && (!band || y > BAND_TOP + BAND)) return { lines: [...about, where], interval: call, collective: call[2], span: address(call) };
+    return band && { lines: [`${PARTS[band[2]]}: ${time(band[1])}`, ...about, where], interval: band, collective: call?.[2], span: call && address(call) };
   }
   const line = block.lines.find(({ top, height }) => top <= y && y < top + height);
   const point = line?.counter?.points.findLast(([at]) => at <= ns);
   if (line?.counter && point) return { lines: [line.counter.name, reading(point[1], line.counter.unit), block.worker.host] };
   const span = under(line?.spans ?? []);
-  return span && { lines: [names[span[2]], time(span[1]) + (span[4] > 1 ? `, the sum of ${count(span[4])} spans. Zoom in to see them.` : ""), where], interval: span };
+  if (!span) return;
+  if (span[4] > 1) return { lines: [names[span[2]], `${time(span[1])}, the sum of ${count(span[4])} spans. Double-click to see them.`, where], interval: span };
+  return { lines: [names[span[2]], time(span[1]), where], interval: span, span: { ...address(span), row: line?.row } };
 }
 
 /** @type {Record<string, (model: Model) => void>} */
@@ -38,16 +44,16 @@ const KEYS = {
   s: (model) => model.zoom(1 / 0.7),
   a: (model) => model.pan(-0.15),
   d: (model) => model.pan(0.15),
-  f: (model) => model.show(0, model.end),
+  f: (model) => model.show(model.start, model.end),
 };
 /** @type {Record<string, string>} */
 const ALIASES = { "+": "w", "=": "w", "-": "s", ArrowLeft: "a", ArrowRight: "d" };
 
 /**
  * @param {HTMLCanvasElement} canvas @param {HTMLElement} scroller @param {Model} model
- * @param {{moved: () => void, draw: () => void}} page @param {AbortSignal} signal
+ * @param {{moved: () => void, draw: () => void, select: (span: SpanAddress | null) => void}} page @param {AbortSignal} signal
  */
-export function listen(canvas, scroller, model, { moved, draw }, signal) {
+export function listen(canvas, scroller, model, { moved, draw, select }, signal) {
   /** @param {MouseEvent} event */
   function hitBy({ offsetX, offsetY }) {
     const perPixel = (model.to - model.from) / canvas.clientWidth;
@@ -56,9 +62,10 @@ export function listen(canvas, scroller, model, { moved, draw }, signal) {
 
   /** @type {{x: number, y: number} | null} */
   let grip = null;
+  let pressed = { x: 0, y: 0 };
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button !== 0) return;
-    grip = { x: event.clientX, y: event.clientY };
+    grip = pressed = { x: event.clientX, y: event.clientY };
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("lostpointercapture", () => (grip = null));
@@ -76,6 +83,10 @@ export function listen(canvas, scroller, model, { moved, draw }, signal) {
       draw();
     }
   });
+  canvas.addEventListener("click", (event) => {
+    const span = hitBy(event)?.span;
+    if (span && Math.hypot(event.clientX - pressed.x, event.clientY - pressed.y) <= CLICK_PIXELS) select(span);
+  });
   canvas.addEventListener("dblclick", (event) => {
     const interval = hitBy(event)?.interval;
     if (!interval) return;
@@ -91,6 +102,7 @@ export function listen(canvas, scroller, model, { moved, draw }, signal) {
     moved();
   }, { passive: false });
   addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && isShortcut(event)) select(null);
     const action = KEYS[ALIASES[event.key] ?? event.key];
     if (!action || !isShortcut(event)) return;
     event.preventDefault();

@@ -3,11 +3,12 @@
 import { ask, sentence } from "../api.js";
 import { keepDrawn } from "../canvas.js";
 import { fill, h, keepingFocus, styled } from "../dom.js";
-import { time } from "../format.js";
-import { numberIn, remember } from "../view.js";
+import { clamp, time } from "../format.js";
+import { numberIn, numbersIn, remember, windowAround } from "../view.js";
 import { caveats, empty, legend, note, select } from "../widgets.js";
+import { detailsOf } from "./details.js";
 import { listen } from "./gestures.js";
-import { HEAD, Model } from "./model.js";
+import { HEAD, Model, ROW } from "./model.js";
 import { paintRuler, paintTracks } from "./paint.js";
 import { searchBox } from "./search.js";
 
@@ -26,21 +27,26 @@ function heading({ worker, lines, height }, open, role, toggle) {
 /** @param {Context} context */
 export function timelinePage(context) {
   const { overview, signal, view } = context;
+  const hasServer = !context.window;
   if (overview.workers.length === 0) return h("div", { class: "card" }, empty("No worker was traced on these hosts"));
   const model = new Model(context);
   const ruler = styled(h("canvas", { "aria-hidden": "true" }), { height: "39px" });
   const canvas = h("canvas", { id: "tracks", tabindex: 0, role: "application", "aria-label": "Timeline. W and S zoom, A and D pan." });
   const [gutter, extent, notes] = [h("div", { class: "gutter" }), h("span", { class: "muted small" }), h("div", { class: "stack" })];
-  const problem = h("span", { class: "bad small", role: "alert" });
+  const [problem, notice] = [h("span", { class: "bad small", role: "alert" }), h("span", { class: "bad small", role: "alert" })];
   const scroller = h("div", { class: "scroller", "aria-busy": "true", scroll: moved }, h("div", { class: "tracks" }, gutter, canvas));
+  const details = h("div", { id: "details", class: "details stack", "aria-live": "polite" });
   let [timer, asked, shape, loading] = [0, "", "", false];
+  /** How many spans have been asked about, so that a late answer can be dropped. */
+  let selections = 0;
+  let mustShowSelected = false;
   let firstScroll = numberIn(view, "y");
 
   function draw() {
     canvas.style.height = `${scroller.clientHeight}px`;
     paintTracks(canvas, model, scroller.scrollTop);
     paintRuler(ruler, model);
-    fill(extent, `${time(model.to - model.from)} of ${time(model.end)}`);
+    fill(extent, `${time(model.to - model.from)} of ${time(model.end - model.start)}`);
   }
 
   function layOut() {
@@ -65,18 +71,23 @@ export function timelinePage(context) {
       for (;;) {
         const ids = model.onScreen(scroller.scrollTop, scroller.clientHeight).map((block) => block.worker.id);
         const open = ids.filter((id) => model.open.has(id)).join(",") || null;
-        const params = { from: model.from, to: model.to, width: Math.max(100, canvas.clientWidth), workers: ids.join(","), open };
+        const params = {
+          from: model.from, to: model.to, width: Math.max(100, canvas.clientWidth), workers: ids.join(","), open,
+          selected_worker: model.selected?.worker, selected_row: model.selected?.row,
+        };
         if (JSON.stringify(params) === asked) break;
         /** @type {TimelineAnswer} */
-        const answer = await ask(context, "timeline", params);
-        if (!asked) fill(notes, caveats(answer.caveats));
+        const answer = context.window ?? (await ask(context, "timeline", params));
+        if (!asked && hasServer) fill(notes, caveats(answer.caveats));
         asked = JSON.stringify(params);
         model.accept(answer);
         layOut();
         if (firstScroll) scroller.scrollTop = firstScroll;
         firstScroll = null;
+        if (mustShowSelected) scrollToSelected();
         draw();
       }
+      mustShowSelected = false;
       fill(problem);
     } catch (error) {
       fill(problem, sentence(error), " ", h("button", { click: load }, "Try again"));
@@ -91,7 +102,7 @@ export function timelinePage(context) {
     timer ||= setTimeout(() => {
       timer = 0;
       if (signal.aborted) return;
-      remember({ from: model.from, to: model.to, open: [...model.open].join(","), find: model.find || null, y: Math.round(scroller.scrollTop) || null });
+      if (hasServer) remember({ from: model.from, to: model.to, open: [...model.open].join(","), find: model.find || null, y: Math.round(scroller.scrollTop) || null });
       load();
     }, SETTLE_MS);
   }
@@ -101,13 +112,45 @@ export function timelinePage(context) {
     moved();
   }
 
-  /** @param {SpanMatch} match */
-  function reveal({ worker, start_ns, duration_ns }) {
-    model.open.add(worker);
-    model.show(start_ns - duration_ns, start_ns + 2 * duration_ns);
-    /** @type {HTMLSelectElement} */ (rows.querySelector("select")).value = "all";
-    setRows("all");
-    scroller.scrollTop = model.blocks.find((block) => block.worker.id === worker)?.top ?? 0;
+  /** Scrolls as little as it takes. Until the span's rows have come, it goes to its worker. */
+  function scrollToSelected() {
+    const top = model.selectedTop();
+    if (top === null) scroller.scrollTop = model.blocks.find((block) => block.worker.id === model.selected?.worker)?.top ?? scroller.scrollTop;
+    else scroller.scrollTop = clamp(scroller.scrollTop, top + 2 * ROW - scroller.clientHeight, top - HEAD);
+  }
+
+  /** Shows a span's details, or with null closes them. @param {SpanAddress | null} address */
+  async function selectSpan(address) {
+    const turn = ++selections;
+    fill(notice);
+    /** @type {SpanAnswer | null} */
+    const answer = address &&
+      (await ask(context, "span", { worker: address.worker, start: address.start_ns, duration: address.duration_ns, row: address.row, node: address.node }));
+    if (turn !== selections || signal.aborted) return;
+    const selected = answer && { worker: answer.span.worker, start_ns: answer.span.start_ns, duration_ns: answer.span.duration_ns, row: answer.row };
+    const worker = overview.workers.find(({ id }) => id === selected?.worker);
+    model.selected = selected;
+    fill(details, answer && detailsOf(answer, worker, { follow: (span) => goTo(span).catch(complain), close: () => selectSpan(null) }));
+    remember({ span: selected && [selected.worker, selected.start_ns, selected.duration_ns, selected.row].join(",") });
+    if (selected) model.open.add(selected.worker);
+    mustShowSelected = selected !== null;
+    layOut();
+    if (mustShowSelected) scrollToSelected();
+    moved();
+  }
+
+  /** Brings a span into view, and selects it. @param {SpanAddress} span */
+  async function goTo(span) {
+    if (model.workers.every(({ id }) => id !== span.worker)) throw new Error("That span is on a host that the filter hides.");
+    const { from, to } = windowAround(span.start_ns, span.start_ns + span.duration_ns, 1);
+    await selectSpan(span);
+    model.show(from, to);
+    moved();
+  }
+
+  /** @param {unknown} error */
+  function complain(error) {
+    fill(notice, sentence(error));
   }
 
   /** @param {string} choice */
@@ -126,15 +169,17 @@ export function timelinePage(context) {
     changed();
   });
   layOut();
-  listen(canvas, scroller, model, { moved, draw }, signal);
+  listen(canvas, scroller, model, { moved, draw, select: (span) => hasServer && selectSpan(span).catch(complain) }, signal);
+  const linked = numbersIn(view, "span");
+  if (linked) selectSpan({ worker: linked[0], start_ns: linked[1], duration_ns: linked[2], row: linked[3] }).catch(complain);
   keepDrawn(scroller, () => (draw(), load()), signal);
   return [
-    h("div", { class: "row" }, h("h1", {}, "Timeline"), searchBox(context, model, { moved, reveal }), h("span", { class: "grow" }, problem), rows, counters,
+    h("div", { class: "row" }, h("h1", {}, "Timeline"), hasServer && searchBox(context, model, { changed, goTo }), h("span", { class: "grow" }, problem, notice), rows, counters,
       button("Zoom in", "+", () => model.zoom(0.5)), button("Zoom out", "−", () => model.zoom(2)),
-      button("Whole capture", "Whole capture", () => model.show(0, model.end))),
+      button("Show all", hasServer ? "Whole capture" : "Whole step", () => model.show(model.start, model.end))),
     notes,
-    h("section", { class: "card timeline" }, h("div", { class: "ruler" }, extent, ruler), scroller),
+    h("section", { class: "card timeline" }, h("div", { class: "ruler" }, extent, ruler), scroller, details),
     h("div", { class: "row" }, legend(), h("span", { class: "grow" }),
-      note("Dashed lines join one collective. Drag to pan, Ctrl and the wheel to zoom, double-click to fit a span.")),
+      note(hasServer && "Click a span for its details. ", "Drag to pan, Ctrl and the wheel to zoom, double-click to fit a span. Dashed lines join one collective.")),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { area, colour, penFor, write } from "../canvas.js";
 import { PARTS, most, reading } from "../format.js";
-import { HEAD } from "./model.js";
+import { HEAD, ROW } from "./model.js";
 
 /** @typedef {import("../canvas.js").Pen} Pen */
 /** @typedef {import("./model.js").Model} Model */
@@ -34,11 +34,11 @@ function box({ pen, x, width }, [start, duration], top, height) {
 
 /** @param {Scene} scene @param {number[][]} spans @param {string[]} names @param {number} top @param {number} height */
 function paintSpans(scene, spans, names, top, height) {
-  const { pen } = scene;
-  const find = scene.model.find.toLowerCase();
+  const { pen, model } = scene;
+  const { find } = model;
   for (const span of spans) {
-    const [, , name, kind, count] = span;
-    const found = find && names[name].toLowerCase().includes(find);
+    const [, duration, name, kind, count] = span;
+    const found = find && duration >= model.soughtNs && (model.soughtText === "" || model.isSought(names[name]));
     pen.fillStyle = colour(found ? "hot" : COLOURS[scene.model.kinds[kind]] ?? "idle");
     pen.globalAlpha = found ? 0.8 : find ? 0.25 : 0.55;
     const [left, wide] = box(scene, span, top, height - 1);
@@ -108,12 +108,30 @@ function paintLinks({ pen, x, model, width }, blocks) {
   }
 }
 
+/** Outlines the selected span, and what a link points to on the first worker. @param {Scene} scene */
+function paintOutlines({ pen, x, model, width }) {
+  /** @param {number} startNs @param {number} endNs @param {number} top @param {number} height */
+  function outline(startNs, endNs, top, height) {
+    const [left, right] = [Math.max(-4, x(startNs)), Math.min(width + 4, x(endNs))];
+    if (left <= right) pen.strokeRect(left - 1, top, right - left + 2, height);
+  }
+  const [first] = model.blocks;
+  const selectedTop = model.selectedTop();
+  pen.lineWidth = 2;
+  pen.strokeStyle = colour("hot");
+  if (model.mark && first) outline(model.mark[0], model.mark[1], first.top + 1, first.height - 3);
+  pen.strokeStyle = colour("text");
+  if (model.selected && selectedTop !== null) outline(model.selected.start_ns, model.selected.start_ns + model.selected.duration_ns, selectedTop, ROW - 1);
+  pen.lineWidth = 1;
+}
+
 /** @param {HTMLCanvasElement} canvas @param {Model} model @param {number} scroll */
 export function paintTracks(canvas, model, scroll) {
   const scene = sceneOf(canvas, model);
   const blocks = model.onScreen(scroll, canvas.clientHeight);
   scene.pen.translate(0, -scroll);
   blocks.forEach((block) => paintBlock(scene, block));
+  paintOutlines(scene);
   paintLinks(scene, blocks);
 }
 

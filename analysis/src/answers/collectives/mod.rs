@@ -1,5 +1,6 @@
 //! The `collectives` answer: what each group moved, how fast, and whom it waited for.
 
+mod calls;
 mod tally;
 
 use std::{cmp::Reverse, collections::BTreeSet};
@@ -11,22 +12,25 @@ use fleetprof_common::{
 };
 use fleetprof_store::Selection;
 use serde::Serialize;
+use ts_rs::TS;
 
+pub(crate) use self::calls::CallRow;
 use self::tally::{Members, RowTally, Tally};
 use crate::model::{Job, Layout, bus_bytes};
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct CollectivesAnswer {
     /// The most exposed first.
     pub collectives: Vec<CollectiveRow>,
     /// How many steps the rows add up.
     pub steps: usize,
     #[serde(serialize_with = "caveat::as_sentences")]
+    #[ts(type = "string[]")]
     pub caveats: Vec<Caveat>,
 }
 
 /// The calls of one group, kind and size. Times add up all the calls, and are means over the members.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct CollectiveRow {
     pub kind: &'static str,
     pub group: Option<String>,

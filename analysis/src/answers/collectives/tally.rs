@@ -80,6 +80,14 @@ fn members_of(job: &Job, calls: &[CallRef], size: Option<usize>) -> Members {
     }
 }
 
+/// A send and its receive are one collective.
+pub(super) fn row_kind(kind: CollectiveKind) -> CollectiveKind {
+    match kind {
+        CollectiveKind::Send | CollectiveKind::Receive => CollectiveKind::SendReceive,
+        kind => kind,
+    }
+}
+
 /// `calls` has at least one.
 fn row_key<'a>(job: &'a Job, attendance: &Attendance, calls: &[CallRef]) -> RowKey<'a> {
     let payload_of = |call: &CallRef| job.timelines[call.timeline].queueing[call.call].payload;
@@ -93,10 +101,7 @@ fn row_key<'a>(job: &'a Job, attendance: &Attendance, calls: &[CallRef]) -> RowK
         group: &channel.group,
         members: members_of(job, calls, size),
         size,
-        kind: match channel.kind {
-            CollectiveKind::Send | CollectiveKind::Receive => CollectiveKind::SendReceive,
-            kind => kind,
-        },
+        kind: row_kind(channel.kind),
         element_type: job.profile.workers[timeline.worker].string(payload.element_type),
         bytes: payload.bytes,
     }
@@ -112,8 +117,7 @@ pub(super) fn rows<'a>(job: &'a Job) -> Vec<RowTally<'a>> {
             rows.push(RowTally { key: key.clone(), first_call: calls[0], members: BTreeMap::new() });
             rows.len() - 1
         });
-        let last = calls.iter().max_by_key(|it| job.timelines[it.timeline].call_range(it.call).start);
-        Filed { row, last: last.filter(|_| attendance.is_whole(calls, step)).map(|call| call.timeline) }
+        Filed { row, last: job.last_caller(calls).filter(|_| attendance.is_whole(calls, step)) }
     };
     let mut filed_collectives = vec![None::<Filed>; job.collectives.len()];
     for (id, timeline) in job.timeline_ids().zip(&job.timelines) {

@@ -38,6 +38,8 @@ pub struct WorkChange {
     #[serde(flatten)]
     pub own_work: Change,
     pub parts: Vec<Change>,
+    /// The host in the earlier profile, if that is another.
+    pub before_host: Option<String>,
 }
 
 #[derive(Debug, Serialize, TS)]

@@ -9,6 +9,7 @@ use super::{
     answer::DiffAnswer,
     causes,
     change::{Change, OpChange, RankChange, WorkChange},
+    host_pairs::{self, HostPair},
     noise::Noise,
     set_aside::SetAside,
     side::{Rank, Side},
@@ -36,23 +37,24 @@ impl<'a> Comparison<'_, 'a> {
         Part::ALL.into_iter().map(|part| self.change(part.name(), Figure::Part(part))).collect()
     }
 
-    fn work(&self, name: &str) -> WorkChange {
-        WorkChange { own_work: self.change(name, Figure::OwnWork), parts: self.parts() }
+    fn work(&self, name: &str, hosts: HostPair) -> WorkChange {
+        let before_host = (hosts.before != hosts.after).then(|| hosts.before.into());
+        WorkChange { own_work: self.change(name, Figure::OwnWork), parts: self.parts(), before_host }
     }
 }
 
 struct Sides<'a> {
     before: Side<'a>,
     after: Side<'a>,
+    host_pairs: Vec<HostPair<'a>>,
 }
 
 impl<'a> Sides<'a> {
-    fn shared_hosts(&self, noise: Noise) -> Vec<(&'a str, Comparison<'_, 'a>)> {
-        let hosts = self.before.hosts.iter();
-        let shared = hosts.filter_map(|(&name, before)| {
-            Some((name, Comparison { before, after: self.after.hosts.get(name)?, noise }))
-        });
-        shared.collect()
+    fn shared_hosts(&self, noise: Noise) -> Vec<(HostPair<'a>, Comparison<'_, 'a>)> {
+        let compare = |&pair: &HostPair<'a>| {
+            (pair, Comparison { before: &self.before.hosts[pair.before], after: &self.after.hosts[pair.after], noise })
+        };
+        self.host_pairs.iter().map(compare).collect()
     }
 
     fn shared_ranks(&self) -> impl Iterator<Item = (i64, &Rank<'a>, &Rank<'a>)> {
@@ -98,7 +100,8 @@ impl<'a> Sides<'a> {
     }
 
     fn hosts(&self, noise: Noise) -> Vec<WorkChange> {
-        let mut hosts: Vec<_> = self.shared_hosts(noise).iter().map(|(host, times)| times.work(host)).collect();
+        let mut hosts: Vec<_> =
+            self.shared_hosts(noise).iter().map(|(pair, times)| times.work(pair.after, *pair)).collect();
         hosts.sort_by_key(|host| Reverse(host.own_work.importance()));
         hosts
     }
@@ -106,7 +109,8 @@ impl<'a> Sides<'a> {
     fn ranks(&self, noise: Noise) -> Vec<RankChange> {
         let ranks = self.shared_ranks().map(|(rank, before, after)| {
             let times = Comparison { before: &before.times, after: &after.times, noise };
-            RankChange { rank, host: after.host.into(), work: times.work(&format!("rank {rank}")) }
+            let hosts = HostPair { before: before.host, after: after.host };
+            RankChange { rank, host: after.host.into(), work: times.work(&format!("rank {rank}"), hosts) }
         });
         let mut ranks: Vec<RankChange> = ranks.collect();
         ranks.sort_by_key(|rank| Reverse(rank.work.own_work.importance()));
@@ -117,7 +121,7 @@ impl<'a> Sides<'a> {
         let hosts = self.shared_hosts(job.noise);
         let names: BTreeSet<&'a str> = job.before.op_names().chain(job.after.op_names()).collect();
         let op_change = |name| {
-            let on_hosts = hosts.iter().map(|(host, times)| times.change(host, Figure::Op(name)));
+            let on_hosts = hosts.iter().map(|(pair, times)| times.change(pair.after, Figure::Op(name)));
             OpChange { mean: job.change(name, Figure::Op(name)), host: on_hosts.max_by_key(Change::importance) }
         };
         let mut ops: Vec<OpChange> = names.into_iter().map(op_change).collect();
@@ -126,15 +130,17 @@ impl<'a> Sides<'a> {
     }
 
     fn caveats(&self) -> Vec<Caveat> {
-        let earlier = caveats_of(&self.before, &self.after).map(AnswerCaveat::Before);
-        let later = caveats_of(&self.after, &self.before).map(AnswerCaveat::After);
+        let earlier = caveats_of(&self.before, self.host_pairs.iter().map(|pair| pair.before).collect())
+            .map(AnswerCaveat::Before);
+        let later =
+            caveats_of(&self.after, self.host_pairs.iter().map(|pair| pair.after).collect()).map(AnswerCaveat::After);
         earlier.chain(later).map(Caveat::from).collect()
     }
 }
 
-fn caveats_of(side: &Side, other: &Side) -> impl Iterator<Item = Box<Caveat>> + use<> {
+fn caveats_of(side: &Side, paired_hosts: BTreeSet<&str>) -> impl Iterator<Item = Box<Caveat>> + use<> {
     let mut caveats = side.caveats.clone();
-    let only_here = side.hosts.keys().filter(|&&name| !other.hosts.contains_key(name));
+    let only_here = side.hosts.keys().filter(|&&name| !paired_hosts.contains(name));
     let hosts: Vec<String> = only_here.map(|&name| name.into()).collect();
     if !hosts.is_empty() {
         caveats.push(AnswerCaveat::HostsOnlyHere { hosts }.into());
@@ -145,7 +151,9 @@ fn caveats_of(side: &Side, other: &Side) -> impl Iterator<Item = Box<Caveat>> + 
 impl DiffAnswer {
     /// A `limit` of 0 keeps every op.
     pub(crate) fn new<'a>(before: &Selection<'a>, after: &Selection<'a>, limit: usize) -> Result<Self, QueryError> {
-        let sides = Sides { before: Side::read(before)?, after: Side::read(after)? };
+        let before = Side::read(before)?;
+        let after = Side::read(after)?;
+        let sides = Sides { host_pairs: host_pairs::find(&before, &after), before, after };
         let noise = sides.noise();
         let job = Comparison { before: &sides.before.job, after: &sides.after.job, noise };
         let step = sides.step(&job);

@@ -4,6 +4,15 @@ use fleetprof_proto::v1;
 use serde::Serialize;
 use ts_rs::TS;
 
+/// In the path of an installed package, of Python's own library, or of code that the compiler has generated.
+const LIBRARY_FOLDERS: [&str; 5] =
+    ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
+
+/// For a frame of a worker's stack.
+pub(crate) fn is_in_library(frame: &str) -> bool {
+    frame.starts_with("<frozen") || LIBRARY_FOLDERS.iter().any(|folder| frame.contains(folder))
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertKind {
@@ -50,6 +59,8 @@ pub struct AlertWorker {
     pub reason: String,
     /// Outermost first.
     pub stack: Vec<String>,
+    /// The places in `stack` of the frames that are in the job's own code.
+    pub own_frames: Vec<usize>,
 }
 
 impl From<&v1::Alert> for Alert {
@@ -63,6 +74,7 @@ impl From<&v1::Alert> for Alert {
             blamed: worker.blamed,
             reason: worker.reason.clone(),
             stack: worker.stack.clone(),
+            own_frames: (0..worker.stack.len()).filter(|&place| !is_in_library(&worker.stack[place])).collect(),
         });
         Self {
             id: alert.id,

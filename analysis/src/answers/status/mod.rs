@@ -4,6 +4,7 @@ mod alert;
 mod fleet;
 mod session;
 
+pub(crate) use alert::is_in_library;
 pub use alert::{Alert, AlertKind, AlertWorker};
 pub use fleet::{FleetStatus, LiveHost, LiveTracer, LiveWorker};
 use serde::Serialize;

@@ -33,7 +33,7 @@ pub(super) fn help() -> String {
         ["-host NAME", "Only what this host recorded"],
         ["-on NAME", "Only what ran on this host or task"],
         ["-rank N", "Only this worker"],
-        ["-format FORMAT", "text or json"],
+        ["-format FORMAT", "text, json or csv"],
     ];
     format!(
         "{}\n{}\nExample: op -order_by micros -max_depth 5 -select micros,bytes\n",
