@@ -353,7 +353,7 @@ noise_ns: number, significant: boolean, };
 /**
  * In the mean step and summed over the workers, as the `scope` view has it.
  */
-type OpMemory = { name: string, short_name: string, count: number, requested_bytes: number, output_bytes: number, peak_bytes: number, };
+type OpMemory = { name: string, short_name: string, count: number, requested_bytes: number, output_bytes: number, };
 
 type OpRow = { name: string, short_name: string, on: Processor, spread_ns: number | null, most: TimeOnHost | null, least: TimeOnHost | null, count: number, total_ns: number, self_ns: number, };
 

@@ -1,9 +1,10 @@
-"""The UI's answers for 256 workers and 10 million events: each must take under 1 s and 2 MB."""
+"""The UI's answers for 1,024 hosts and 10 million events, and Chromium's drawing of them: each must take under 1 s."""
 
 from __future__ import annotations
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from measure import BINARY, ask, timed
+from playwright.sync_api import sync_playwright
 
-WORKERS, STEPS, LAYERS, BUCKETS = 256, 20, 650, 5
+WORKERS, STEPS, LAYERS, BUCKETS = 1024, 5, 650, 5
 CULPRIT, OP_US, SLOW_US = 77, 100, 20_000
 MOST_SECONDS, MOST_BYTES = 1.0, 2_000_000
 
@@ -41,7 +43,7 @@ def write_rank(folder: Path, rank: int) -> None:
             end = began + step_us - 2000 * (BUCKETS - 1 - bucket) - 10
             span("kernel", "ncclDevKernel_AllReduce_Sum_f32_RING_LL", 20, now, end - now)
             now = end
-    head = json.dumps({"host_name": f"node{rank // 8:02}", "distributedInfo": {"rank": rank, "world_size": WORKERS}})
+    head = json.dumps({"host_name": f"node{rank:04}", "distributedInfo": {"rank": rank, "world_size": WORKERS}})
     (folder / f"rank{rank}.json").write_text(f'{head[:-1]},"traceEvents":[{",".join(events)}]}}')
 
 
@@ -54,7 +56,7 @@ def main() -> int:
         merge = timed("merge", traces, "--out", profile)
         events = sum(worker["events"] for host in ask("hosts", profile)["hosts"] for worker in host["workers"])
         diagnose = timed("diagnose", profile)
-        print(print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s"))
+        print(f"{events} events: merge {merge.seconds:.1f} s, diagnose {diagnose.seconds:.2f} s")
 
         began = time.perf_counter()
         with subprocess.Popen([BINARY, "ui", profile, "--http", "127.0.0.1:0"], stdout=subprocess.PIPE) as server:
@@ -63,11 +65,32 @@ def main() -> int:
                 address = server.stdout.readline().decode().strip().removeprefix("listening http=")
                 print(f"ui is ready after {time.perf_counter() - began:.2f} s")
                 passed = measure(f"http://{address}/api/sessions/big/")
+                passed &= draw(f"http://{address}/#session=big")
                 status = Path(f"/proc/{server.pid}/status").read_text()
                 print(f"its peak memory is {int(status.split('VmHWM:')[1].split()[0]) // 1024} MB")
             finally:
                 server.terminate()
     return 0 if passed and events >= 10_000_000 else 1
+
+
+def draw(link: str) -> bool:
+    """From opening a link in a new tab until two frames after the page has all its answers."""
+    frames = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+    slowest: dict[str, float] = {}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        for name in ("overview", "timeline") * 3:
+            page = browser.new_page(viewport={"width": 1600, "height": 900})
+            began = time.perf_counter()
+            page.goto(f"{link}&page={name}")
+            page.wait_for_selector(f"main[data-page={name}][aria-busy=false]:not(:has([aria-busy=true]))")
+            page.evaluate(frames)
+            slowest[name] = max(slowest.get(name, 0.0), time.perf_counter() - began)
+            assert page.locator("#layout a" if name == "overview" else ".gutter button").count() == WORKERS
+            page.close()
+    for name, seconds in slowest.items():
+        print(f"{name} in Chromium: at most {seconds:.3f} s")
+    return max(slowest.values()) < MOST_SECONDS
 
 
 def measure(base: str) -> bool:
@@ -94,6 +117,8 @@ def measure(base: str) -> bool:
         "flame",
         "node?name=kernel_7",
         "memory",
+        "query/collectives",
+        "query/top?by=op",
         "search?text=kernel_7",
     ]
     for name, replies in {**judged, **{route: [get(route)] for route in others}}.items():

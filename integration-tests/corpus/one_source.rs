@@ -170,5 +170,6 @@ fn the_peak_of_memory_is_the_traces_own() {
     assert!(peak > Some(0));
 
     let of_jax = Capture::merge(&corpus("public/field/tpu_v6e")).page("memory");
-    assert!(of_jax["workers"][0]["source"] == "allocations" && int(&of_jax["workers"][0]["peak_bytes"]) > 0);
+    // 21,491,712,000 bytes are reserved for a program's temporary buffers, and a few more are allocated.
+    assert_eq!(int(&of_jax["workers"][0]["peak_bytes"]) / 10_000_000, 2149);
 }

@@ -180,7 +180,7 @@ def hover_a_dot(tab, canvas):
     first_filled = """canvas => {
         const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
         let at = 0;
-        const isFill = at => data[4 * at + 3] === 140;
+        const isFill = at => data[4 * at + 3] > 100 && data[4 * at + 2] - data[4 * at] > 100;
         while (4 * at < data.length && ![at, at + 1, at + 2].every(isFill)) at++;
         return { x: at % width, y: Math.floor(at / width) };
     }"""
@@ -215,9 +215,8 @@ def test_the_report_has_it_all_with_no_server_and_its_diagnosis_with_no_script(c
     with tab_on(chromium, "nowhere", offline=True) as tab:
         tab.load(report.as_uri())
         expect(tab.page.locator(".verdict p")).to_have_text(printed.splitlines()[1].replace("`", ""))
-        for part in ["#parts", "#job", ".finding", "#work", "#roofline"] + ["#collectives", "#layout"] * (
-            len(workers) - 1
-        ):
+        of_many = [".finding", "#collectives", "#layout"] if session == "exam" else []
+        for part in ["#parts", "#job", "#work", "#roofline", *of_many]:
             expect(tab.page.locator(part).first).to_be_visible()
         expect(tab.page.locator(".gutter [aria-expanded=true]")).to_contain_text(workers)
         assert sum(tab.pixels("#tracks").values()) > 10_000

@@ -49,7 +49,13 @@ fn each_table_has_the_figures_of_its_json() {
     for view in ["scope", "graph", "op", "code"] {
         assert_eq!(shared_columns(&csv(view, &[])[0], &scratch.ask(view, &[])), 21, "{view}");
     }
-    assert_eq!(shared_columns(&csv("diff", &["out"])[0], &scratch.ask("diff", &["out"])["step"]), 6);
+    assert_eq!(
+        shared_columns(
+            &csv("diff", &["out"])[0],
+            &scratch.run(&["diff", "out", "out", "--format", "json"]).json()["step"]
+        ),
+        6
+    );
     assert_eq!(csv("hosts", &[]).iter().map(|row| &row["rank"]).collect::<Vec<_>>(), ["0", "1", "2", "3"]);
     scratch.run(&["advise", "out", "--format", "csv"]).exits(2).says(&["text, json or proto"]);
 }

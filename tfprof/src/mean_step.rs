@@ -20,7 +20,6 @@ pub struct NodeFigures {
     /// The calls on the CPU. The kernels that they launch do not count again.
     pub runs: i64,
     pub requested_bytes: i64,
-    pub peak_bytes: i64,
     pub output_bytes: i64,
 }
 
@@ -30,7 +29,6 @@ impl From<Metrics> for NodeFigures {
             self_ns: values[Metric::Micros].saturating_mul(NS_PER_MICRO),
             runs: values[Metric::Runs],
             requested_bytes: values[Metric::Bytes],
-            peak_bytes: values[Metric::PeakBytes],
             output_bytes: values[Metric::OutputBytes],
         }
     }

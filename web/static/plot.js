@@ -1,18 +1,23 @@
 // Charts with two axes: dots on logarithmic scales, and a level over time.
 
-import { area, colour, keepDrawn, penFor } from "./canvas.js";
+import { area, colour, keepDrawn, penFor, write } from "./canvas.js";
 import { h, styled } from "./dom.js";
 import { clamp, most, time } from "./format.js";
 import { hideTip, showTip } from "./tooltip.js";
 
-const [TOP, RIGHT, BOTTOM, LEFT] = [22, 16, 38, 84];
+const [TOP, RIGHT, BOTTOM, LEFT] = [28, 16, 38, 84];
 /** A dot's radius, from the lightest to the heaviest. */
 const [LEAST_RADIUS, MOST_RADIUS] = [3, 11];
+const [NAMED_DOTS, NAME_WIDTH, LINE_HEIGHT] = [5, 160, 14];
 
 /** @typedef {import("./canvas.js").Pen} Pen */
 /** @typedef {{title: string, format: (value: number) => string}} Label */
 /** `share` gives a value's place, from 0 to 1. @typedef {Label & {ticks: number[], share: (value: number) => number}} Axis */
-/** A hollow dot's `y` is only a lower bound. @typedef {{x: number, y: number, weight: number, colour: string, hollow?: boolean, lines: string[]}} Dot */
+/**
+ * A hollow dot's `y` is only a lower bound. `lines` are its tooltip.
+ * @typedef {{x: number, y: number, weight: number, colour: string, hollow?: boolean, name: string, lines: string[]}} Dot
+ */
+/** In pixels. @typedef {{dot: Dot, x: number, y: number, radius: number}} DrawnDot */
 
 /** @param {number[]} values Above 0. @param {Label} label @returns {Axis & {low: number, high: number}} */
 function logAxis(values, label) {
@@ -62,6 +67,21 @@ function canvasFor(id, label, height) {
   return styled(h("canvas", { id, role: "img", "aria-label": label, mouseleave: hideTip }), { height: `${height}px` });
 }
 
+/** Names a few, below them, where the names do not overlap. @param {Pen} pen @param {DrawnDot[]} heaviestFirst @param {number} canvasWidth */
+function nameDots(pen, heaviestFirst, canvasWidth) {
+  /** @type {{left: number, right: number, top: number}[]} */
+  const taken = [];
+  pen.fillStyle = colour("text");
+  for (const { dot, x, y, radius } of heaviestFirst) {
+    const width = Math.min(NAME_WIDTH, pen.measureText(dot.name).width + 1);
+    const left = clamp(x - width / 2, LEFT, canvasWidth - width);
+    const box = { left, right: left + width, top: y + radius + LINE_HEIGHT / 2 };
+    if (taken.some((it) => it.left < box.right && box.left < it.right && Math.abs(it.top - box.top) < LINE_HEIGHT)) continue;
+    write(pen, dot.name, left, box.top, width);
+    if (taken.push(box) === NAMED_DOTS) return;
+  }
+}
+
 /**
  * A `roof` is the most that `y` can be: `top`, and at most `slope` times `x`.
  * @param {string} id @param {Dot[]} dots At least one.
@@ -73,7 +93,7 @@ export function dotPlot(id, dots, { across, up, roof }, signal) {
   const yAxis = logAxis([...dots.map((dot) => dot.y), ...(roof ? [roof.top] : [])], up);
   const canvas = canvasFor(id, `${up.title} against ${across.title}`, 300);
   const heaviest = most(dots.map((dot) => dot.weight)) || 1;
-  /** @type {{dot: Dot, x: number, y: number, radius: number}[]} */
+  /** @type {DrawnDot[]} */
   let drawn = [];
 
   function draw() {
@@ -86,7 +106,8 @@ export function dotPlot(id, dots, { across, up, roof }, signal) {
       pen.stroke();
     }
     drawn = dots.map((dot) => ({ dot, x: x(dot.x), y: y(dot.y), radius: Math.max(LEAST_RADIUS, MOST_RADIUS * Math.sqrt(dot.weight / heaviest)) }));
-    for (const { dot, x, y, radius } of drawn.toSorted((a, b) => b.radius - a.radius)) {
+    drawn.sort((a, b) => b.dot.weight - a.dot.weight);
+    for (const { dot, x, y, radius } of drawn) {
       pen.beginPath();
       pen.arc(x, y, radius, 0, 2 * Math.PI);
       pen.fillStyle = pen.strokeStyle = colour(dot.colour);
@@ -95,10 +116,11 @@ export function dotPlot(id, dots, { across, up, roof }, signal) {
       pen.globalAlpha = 1;
       pen.stroke();
     }
+    nameDots(pen, drawn, canvas.clientWidth);
   }
 
   canvas.addEventListener("mousemove", (event) => {
-    const distance = (/** @type {typeof drawn[0]} */ { x, y }) => Math.hypot(x - event.offsetX, y - event.offsetY);
+    const distance = (/** @type {DrawnDot} */ { x, y }) => Math.hypot(x - event.offsetX, y - event.offsetY);
     const [nearest] = drawn.filter((it) => distance(it) < it.radius + 4).sort((a, b) => distance(a) - distance(b));
     showTip(event, nearest?.dot.lines);
   });
@@ -119,7 +141,9 @@ export function levelPlot(id, points, endNs, up, signal) {
 
   function draw() {
     const { pen, x, y } = frame(canvas, xAxis, yAxis);
-    area(pen, points.map(([ns, value]) => [x(ns), y(value)]), y(0), "compute");
+    // A level holds until the next one.
+    const corners = points.flatMap(([ns, value], at) => [[x(ns), y(value)], [x(points[at + 1]?.[0] ?? ns), y(value)]]);
+    area(pen, corners, y(0), "compute");
     pen.fillStyle = colour("hot");
     pen.beginPath();
     pen.arc(x(peakNs), y(peak), 4, 0, 2 * Math.PI);

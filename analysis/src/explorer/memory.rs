@@ -43,7 +43,6 @@ struct OpMemory {
     count: i64,
     requested_bytes: i64,
     output_bytes: i64,
-    peak_bytes: i64,
 }
 
 #[derive(Serialize, TS)]
@@ -98,7 +97,6 @@ fn allocating_ops(selection: &Selection) -> Result<Vec<OpMemory>, QueryError> {
         count: figures.runs,
         requested_bytes: figures.requested_bytes,
         output_bytes: figures.output_bytes,
-        peak_bytes: figures.peak_bytes,
     });
     Ok(ops.collect())
 }

@@ -21,7 +21,7 @@ pub(super) struct WorkerMemory {
     /// Each is a time and the bytes in use.
     points: Vec<(i64, i64)>,
     pub(super) peak_bytes: i64,
-    /// The start and the end of the op or the step that first reached the peak.
+    /// The start and the end of the span or the step that first reached the peak.
     peak_between_ns: (i64, i64),
     peak_op: Option<String>,
     /// The size of its device's memory.
@@ -32,7 +32,7 @@ pub(super) struct WorkerMemory {
 #[derive(Clone, Copy, PartialEq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 enum MemorySource {
-    /// The allocator's level in each op that allocates.
+    /// The allocator's level in each span that allocates or releases.
     Allocations,
     /// Each step's peak on the fullest device.
     DevicePeaks,

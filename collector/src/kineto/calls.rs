@@ -1,7 +1,7 @@
 //! What an event's arguments state of a collective.
 
 use fleetprof_common::{CollectiveCall, CollectiveKind, Group, GroupId, StringId};
-use fleetprof_vocabulary::{collectives, element_types::ElementType};
+use fleetprof_vocabulary::{collectives, element_types::ElementType, pytorch};
 use foldhash::HashMap;
 
 use super::{
@@ -76,7 +76,7 @@ impl Calls {
         cached(&mut self.groups, &self.group_key, || {
             timeline.add_group(Group {
                 name: text(raw.group_name).unwrap_or_default(),
-                description: text(raw.group_description).unwrap_or_default(),
+                description: text(raw.group_description).filter(|it| it != pytorch::NO_DESCRIPTION).unwrap_or_default(),
                 members: ranks(raw.group_ranks),
                 size: count(raw.group_size),
             })

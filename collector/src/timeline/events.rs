@@ -88,7 +88,7 @@ pub(crate) struct Details {
     /// The size of a collective's input, for one whose payload the trace does not state.
     pub(crate) input_bytes: i64,
     pub(crate) call: CollectiveCall,
-    /// For an allocation: all that its allocator had given out after it.
+    /// For an allocation or a release: all that its allocator had given out after it.
     pub(crate) in_use_bytes: i64,
     pub(crate) allocator: Allocator,
 }

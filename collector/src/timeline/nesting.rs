@@ -12,6 +12,7 @@ const SLACK_NS: i64 = 1000;
 const NEARBY_SPANS: usize = 8;
 /// The innermost of these are kept. Python's own limit is 1,000.
 const MAX_FRAMES: usize = 1024;
+const LONGEST_HOLDER_OF_A_RELEASE_NS: i64 = 1_000_000;
 
 /// The spans of one lane that have begun and not ended, outermost first.
 #[derive(Default)]
@@ -46,8 +47,15 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
         let frame = frames.advance(&timeline.events, &event);
         let range = ranges.advance(&timeline.events, &event);
         if class.is_allocation {
+            let allocation = timeline.details(&event);
             if let Some(op) = op {
-                add_allocation(allocated.entry(op).or_default(), timeline.details(&event), fullest);
+                add_allocation(allocated.entry(op).or_default(), allocation.payload_bytes);
+            }
+            // XLA allocates inside its runtime's ranges, and not inside ops.
+            let holder = op.max(range).filter(|&holder| dates_level(&timeline.events[holder], allocation));
+            if let Some(holder) = holder.filter(|_| allocation.allocator == fullest && allocation.in_use_bytes > 0) {
+                let level = &mut allocated.entry(holder).or_default().allocator_bytes_in_use;
+                *level = allocation.in_use_bytes.max(*level);
             }
             continue;
         }
@@ -84,19 +92,20 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
     allocated
 }
 
-/// An op has room for the level of one allocator. That is the fullest device's, or with no device the host's.
+/// A span has room for the level of one allocator. That is the fullest device's, or with no device the host's.
 fn fullest_allocator(timeline: &Timeline) -> Allocator {
     let levels = timeline.all_details().filter(|details| details.in_use_bytes > 0);
     let fullest = levels.max_by_key(|details| (details.allocator != Allocator::Host, details.in_use_bytes));
     fullest.map(|details| details.allocator).unwrap_or_default()
 }
 
-fn add_allocation(memory: &mut Memory, allocation: &Details, fullest: Allocator) {
-    // Negative for a release.
-    let bytes = allocation.payload_bytes;
-    if bytes > 0 && allocation.allocator == fullest {
-        memory.allocator_bytes_in_use = memory.allocator_bytes_in_use.max(allocation.in_use_bytes);
-    }
+/// A level is stored without its own instant, so a long span gets only those that may be the peak.
+fn dates_level(holder: &Event, allocation: &Details) -> bool {
+    allocation.payload_bytes > 0 || holder.duration_ns <= LONGEST_HOLDER_OF_A_RELEASE_NS
+}
+
+/// `bytes` is negative for a release.
+fn add_allocation(memory: &mut Memory, bytes: i64) {
     memory.requested_bytes = memory.requested_bytes.saturating_add(bytes.max(0));
     memory.residual_bytes = memory.residual_bytes.saturating_add(bytes);
     memory.peak_bytes = memory.peak_bytes.max(memory.residual_bytes);

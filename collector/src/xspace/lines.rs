@@ -191,9 +191,9 @@ impl<'p, 'a> LineReader<'p, 'a> {
 
         let mut details = self.details(&stats, place.line, allocation_sign);
         let class = self.class(metadata_id, metadata, &stats, place.line, details.label);
-        if allocation_sign > 0 {
+        if allocation_sign != 0 {
             details.allocator = self.allocator(&stats);
-            details.in_use_bytes = stats.in_use_bytes;
+            details.in_use_bytes = stats.in_use_bytes.saturating_add(stats.reserved_bytes);
         } else if stats.float_ops > 0 && self.timeline.classes[class].kind == Kind::Op {
             details.payload_bytes = stats.accessed_bytes;
         }
@@ -227,10 +227,11 @@ impl<'p, 'a> LineReader<'p, 'a> {
     }
 
     fn allocator(&mut self, stats: &EventStats) -> Allocator {
-        if xla::is_hosts_allocator(&String::from_utf8_lossy(stats.allocator_name)) {
-            return Allocator::Host;
+        match stats.allocator_name {
+            b"" => Allocator::Device(stats.allocator_device),
+            name if xla::is_hosts_allocator(&String::from_utf8_lossy(name)) => Allocator::Host,
+            name => Allocator::Device(self.recorder.intern(name).0),
         }
-        Allocator::Device(self.recorder.intern(stats.allocator_name).0)
     }
 
     #[inline]

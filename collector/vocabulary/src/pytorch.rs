@@ -13,6 +13,8 @@ pub const STEP_PREFIX: &str = "ProfilerStep#";
 pub const STEP_NAME: &str = "ProfilerStep*";
 /// The name of the instants at which memory is allocated or freed.
 pub const ALLOCATION: &str = "[memory]";
+/// The description of a process group that was given none.
+pub const NO_DESCRIPTION: &str = "undefined";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Category {

@@ -45,7 +45,8 @@ function bandwidthCard(rows, signal) {
   const dots = rows.flatMap((row) => {
     const [x, y] = [row.bytes, rateOf(row)];
     const lines = [`${row.kind}, ${groupOf(row)}`, `Ranks ${ranges(row.ranks) || "unknown"}`, `${bytes(x)} at ${shownRate(row)}`, `Exposed ${time(row.exposed_ns)}`];
-    return x && y ? [{ x, y, weight: row.exposed_ns, colour: COLOURS[row.kind] ?? "idle", hollow: row.bus_bytes_per_s === null, lines }] : [];
+    const look = { weight: row.exposed_ns, colour: COLOURS[row.kind] ?? "idle", hollow: row.bus_bytes_per_s === null };
+    return x && y ? [{ x, y, ...look, name: row.axis ?? row.kind, lines }] : [];
   });
   const title = "Bandwidth against size";
   if (dots.length === 0) return card(title, null, empty("The trace has no sizes", "PyTorch writes them with record_shapes=True, and a live capture has them."));

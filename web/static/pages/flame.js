@@ -65,7 +65,7 @@ export async function flamePage(context) {
     card(`${metric === "bytes" ? "Memory" : "Time"} of a mean step, by ${view}`, legend([["scope", view === "code" ? "Python call" : "scope"], ["op", "op"]]),
       !answer.root.value ? empty("Nothing to draw", lack) : [
         graph(path, metric === "bytes" ? bytes : time),
-        note("Figures are summed over the workers, as the scope command gives them. Click a frame to zoom in, and one above it to zoom out. An innermost op opens its page. ",
+        note("Figures are summed over the workers and over CPU and device, as the scope command gives them. Click a frame to zoom in, and one above it to zoom out. An innermost op opens its page. ",
           node && h("a", { href: pageLink("node", { name: node }) }, `Open ${node}`)),
       ]),
   ];

@@ -11,7 +11,7 @@ import { bar, card, caveats, empty, named, note, toolbar } from "../widgets.js";
 
 /** @type {Record<MemorySource, string>} */
 const SOURCES = {
-  allocations: "What the allocator had given out at each allocation, on the fullest device if there is one.",
+  allocations: "What the allocator had given out, on the fullest device if there is one.",
   device_peaks: "Each step's peak on the fullest device. For the level inside a step, capture with memory detail.",
   process_peaks: "Each step's peak of the process's resident memory. For the allocator's level inside a step, capture with memory detail.",
 };
@@ -61,8 +61,7 @@ function opsCard({ ops, ops_left_out: leftOut }) {
       { title: "Op", kind: "name", key: "name", by: (op) => op.name, cell: (op) => named(op.name, pageLink("node", { name: op.name }), op.short_name) },
       { title: "", kind: "wide", cell: (op) => bar(op.requested_bytes, scale) },
       numbers("Requested", (op) => op.requested_bytes, bytes),
-      numbers("Peak", (op) => op.peak_bytes, bytes),
-      numbers("Output", (op) => op.output_bytes, bytes),
+      ...(ops.some((op) => op.output_bytes > 0) ? [numbers("Output", (/** @type {OpMemory} */ op) => op.output_bytes, bytes)] : []),
       numbers("Calls", (op) => op.count, count),
     ]));
 }

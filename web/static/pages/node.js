@@ -7,9 +7,9 @@ import { numbers, sortedTable } from "../table.js";
 import { pageLink } from "../view.js";
 import { badge, bar, card, caveats, facts, named, note, toolbar } from "../widgets.js";
 
-/** @param {string} title @param {NodeSummary[]} nodes */
+/** Only a trace with a graph has any. @param {string} title @param {NodeSummary[]} nodes */
 function neighbours(title, nodes) {
-  return card(title, null, nodes.length === 0 ? note("None are recorded. Only a trace with a graph has them.") :
+  return nodes.length > 0 && card(title, null,
     sortedTable(title.toLowerCase(), nodes, [
       { title: "Node", kind: "name widest", key: "name", by: (it) => it.name, cell: (it) => named(it.name, pageLink("node", { name: it.name })) },
       { title: "Op", kind: "short", cell: (it) => named(it.op) },

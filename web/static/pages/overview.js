@@ -74,10 +74,10 @@ export function overviewPage(context) {
     caveats(overview.caveats, true),
     stepCard(diagnosis),
     h("div", { class: "columns" },
-      h("div", { class: "stack" }, fixesCard(overview), overview.workers.length !== 1 && heatCard(context)),
+      h("div", { class: "stack" }, fixesCard(overview), overview.workers.length !== 1 && heatCard(context), heaviestCard(overview)),
       h("div", { class: "stack" },
         troubled.length > 0 && card("Incomplete hosts", null,
           troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: `, withCode(host.reason)))),
-        jobCard(overview), layoutCard(overview), workersCard(overview), heaviestCard(overview))),
+        jobCard(overview), layoutCard(overview), workersCard(overview))),
   ];
 }

@@ -45,7 +45,7 @@ function rooflineCard(answer, signal) {
     const [x, y] = [row.flops_per_byte, row.flops_per_s];
     if (!x || !y) return [];
     const lines = [...names, `${flopRate(y)} at ${count(Number(x.toPrecision(3)))} flops a byte`, `${time(row.device_ns)} in ${counted(row.count, "call")}`];
-    return [{ x, y, weight: row.device_ns, colour: "compute", lines }];
+    return [{ x, y, weight: row.device_ns, colour: "compute", name: names[0], lines }];
   };
   const dots = answer.ops.flatMap((op) =>
     (op.by_shape.length > 0 ? op.by_shape.flatMap((row) => dotOf(row, [op.short_name, inputs(row.shapes, row.input_types)])) : dotOf(op, [op.short_name])));
