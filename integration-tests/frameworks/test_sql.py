@@ -39,7 +39,7 @@ def test_the_views_agree_with_the_commands(tmp_path):
                    FROM events WHERE counts IN ('cpu', 'accelerator') GROUP BY ALL"""
             )
             assert top(session).items() <= {row[:3]: row[3:] for row in sums.fetchall()}.items(), session
-            stored = profile.sql("SELECT (SELECT count(*) FROM events), sum(events) FROM workers").fetchone()
+            stored = profile.sql("SELECT (SELECT count(*) FROM events), sum(events) FROM workers").fetchall()[0]
             assert stored[0] == stored[1], session
             for view in VIEWS:
                 assert {"host", "rank"} <= set(profile.sql(f"FROM {view}").columns)
@@ -60,7 +60,7 @@ def test_collectives_and_events_are_on_one_clock_and_add_up_to_the_commands_rows
     ends = (
         "SELECT max(start_ns + duration_ns) - min(start_ns + duration_ns) AS apart FROM collectives GROUP BY collective"
     )
-    assert profile.sql(f"SELECT median(apart) FROM ({ends})").fetchone()[0] < 100_000
+    assert profile.sql(f"SELECT median(apart) FROM ({ends})").fetchall()[0][0] < 100_000
 
 
 def test_the_manuals_queries_find_what_they_ask_about(tmp_path, monkeypatch):
@@ -96,7 +96,7 @@ def test_a_live_capture_has_counters(cluster, tmp_path):
     first, last = (
         fleetprof.open(tmp_path / "live")
         .sql("SELECT min(time_ns), max(time_ns) FROM counters WHERE host = 'a'")
-        .fetchone()
+        .fetchall()[0]
     )
     assert 0 < last - first < 10e9
 
@@ -110,7 +110,7 @@ def test_an_old_session_in_an_odd_folder_opens_and_a_relation_outlives_its_profi
     ]
     late = fleetprof.open(odd / "old").sql("SELECT count(*) FROM events")
     gc.collect()
-    assert all(relation.fetchone()[0] > 0 for relation in [*relations, late])
+    assert all(relation.fetchall()[0][0] > 0 for relation in [*relations, late])
 
 
 def test_what_a_profile_lacks_is_a_warning_and_a_bad_path_is_an_error(tmp_path):
@@ -118,7 +118,7 @@ def test_what_a_profile_lacks_is_a_warning_and_a_bad_path_is_an_error(tmp_path):
         warnings.simplefilter("always")
         profile = fleetprof.open(SHARED / "corpus/public/hta/nccl_two_of_128")
     assert "128" in str(warned[0].message) and any("128" in caveat for caveat in profile.caveats)
-    assert profile.sql("SELECT count(wait_ns), count(*) > 0 FROM collectives").fetchone() == (0, True)
+    assert profile.sql("SELECT count(wait_ns), count(*) > 0 FROM collectives").fetchall()[0] == (0, True)
     with pytest.raises(RuntimeError, match="absent"):
         fleetprof.open(tmp_path / "absent")
 

@@ -217,6 +217,7 @@ def test_the_diff_is_the_command_lines(tab, profiles):
     tab.page.get_by_role("link", name="Swap them").click()
     expect(tab.page.locator("h1").last).to_have_text("faster")
     tab.page.locator("#by-op a").first.click()
+    tab.settle("node")
     expect(tab.page.locator("h1")).to_have_text(diff["ops"][0]["name"])
 
 

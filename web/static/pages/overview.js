@@ -68,13 +68,14 @@ function jobCard({ job, diagnosis, facts: sentences, origin_ns: origin, end_ns: 
 export function overviewPage(context) {
   const { overview } = context;
   const { diagnosis } = overview;
+  const hasPeers = overview.workers.length > 1 || overview.job.processes > 1;
   const troubled = overview.hosts.filter((host) => host.status !== "complete");
   return [
     verdict(diagnosis.verdict, diagnosis.summary),
     caveats(overview.caveats, true),
     stepCard(diagnosis),
     h("div", { class: "columns" },
-      h("div", { class: "stack" }, fixesCard(overview), overview.workers.length !== 1 && heatCard(context), heaviestCard(overview)),
+      h("div", { class: "stack" }, fixesCard(overview), hasPeers && heatCard(context), heaviestCard(overview)),
       h("div", { class: "stack" },
         troubled.length > 0 && card("Incomplete hosts", null,
           troubled.map((host) => h("p", {}, badge(host.status), ` ${host.name}: `, withCode(host.reason)))),
