@@ -124,6 +124,7 @@ def test_a_capture_is_followed_across_a_reload_and_can_be_stopped(fleet, tab, tm
     expect(colleague.locator("h2")).to_have_text("This capture is still running")
     page.get_by_role("button", name="Stop now").click()
     expect(colleague.locator("h1")).to_have_text("Steps")
+    colleague.close()
     tab.settle("overview")
     assert tab.view()["session"] == "by-time"
     for name, says in {"timeline": "No worker", "steps": "No steps", "ops": "No ops", "flame": "Nothing"}.items():
