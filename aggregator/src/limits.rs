@@ -1,4 +1,4 @@
-//! What peers may ask of the aggregator. docs/recovery.md lists the limits.
+//! What peers may ask of the aggregator. docs/limits.md lists the limits.
 
 use fleetprof_collector::DialList;
 use fleetprof_common::{OversizedRecord, Record, names};

@@ -54,7 +54,7 @@ impl Tool {
 
     pub fn about(self) -> &'static str {
         match self {
-            Self::Diagnose => "Say which worker is slow, why, and what a fix would save",
+            Self::Diagnose => "Say why the job is slow, where, and what each fix would save",
             Self::Steps => "Split each worker's steps into compute, input, transfer, wait and idle",
             Self::Collectives => "Show each group's bytes, transfer, wait, exposed time, bandwidth and last rank",
             Self::Diff => "Show what changed in step time between two profiles, by part, op and host",

@@ -30,7 +30,7 @@ def main() -> int:
         kineto, xspace, large, out = (Path(folder, name) for name in ("kineto", "xspace", "large", "out"))
         shared_script("kineto_scale.py", kineto)
         subprocess.run([jax, SHARED / "bench/xspace_scale.py", xspace], check=True, stdout=subprocess.DEVNULL)
-        for name, traces, python, target in (("hta", kineto, torch, 20), ("xprof", xspace, jax, 8)):
+        for name, traces, python, target in (("hta", kineto, torch, 50), ("xprof", xspace, jax, 8)):
             cost = median([ours(traces, out) for _ in range(RUNS)])
             report = shared_script(f"{name}_baseline.py", traces, python=python)
             peer = Cost(report.get("total_s") or report["seconds"], report["peak_rss_mb"])

@@ -92,7 +92,7 @@ def main() -> int:
         # `capture` ends with the diagnosis, so the same work offline has it too.
         diagnosed = ours + costs["diagnose"]
         results = [
-            ("two threads over one", costs["merge, one thread"].seconds / costs["merge, two threads"].seconds, 1.6),
+            ("two threads over one", costs["merge, one thread"].seconds / costs["merge, two threads"].seconds, 1.7),
             ("offline time over the time through agents", diagnosed.seconds / costs["through agents"].seconds, 0.5),
         ]
         if not args.without_peer:
@@ -103,7 +103,7 @@ def main() -> int:
             peer = shared_script("tfprof_baseline.py", capture)
             costs["tfprof"] = Cost(peer["seconds"]["total"], peer["peak_rss_mb"])
             TABLE.append(("tfprof", costs["tfprof"], ours, floor(capture / "hosts")))
-            results.append(("tfprof's time over ours", costs["tfprof"].seconds / ours.seconds, 50))
+            results.append(("tfprof's time over ours", costs["tfprof"].seconds / ours.seconds, 150))
             results.append(("tfprof's memory over ours", costs["tfprof"].peak_mb / ours.peak_mb, 10))
             reopened = costs["tfprof, to reopen and answer op"] = Cost(
                 peer["reopen_and_op_query_seconds"], float("nan")

@@ -1,4 +1,4 @@
-"""The commands of the README and of the quick starts, as they are written."""
+"""The commands of the README, the tutorial and the quick starts, as they are written."""
 
 import os
 import re
@@ -57,12 +57,20 @@ def test_a_quick_start_reaches_the_right_diagnosis(tmp_path, framework, title):
     assert found and float(found[1]) == pytest.approx(100, rel=0.2), printed
 
 
+def test_the_tutorial_finds_the_slowdown_and_its_fix_saves_what_was_predicted(tmp_path):
+    printed = run_all(commands((ROOT / "docs/tutorial.md").read_text()), tmp_path, "torch")
+    predicted = re.search(r"Verdict: bottleneck\n.* input.* save about ([\d.]+) ms", printed)
+    saved = re.search(r"A typical step went from .* \(-([\d.]+) ms\)", printed)
+    assert predicted and saved and "tutorial.py:" in printed, printed
+    assert float(saved[1]) == pytest.approx(float(predicted[1]), rel=0.3), printed
+
+
 def test_every_link_in_the_manual_leads_somewhere():
     def anchors(page):
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
         return {re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in titles}
 
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"

@@ -10,13 +10,23 @@ use crate::{
 #[test]
 fn the_demo_says_where_its_data_comes_from_and_keeps_a_profile() {
     let scratch = Scratch::new();
+    let demo = scratch.run(&["demo", "--out", "out"]).exits(0);
     assert_holds(
-        scratch.run(&["demo", "--out", "out"]).exits(0).text(),
-        &["synthetic", "merged profile", "--host node-c", "MatMul", "Verdict: straggler\nRank 2 on node-c"],
+        demo.text(),
+        &[
+            "This job is made up",
+            "Verdict: straggler\nRank 6 on node-b",
+            "): compute on rank 6",
+            "): bubble",
+            "): communication",
+            "Layout: data 4 × pipeline 2.",
+            "`fleetprof ui out`",
+        ],
     );
-    let shares = ["node-a", "node-b", "node-c"].map(|host| scratch.micros(&["--host", host, "-step", "3"]));
-    assert_eq!(shares.iter().sum::<i64>(), scratch.micros(&["-step", "3"]));
-    assert!(shares[2] > shares[0] && shares[0] > 0);
+    assert!(demo.text().lines().count() <= 24, "{}", demo.text());
+    let kept = scratch.ask("diagnose", &[]);
+    assert_eq!(kept["findings"][0]["ranks"], serde_json::json!([6]));
+    assert_eq!(kept["caveats"], serde_json::json!([]));
 }
 
 #[test]

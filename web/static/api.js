@@ -1,4 +1,4 @@
-// The JSON API of docs/http.md.
+// The JSON API of docs/api.md.
 
 import { merged } from "./view.js";
 

@@ -40,7 +40,7 @@ pub(super) async fn status(State(app): State<App>) -> Result<Json<FleetStatus>, 
     Ok(Json(FleetStatus::new(&status, &address.to_string())))
 }
 
-/// The body of a request for a session. docs/http.md lists its keys.
+/// The body of a request for a session. docs/api.md lists its keys.
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 struct Capture {

@@ -1,4 +1,4 @@
-//! Step times, waits and losses, for Prometheus. docs/http.md lists the metrics.
+//! Step times, waits and losses, for Prometheus. docs/api.md lists the metrics.
 
 use std::sync::atomic::AtomicU64;
 

@@ -62,19 +62,28 @@ pub(crate) fn facts(answer: &DiagnosisAnswer) -> Vec<String> {
     layout.map(|sizes| format!("Layout: {sizes}.")).into_iter().chain(flops::utilization(&answer.utilization)).collect()
 }
 
-pub fn text(answer: &DiagnosisAnswer) -> String {
+/// The verdict, the fixes and the facts, without their evidence.
+pub fn brief(answer: &DiagnosisAnswer) -> String {
+    prose(answer, Vec::new())
+}
+
+fn prose(answer: &DiagnosisAnswer, evidence: Vec<String>) -> String {
     let mut lines = vec![format!("Verdict: {}", answer.verdict), answer.summary.clone()];
     lines.extend(answer.advice.iter().map(|advice| format!("Try: {advice}")));
     if !answer.findings.is_empty() {
         lines.extend(fixes(answer));
-        lines.extend(evidence(answer));
+        lines.extend(evidence);
     }
     let facts = facts(answer);
     if !facts.is_empty() {
         lines.push(String::new());
         lines.extend(facts);
     }
-    let mut text: String = lines.iter().map(|line| format!("{}\n", phrase::printable(line))).collect();
+    lines.iter().map(|line| format!("{}\n", phrase::printable(line))).collect()
+}
+
+pub fn text(answer: &DiagnosisAnswer) -> String {
+    let mut text = prose(answer, evidence(answer));
     if !answer.compared.is_empty() {
         text += &format!(
             "\nThe mean of {} ({}):\n",

@@ -18,7 +18,7 @@ pub(crate) struct CaptureArgs {
     /// Trace this many steps of each worker
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub(crate) steps: Option<u64>,
-    /// Start on all hosts this long from now
+    /// Wait this long, and then start on all hosts at once
     #[arg(long, value_name = "N", default_value = "0", conflicts_with = "start_step")]
     pub(crate) delay_ms: u64,
     /// Start when each worker reaches this step
@@ -32,13 +32,13 @@ pub(crate) struct CaptureArgs {
     /// --max-session-duration-ms]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub(crate) step_timeout_ms: Option<u64>,
-    /// Begin although the job has yet to start, and trace its workers as they attach
+    /// Do not fail if the job has not started yet. Wait for its workers
     #[arg(long, requires = "length")]
     pub(crate) wait: bool,
     /// The session's name [default: the time, in UTC]
     #[arg(long, value_name = "ID")]
     pub(crate) session_id: Option<String>,
-    /// Trace only this job's workers. Needed when the hosts run several
+    /// Trace only this job. You need this when the hosts run several jobs
     #[arg(long)]
     pub(crate) job: Option<String>,
     /// Trace only these hosts [default: every agent]
@@ -56,13 +56,13 @@ pub(crate) struct CaptureArgs {
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Levels {
-    /// 0 turns the hook off
+    /// Give 0 to leave the frameworks' ops untraced
     #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(0..=3))]
     host_tracer_level: u32,
-    /// 0 turns GPU tracing and counters off
+    /// Give 0 to turn off GPU tracing and GPU counters
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(0..=1))]
     device_tracer_level: u32,
-    /// 1 asks for Python calls, from tracers that record them
+    /// Give 1 to record Python calls too, where the framework can
     #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(0..=1))]
     python_tracer_level: u32,
 }
@@ -92,7 +92,7 @@ pub(crate) struct TraceArgs {
     /// Trace from this step, even if it is not typical [default: 2, and again later if need be]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     pub(crate) start_step: Option<i64>,
-    /// Trace for this long, in place of counting steps
+    /// Trace for this long instead of a number of steps
     #[arg(long, value_name = "N", conflicts_with = "steps")]
     pub(crate) duration_ms: Option<u64>,
     /// Stop a profiler that has run for this long, and keep its steps [default: 300000, or the duration if longer]

@@ -34,26 +34,27 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run an aggregator, several agents and one session on this machine, with made-up data
+    /// Diagnose a made-up job of eight GPUs, to see what fleetprof does
     Demo(DemoArgs),
-    /// Run sessions over the agents, store their profiles and answer queries
+    /// Run the cluster's server, which watches jobs, stores captures and serves the web UI
     Aggregator(Flags<fleetprof_aggregator::Settings>),
-    /// Trace this host for an aggregator
+    /// Run a host's daemon, which sends its traces to the aggregator
     Agent(Flags<fleetprof_agent::Settings>),
-    /// Run a job with the hooks loaded. With no aggregator, capture a few steps and print the diagnosis
+    /// Run your job and profile it. Without an aggregator, this traces a few steps and prints the diagnosis
     Run(RunArgs),
-    /// Load the hooks into a job that runs already, on Python 3.14 or later. With no aggregator, print its diagnosis
+    /// Profile a job that is already running. The job needs Python 3.14 or later
     Attach(AttachArgs),
     /// Be the agent of a worker under FLEETPROF_ATTACH, until stdin closes. The hook starts it
     #[command(hide = true)]
     StandIn(StandInArgs),
     /// Show the hosts, their attached workers and tracers, step times, alerts and open sessions
     Status(StatusArgs),
-    /// Run one session, and print its diagnosis and folder. With --aggregator A,B each takes its share of the hosts
+    /// Trace a running job on all its hosts, and print the diagnosis and the session's folder. With --aggregator A,B,
+    /// each aggregator traces its own hosts
     Capture(CaptureArgs),
     /// List the aggregator's sessions
     Sessions(TableArgs),
-    /// End a session early, and keep what it holds
+    /// End a capture early, and keep the steps traced so far
     Stop(StopArgs),
     /// Copy a session's folder from the aggregator
     Fetch(FetchArgs),
@@ -81,16 +82,16 @@ pub(crate) enum Command {
     Code(ViewArgs),
     #[command(about = Tool::Advise.about())]
     Advise(ViewArgs),
-    /// Ask many questions of one profile at the tfprof> prompt, or from a pipe
+    /// Open a profile once and run many queries on it, typed at a prompt or piped in
     Shell(ViewArgs),
-    /// Look at sessions in a browser
+    /// Open sessions in the web UI
     Ui(UiArgs),
-    /// Write a profile, or some hosts of it, for another viewer
+    /// Convert a profile for another viewer, such as Perfetto or pprof
     Export(ExportArgs),
     /// Write the steps and the collectives for SQL. `fleetprof.open` runs it
     #[command(hide = true)]
     Derive(DeriveArgs),
-    /// Print the certificate that other programs need to trust a server with --tls-from-token
+    /// Print the certificate of a server that uses --tls-from-token, so that other programs can trust it
     Authority,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -192,7 +193,7 @@ pub(crate) struct TableArgs {
 pub(crate) struct StatusArgs {
     #[command(flatten)]
     pub(crate) table: TableArgs,
-    /// Refresh every second until interrupted. Where stdout is no terminal, print only when something changes
+    /// Refresh every second until interrupted. If stdout is not a terminal, print only when something changes
     #[arg(long)]
     pub(crate) watch: bool,
 }
@@ -218,11 +219,11 @@ pub(crate) struct FetchArgs {
 
 #[derive(Args)]
 pub(crate) struct MergeArgs {
-    /// A file, a folder whose subfolders are hosts, a zip or tar archive, or HOST=PATH. Formats are told by content, and
+    /// A file, a folder whose subfolders are hosts, a zip or tar archive, or HOST=PATH. The content tells the format, and
     /// a trace that is there twice counts once
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<PathBuf>,
-    /// Group the traces that name only a rank into hosts of this many
+    /// How many ranks each host had, for traces that name a rank but no host
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) ranks_per_host: Option<u32>,
     /// The session folder to write. It must be new or empty

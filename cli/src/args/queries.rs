@@ -25,7 +25,7 @@ pub(crate) struct SourceArgs {
     pub(crate) more_inputs: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) remote: Remote,
-    /// PROFILE, as tfprof takes it
+    /// The same as PROFILE, in tfprof's spelling
     #[arg(long, value_name = "PATH", conflicts_with_all = ["graph_path", "run_meta_path", "op_log_path"])]
     pub(crate) profile_path: Option<PathBuf>,
     /// A GraphDef, in place of PROFILE
@@ -86,7 +86,7 @@ impl QueryArgs {
 pub(crate) struct TopArgs {
     #[command(flatten)]
     pub(crate) query: QueryArgs,
-    /// op, module or category: sum the devices' time by that, with flops and the share of the peak
+    /// Sum device time by op, module or category, and show flops and their share of the device's peak
     #[arg(long, value_name = "WHAT")]
     pub(crate) by: Option<String>,
     /// How many ops to show; 0 for all
@@ -98,7 +98,7 @@ pub(crate) struct TopArgs {
 pub(crate) struct DiagnoseArgs {
     #[command(flatten)]
     pub(crate) query: QueryArgs,
-    /// Also write the answer as one page that needs nothing else, to attach to a ticket
+    /// Also write the answer as one self-contained HTML file, to attach to a ticket
     #[arg(long, value_name = "FILE")]
     pub(crate) html: Option<PathBuf>,
 }
@@ -113,7 +113,7 @@ pub(crate) struct UiArgs {
     /// Where to listen. Port 0 picks a free one [default: 127.0.0.1:7422, or a free port]
     #[arg(long, value_name = "ADDR")]
     pub(crate) http: Option<String>,
-    /// With no token, let anyone who reaches the address read the sessions, also beyond loopback
+    /// Allow listening beyond loopback without a token. Anyone who can reach the address can then read the sessions
     #[arg(long)]
     pub(crate) insecure: bool,
 }
@@ -122,7 +122,7 @@ pub(crate) struct UiArgs {
 pub(crate) struct StepsArgs {
     #[command(flatten)]
     pub(crate) query: QueryArgs,
-    /// A row for every step, in place of each worker's mean. JSON always has them all
+    /// Show a row for every step instead of each worker's mean. JSON always has every step
     #[arg(long)]
     pub(crate) each_step: bool,
 }
@@ -140,7 +140,7 @@ pub(crate) struct CollectivesArgs {
 pub(crate) struct DiffArgs {
     /// A session folder, traces (a file, folder or archive), or with --aggregator a session id
     pub(crate) before: PathBuf,
-    /// The same
+    /// The profile to compare with it, given in the same way
     pub(crate) after: PathBuf,
     #[command(flatten)]
     pub(crate) remote: Remote,

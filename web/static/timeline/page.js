@@ -36,7 +36,9 @@ export function timelinePage(context) {
   const [problem, notice] = [h("span", { class: "bad small", role: "alert" }), h("span", { class: "bad small", role: "alert" })];
   const scroller = h("div", { class: "scroller", "aria-busy": "true", scroll: moved }, h("div", { class: "tracks" }, gutter, canvas));
   const details = h("div", { id: "details", class: "details stack", "aria-live": "polite" });
-  let [timer, asked, shape, loading] = [0, "", "", false];
+  let [timer, asked, loading] = [0, "", false];
+  /** What each heading in the gutter shows. @type {string[]} */
+  const headingShapes = [];
   /** How many spans have been asked about, so that a late answer can be dropped. */
   let selections = 0;
   let mustShowSelected = false;
@@ -49,18 +51,22 @@ export function timelinePage(context) {
     fill(extent, `${time(model.to - model.from)} of ${time(model.end - model.start)}`);
   }
 
+  /** Makes anew only the headings that changed, since there may be a thousand. */
   function layOut() {
     model.layOut();
-    const next = JSON.stringify([[...model.open], model.blocks.map((block) => block.lines.map((line) => line.label))]);
-    if (next === shape) return;
-    shape = next;
-    keepingFocus(() => fill(gutter, model.blocks.map((block) => {
+    keepingFocus(() => model.blocks.forEach((block, place) => {
       const { id, blamed } = block.worker;
-      return heading(block, model.open.has(id), blamed ? " blamed" : id === overview.peer && overview.culprit !== null ? " typical" : "", () => {
+      const shape = JSON.stringify([model.open.has(id), block.lines.map((line) => line.label)]);
+      if (shape === headingShapes[place]) return;
+      headingShapes[place] = shape;
+      const role = blamed ? " blamed" : id === overview.peer && overview.culprit !== null ? " typical" : "";
+      const fresh = heading(block, model.open.has(id), role, () => {
         if (!model.open.delete(id)) model.open.add(id);
         changed();
       });
-    })));
+      if (place < gutter.childElementCount) gutter.children[place].replaceWith(fresh);
+      else gutter.append(fresh);
+    }));
   }
 
   /** One request at a time. Rows that arrive can change who is on screen, so it goes on until nothing is new. */

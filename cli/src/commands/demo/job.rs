@@ -1,135 +1,145 @@
-//! A made-up data-parallel job that writes the files a TensorFlow worker would.
+//! A made-up job: four replicas of a two-stage pipeline, with a stage on each host. It has too few microbatches,
+//! it reduces its gradients only after the backward pass, and one of its GPUs is slow.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::Path};
 
-use fleetprof_proto::tensorflow::{
-    AllocatorMemoryUsed, AttrValue, DeviceStepStats, GraphDef, NodeDef, NodeExecStats, RunMetadata, StepStats,
-    attr_value::Value,
-    tfprof::{OpLogEntry, OpLogProto},
-};
-use fleetprof_tfprof::node;
-use prost::Message;
+use serde_json::json;
 
-const SLOWDOWN: f64 = 1.6;
-const INPUT_MICROS: i64 = 1500;
-const TRANSFER_MICROS: i64 = 2000;
-const ALL_REDUCE: &str = "CollectiveReduceV2";
-const BATCH: i64 = 256;
-const LAYERS: [(&str, i64, i64); 3] = [("hidden1", 784, 1024), ("hidden2", 1024, 512), ("logits", 512, 10)];
-/// The made-up processor's speed.
-const FLOPS_PER_MICRO: i64 = 100_000;
+use super::gpu::{Gpu, Op};
 
-struct Op {
-    name: String,
-    kind: &'static str,
-    shape: [i64; 2],
-    float_ops: i64,
+pub(super) const HOSTS: [&str; 2] = ["node-a", "node-b"];
+pub(super) const STEPS: u64 = 4;
+const REPLICAS: usize = 4;
+pub(super) const WORLD_SIZE: usize = HOSTS.len() * REPLICAS;
+const MICROBATCHES: usize = 4;
+const LAYERS_PER_STAGE: usize = 6;
+const TOKENS: u64 = 8192;
+const WIDTH: u64 = 8192;
+
+const SLOW_RANK: usize = 6;
+const SLOWDOWN: f64 = 1.4;
+/// The share by which a kernel's time varies.
+const NOISE: f64 = 0.02;
+
+const MATMUL_MICROS: f64 = 1600.0;
+const NORM_MICROS: f64 = 350.0;
+const ACTIVATION_MICROS: f64 = 250.0;
+const OPTIMIZER_MICROS: f64 = 3000.0;
+const SEND_MICROS: f64 = 1400.0;
+const ALL_REDUCE_MICROS: f64 = 28_000.0;
+
+struct Job {
+    gpus: Vec<Gpu>,
+    noise: fastrand::Rng,
 }
 
-/// Each op takes the one before as its input.
-fn ops() -> Vec<Op> {
-    let forward = LAYERS.into_iter().flat_map(|(layer, inputs, outputs)| {
-        [
-            (format!("{layer}/kernel"), "VariableV2", [inputs, outputs], 0),
-            (format!("{layer}/MatMul"), "MatMul", [BATCH, outputs], 2 * BATCH * inputs * outputs),
-            (format!("{layer}/Relu"), "Relu", [BATCH, outputs], 50 * BATCH * outputs),
-        ]
-    });
-    let backward = LAYERS.into_iter().rev().flat_map(|(layer, inputs, outputs)| {
-        [
-            (format!("gradients/{layer}/Relu_grad/ReluGrad"), "ReluGrad", [BATCH, outputs], 70 * BATCH * outputs),
-            (
-                format!("gradients/{layer}/MatMul_grad/MatMul"),
-                "MatMul",
-                [inputs, outputs],
-                4 * BATCH * inputs * outputs,
-            ),
-        ]
-    });
-    let updates = LAYERS.map(|(layer, inputs, outputs)| {
-        (format!("train/update_{layer}/ApplyAdam"), "ApplyAdam", [inputs, outputs], 200 * inputs * outputs)
-    });
-    let weights = LAYERS.iter().map(|(_, inputs, outputs)| inputs * outputs).sum();
-    let input = ("input/IteratorGetNext".into(), "IteratorGetNext", [BATCH, LAYERS[0].1], 0);
-    let all_reduce = ("train/all_reduce".into(), ALL_REDUCE, [1, weights], 0);
-    let all = [input].into_iter().chain(forward).chain(backward).chain([all_reduce]).chain(updates);
-    all.map(|(name, kind, shape, float_ops)| Op { name, kind, shape, float_ops }).collect()
-}
-
-fn write_graph(folder: &Path, ops: &[Op]) -> io::Result<()> {
-    let is_variable = |op: &Op| op.kind == "VariableV2";
-    let nodes = ops.iter().enumerate().map(|(index, op)| NodeDef {
-        name: op.name.clone(),
-        op: op.kind.into(),
-        input: ops[index.saturating_sub(1)..index].iter().map(|before| before.name.clone()).collect(),
-        attr: is_variable(op)
-            .then(|| (node::SHAPE_ATTR.into(), AttrValue { value: Some(Value::Shape(node::shape_proto(&op.shape))) }))
-            .into_iter()
-            .collect(),
-        ..NodeDef::default()
-    });
-    let entries = ops.iter().map(|op| OpLogEntry {
-        name: op.name.clone(),
-        float_ops: op.float_ops,
-        types: is_variable(op).then(|| "_trainable_variables".into()).into_iter().collect(),
-        code_def: None,
-    });
-    fs::create_dir_all(folder)?;
-    fs::write(folder.join("graph.pb"), GraphDef { node: nodes.collect() }.encode_to_vec())?;
-    fs::write(
-        folder.join("op_log.pb"),
-        OpLogProto { log_entries: entries.collect(), ..OpLogProto::default() }.encode_to_vec(),
-    )
-}
-
-/// Each op's microseconds on one worker. The last worker's matrix products are slow.
-fn durations(ops: &[Op], task: usize, is_slow: bool, step: u64) -> Vec<i64> {
-    let micros = |(index, op): (usize, &Op)| {
-        let jitter = 1.0 + ((index + 3 * task + 7 * step as usize) % 9) as f64 / 100.0;
-        let slowdown = if is_slow && op.kind == "MatMul" { SLOWDOWN } else { 1.0 };
-        let fixed = match op.kind {
-            "IteratorGetNext" => INPUT_MICROS,
-            ALL_REDUCE => TRANSFER_MICROS,
-            _ => 2,
-        };
-        ((fixed as f64 + op.float_ops as f64 / FLOPS_PER_MICRO as f64 * slowdown) * jitter) as i64
-    };
-    ops.iter().enumerate().map(micros).collect()
-}
-
-/// Writes one step of each worker into its folder. Returns when the step ends.
-pub(super) fn write_step(folders: &[PathBuf], step: u64, start_micros: i64) -> io::Result<i64> {
-    let ops = ops();
-    let mut all: Vec<_> =
-        (0..folders.len()).map(|task| durations(&ops, task, task + 1 == folders.len(), step)).collect();
-    // The all-reduce ends everywhere at once, when the last worker has joined it and the gradients have moved.
-    let all_reduce = ops.iter().position(|op| op.kind == ALL_REDUCE).unwrap_or(0);
-    let until = |micros: &[i64], end: usize| micros[..end].iter().sum::<i64>();
-    let joint_end = all.iter().map(|micros| until(micros, all_reduce + 1)).max().unwrap_or(0);
-    for (task, (folder, micros)) in folders.iter().zip(&mut all).enumerate() {
-        micros[all_reduce] = joint_end - until(micros, all_reduce);
-        if !folder.exists() {
-            write_graph(folder, &ops)?;
-        }
-        let runs = ops.iter().enumerate().map(|(index, op)| {
-            let bytes = if matches!(op.kind, "VariableV2" | "ApplyAdam") { 0 } else { 4 * op.shape[0] * op.shape[1] };
-            let memory =
-                AllocatorMemoryUsed { total_bytes: bytes, peak_bytes: bytes, live_bytes: bytes, ..Default::default() };
-            NodeExecStats {
-                node_name: op.name.clone(),
-                all_start_micros: start_micros + until(micros, index),
-                op_end_rel_micros: micros[index],
-                memory: vec![memory],
-                ..Default::default()
+impl Job {
+    fn step(&mut self, step: u64) {
+        for first in 0..REPLICAS {
+            let second = first + REPLICAS;
+            for _ in 0..MICROBATCHES {
+                self.forward(first);
+                self.send(first, second);
+                self.forward(second);
             }
-        });
-        let device = format!("/job:worker/replica:0/task:{task}/device:CPU:0");
-        let dev_stats = vec![DeviceStepStats { device, node_stats: runs.collect() }];
-        let run = RunMetadata { step_stats: Some(StepStats { dev_stats }) };
-        fs::write(folder.join(format!("run_meta_{step}.pb")), run.encode_to_vec())?;
+            for _ in 0..MICROBATCHES {
+                self.backward(second);
+                self.send(second, first);
+                self.backward(first);
+            }
+        }
+        for stage in 0..HOSTS.len() {
+            self.all_reduce(stage);
+        }
+        let update = Op { name: "aten::_fused_adamw_", kernel: "multi_tensor_apply_kernel", args: json!({}) };
+        for rank in 0..WORLD_SIZE {
+            self.compute(rank, &update, OPTIMIZER_MICROS);
+            self.gpus[rank].end_step(step);
+        }
     }
-    Ok(start_micros + all.iter().map(|micros| until(micros, ops.len())).max().unwrap_or(0))
+
+    fn forward(&mut self, rank: usize) {
+        let norm = on_tokens("aten::native_layer_norm", "vectorized_layer_norm_kernel", 1);
+        let matmul = on_tokens("aten::mm", "gemm_bf16_tn", 2);
+        let activation = on_tokens("aten::gelu", "gelu_kernel", 1);
+        for _ in 0..LAYERS_PER_STAGE {
+            self.compute(rank, &norm, NORM_MICROS);
+            self.compute(rank, &matmul, MATMUL_MICROS);
+            self.compute(rank, &activation, ACTIVATION_MICROS);
+        }
+    }
+
+    fn backward(&mut self, rank: usize) {
+        let activation = on_tokens("aten::gelu_backward", "gelu_backward_kernel", 2);
+        let input_gradient = on_tokens("aten::mm", "gemm_bf16_nn", 2);
+        let weight_gradient = on_tokens("aten::mm", "gemm_bf16_nt", 2);
+        let norm = on_tokens("aten::native_layer_norm_backward", "layer_norm_grad_kernel", 2);
+        for _ in 0..LAYERS_PER_STAGE {
+            self.compute(rank, &activation, ACTIVATION_MICROS);
+            self.compute(rank, &input_gradient, MATMUL_MICROS);
+            self.compute(rank, &weight_gradient, MATMUL_MICROS);
+            self.compute(rank, &norm, NORM_MICROS);
+        }
+    }
+
+    fn compute(&mut self, rank: usize, op: &Op, usual_micros: f64) {
+        let slowdown = if rank == SLOW_RANK { SLOWDOWN } else { 1.0 };
+        let micros = usual_micros * slowdown * (1.0 + NOISE * self.noise.f64());
+        let gpu = &mut self.gpus[rank];
+        gpu.run_until(op, gpu.next_start_micros() + micros);
+    }
+
+    fn send(&mut self, from: usize, to: usize) {
+        let ranks = [from.min(to), from.max(to)];
+        let group = format!("pipeline{}", ranks[0]);
+        let end_micros = self.last_arrival_micros(&ranks) + SEND_MICROS;
+        for (rank, kind, peer_key, peer) in [(from, "send", "Dst Rank", to), (to, "recv", "Src Rank", from)] {
+            let mut op = collective(kind, "ncclDevKernel_SendRecv", &group, &ranks, TOKENS * WIDTH);
+            op.args[peer_key] = peer.into();
+            self.gpus[rank].run_until(&op, end_micros);
+        }
+    }
+
+    fn all_reduce(&mut self, stage: usize) {
+        let ranks: Vec<_> = (stage * REPLICAS..).take(REPLICAS).collect();
+        let weights = LAYERS_PER_STAGE as u64 * WIDTH * WIDTH;
+        let op = collective("allreduce", "ncclDevKernel_AllReduce_Sum_bf16", &format!("data{stage}"), &ranks, weights);
+        let end_micros = self.last_arrival_micros(&ranks) + ALL_REDUCE_MICROS;
+        for rank in ranks {
+            self.gpus[rank].run_until(&op, end_micros);
+        }
+    }
+
+    fn last_arrival_micros(&self, ranks: &[usize]) -> f64 {
+        ranks.iter().map(|&rank| self.gpus[rank].next_start_micros()).fold(0.0, f64::max)
+    }
+}
+
+/// An op whose inputs are all as large as a microbatch.
+fn on_tokens<'a>(name: &'a str, kernel: &'a str, inputs: usize) -> Op<'a> {
+    let args = json!({"Input Dims": vec![[TOKENS, WIDTH]; inputs], "Input type": vec!["c10::BFloat16"; inputs]});
+    Op { name, kernel, args }
+}
+
+fn collective<'a>(kind: &str, kernel: &'a str, group: &str, ranks: &[usize], elements: u64) -> Op<'a> {
+    let args = json!({
+        "Collective name": kind, "dtype": "BFloat16", "In msg nelems": elements, "Out msg nelems": elements,
+        "Group size": ranks.len(), "Process Group Name": group, "Process Group Ranks": format!("{ranks:?}"),
+    });
+    Op { name: "record_param_comms", kernel, args }
+}
+
+/// Writes each rank's trace under `folder`, in a folder of its host.
+pub(super) fn write_traces(folder: &Path, start_ns: i64) -> io::Result<()> {
+    let gpus = (0..WORLD_SIZE).map(|rank| Gpu::new(rank % REPLICAS)).collect();
+    let mut job = Job { gpus, noise: fastrand::Rng::with_seed(0) };
+    for step in 1..=STEPS {
+        job.step(step);
+    }
+    for (rank, gpu) in job.gpus.into_iter().enumerate() {
+        let rank_folder = folder.join(HOSTS[rank / REPLICAS]).join(format!("rank{rank}"));
+        fs::create_dir_all(&rank_folder)?;
+        fs::write(rank_folder.join("trace.json"), gpu.into_trace(rank, WORLD_SIZE, start_ns).to_string())?;
+    }
+    Ok(())
 }
