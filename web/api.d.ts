@@ -695,7 +695,7 @@ type WorkerMemory = { id: number, label: string, source: MemorySource,
  */
 points: Array<[number, number]>, peak_bytes: number,
 /**
- * The start and the end of the op or the step that first reached the peak.
+ * The start and the end of the span or the step that first reached the peak.
  */
 peak_between_ns: [number, number], peak_op: string | null,
 /**
