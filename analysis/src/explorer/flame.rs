@@ -79,7 +79,8 @@ impl Tree {
 
 pub(super) fn answer(selection: &Selection, parameters: &Parameters) -> Result<FlameAnswer, QueryError> {
     let grouping = parameters.choice("view", &[("scope", Grouping::Scope), ("code", Grouping::Code)])?;
-    let metrics: [(_, fn(NodeFigures) -> i64); 2] = [("time", |it| it.self_ns), ("bytes", |it| it.requested_bytes)];
+    type Metric = fn(NodeFigures) -> i64;
+    let metrics: [(_, Metric); 2] = [("time", |it| it.self_ns), ("bytes", |it| it.requested_bytes)];
     let measure = parameters.choice("metric", &metrics)?;
     let mean_step = MeanStep::of(selection)?;
     let graph = mean_step.graph();
