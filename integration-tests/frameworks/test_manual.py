@@ -60,7 +60,7 @@ def test_a_quick_start_reaches_the_right_diagnosis(tmp_path, framework, title):
 def test_the_tutorial_finds_the_slowdown_and_its_fix_saves_what_was_predicted(tmp_path):
     printed = run_all(commands((ROOT / "docs/tutorial.md").read_text()), tmp_path, "torch")
     predicted = re.search(r"Verdict: bottleneck\n.* input.* save about ([\d.]+) ms", printed)
-    saved = re.search(r"A typical step went from .* \(-([\d.]+) ms\)", printed)
+    saved = re.search(r"step went from [^(]* \(-([\d.]+) ms\)", printed)
     assert predicted and saved and "tutorial.py:" in printed, printed
     assert float(saved[1]) == pytest.approx(float(predicted[1]), rel=0.3), printed
 
