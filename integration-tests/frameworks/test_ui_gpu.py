@@ -76,7 +76,7 @@ def check_at_each_width(tab, name):
                 page.screenshot(path=f"{os.environ['SCREENSHOTS']}/{name}-{width}-{theme}.png", full_page=True)
 
 
-@pytest.mark.parametrize("session", ["h100", "exam"])
+@pytest.mark.parametrize("session", ["h100", pytest.param("exam", marks=pytest.mark.slow)])
 def test_every_page_draws_and_fits_from_a_desk_to_a_phone(tab, session):
     for name, (view, content) in PAGES.items():
         tab.open(session=session, page=name.split("-")[0], **view)
