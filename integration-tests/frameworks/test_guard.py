@@ -45,7 +45,9 @@ def test_every_entry_point_is_guarded_and_may_raise(cluster):
 
 
 def test_no_source_hands_over_a_callback_without_its_guard():
-    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/fleetprof").rglob("*.py")}
+    # The SQL client is no hook: it runs only where the user calls it.
+    hook_files = [path for path in (ROOT / "python/fleetprof").rglob("*.py") if path.parent.name != "_sql"]
+    trees = {path: ast.parse(path.read_text()) for path in hook_files}
     functions = [node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     decorated = {node.name for node in functions if "guarded" in map(ast.unparse, node.decorator_list)}
     for node in (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Assign)):

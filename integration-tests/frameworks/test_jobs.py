@@ -23,10 +23,12 @@ BARE = {"PYTHONPATH": ""}
 JOBS = Path(__file__).parent / "jobs"
 
 
+# Below the range from which the kernel gives out ports, so that nothing takes one before its job has started.
+UNUSED_PORTS = iter(range(24000, 29000, 10))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return next(port for port in UNUSED_PORTS if not listens(port))
 
 
 def torchrun(ranks):

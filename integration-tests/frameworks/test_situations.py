@@ -25,7 +25,7 @@ JOBS = {
     "deferred_wait": (3, 5),
     "slow_steps": (2, 3),
 }
-SLOW = {"slow_steps", "prefetched_input", "late_pause", "background_save", "deferred_wait", "slow_stage"}
+SLOW = {"slow_steps", "prefetched_input", "long_save", "late_pause", "background_save", "deferred_wait", "slow_stage"}
 
 
 def run_job(folder, *command, **env):

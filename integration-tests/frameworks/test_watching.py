@@ -77,7 +77,7 @@ class Job(Fleet):
         super().close()
 
 
-@pytest.fixture(scope="module", params=frameworks("tensorflow"))
+@pytest.fixture(scope="module", params=frameworks("jax", "tensorflow"))
 def shared_job(request, tmp_path_factory):
     job = Job(tmp_path_factory.mktemp("job"), request.param, 3, settings={"FLEETPROF_AUTO_CAPTURE": "true"})
     try:
