@@ -26,7 +26,7 @@ class Job(Fleet):
             for name, value in (settings or {}).items():
                 patch.setenv(name, value)
             super().__init__(folder)
-        self.framework, self.ranks, port = framework, [], free_port() % 1000 + 24000
+        self.framework, self.ranks, port = framework, [], free_port()
         for rank in range(ranks):
             own, env = ["--world-size", ranks, "--rank", rank, "--base-port", port], {}
             if framework == "torch":
