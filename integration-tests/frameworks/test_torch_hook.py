@@ -108,7 +108,9 @@ def test_timed_modules_behave_as_they_do_alone_and_nothing_stays_behind(models):
     models.begin_tracing()
     models.do("assert torch.nn.Module._compiled_call_impl is not None; check_that_the_job_sees_no_change(); step()")
     assert steps_of(models.end())
-    models.do("assert torch.nn.Module._compiled_call_impl is None; until(lambda: threading.active_count() <= threads)")
+    # The watch looks for an evaluation in a job that stands still, until its next call of a module.
+    models.do("step(); assert torch.nn.Module._compiled_call_impl is None, torch.nn.Module._compiled_call_impl")
+    models.do("until(lambda: threading.active_count() <= threads)")
 
 
 def test_of_very_many_quick_modules_the_smallest_are_not_timed(models):
