@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,14 @@ def wait_until(holds, seconds=90):
         time.sleep(0.05)
 
 
+def kill_children(process):
+    """A job outlives a `run` that is killed, and some jobs never end."""
+    with suppress(OSError):
+        for file in Path(f"/proc/{process.pid}/task").glob("*/children"):
+            for pid in file.read_text().split():
+                os.kill(int(pid), signal.SIGKILL)
+
+
 class Cluster:
     """An aggregator, and the processes that are ended with it."""
 
@@ -102,6 +111,8 @@ class Cluster:
 
     def close(self):
         for process in reversed(self.processes):
+            if process.poll() is None:
+                kill_children(process)
             process.kill()
             process.wait()
 

@@ -74,7 +74,8 @@ def test_the_heaviest_function_that_repeats_leads_and_an_evaluation_does_not_tak
 def test_status_and_a_capture_have_the_loops_own_step(fleet, framework, job, step_ms, function):  # noqa: F811
     fleet.agent("a")
     fleet.launch("a", PYTHONS[framework], JOBS / job[0], *job[1:])
-    wait_until(lambda: any((worker["last_step"] or 0) > 15 for worker in fleet.workers()))
+    # `status` gives the mean of 3 s, which must not hold the first calls, before the loop's round is known.
+    wait_until(lambda: any((worker["last_step"] or 0) > 45 for worker in fleet.workers()))
     (worker,) = fleet.workers()
     assert 0.8 * step_ms < worker["step_ns"] / 1e6 < 1.4 * step_ms
 
