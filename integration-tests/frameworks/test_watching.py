@@ -69,11 +69,6 @@ class Job(Fleet):
         for rank, process in enumerate(self.ranks):
             self.switch(rank, "")
             process.terminate()
-        for process in self.ranks:
-            # TensorFlow and JAX take SIGTERM for a notice of preemption, and go on.
-            children = Path(f"/proc/{process.pid}/task").glob("*/children") if process.poll() is None else []
-            for pid in [int(pid) for file in children for pid in file.read_text().split()]:
-                os.kill(pid, signal.SIGKILL)
         super().close()
 
 
