@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetprof_common::{Counts, Field, Host, HostId, WorkerId};
+use fleetprof_common::{Host, HostId, WorkerId};
+pub use fleetprof_store::Runs;
 use fleetprof_store::{Profile, Selection};
 use fleetprof_tfprof::node;
 use foldhash::HashMap;
@@ -25,22 +26,6 @@ impl Processor {
             Self::Cpu => "cpu",
             Self::Device => "device",
         }
-    }
-}
-
-/// The sums over some runs of an op.
-#[derive(Debug, Clone, Copy, Default, Serialize, TS)]
-pub struct Runs {
-    pub count: u64,
-    pub total_ns: i64,
-    pub self_ns: i64,
-}
-
-impl Runs {
-    fn add(&mut self, other: Self) {
-        self.count += other.count;
-        self.total_ns = self.total_ns.saturating_add(other.total_ns);
-        self.self_ns = self.self_ns.saturating_add(other.self_ns);
     }
 }
 
@@ -87,28 +72,6 @@ pub(crate) struct TimeOnHost<'a> {
     pub(crate) host: &'a str,
 }
 
-#[derive(Clone, Copy, Default)]
-struct NodeRuns {
-    on_cpu: Runs,
-    on_device: Runs,
-}
-
-/// By node.
-fn read_runs(profile: &Profile, worker: WorkerId) -> Result<Vec<NodeRuns>, QueryError> {
-    let mut nodes = vec![NodeRuns::default(); profile.workers[worker].nodes.len()];
-    profile.scan(worker, Some(&[Field::Node, Field::Counts, Field::Duration, Field::SelfTime]), None, |spans| {
-        for span in &spans.rows {
-            let run = Runs { count: 1, total_ns: span.duration_ns, self_ns: span.self_ns };
-            match span.counts {
-                Counts::Cpu => nodes[span.node].on_cpu.add(run),
-                Counts::Accelerator => nodes[span.node].on_device.add(run),
-                Counts::Presence | Counts::Nothing => {}
-            }
-        }
-    })?;
-    Ok(nodes)
-}
-
 /// In the order of their ids.
 fn hosts_of<'a>(profile: &'a Profile, workers: &[WorkerId]) -> Vec<RecordingHost<'a>> {
     let step_count = |worker: WorkerId| profile.workers[worker].steps.len();
@@ -137,12 +100,12 @@ impl<'a> OpTable<'a> {
         let mut workers = selection.workers.clone();
         workers.retain(|&worker| profile.info(worker).events > 0);
         let hosts = hosts_of(profile, &workers);
-        let runs: Vec<_> = workers.par_iter().map(|&worker| read_runs(profile, worker)).collect::<Result<_, _>>()?;
+        let runs: Vec<_> = workers.par_iter().map(|&worker| profile.runs_by_node(worker)).collect::<Result<_, _>>()?;
 
         let mut ops = HashMap::<(&str, Processor), OpSums>::default();
         for (&worker, runs_by_node) in workers.iter().zip(runs) {
             let host = hosts.partition_point(|host| host.id < profile.workers[worker].host);
-            for (node, runs) in profile.workers[worker].nodes.iter().zip(runs_by_node) {
+            for (node, runs) in profile.workers[worker].nodes.iter().zip(runs_by_node.0) {
                 if node::is_hidden(&node.definition) || !selection.includes(worker, node) {
                     continue;
                 }

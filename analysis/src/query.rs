@@ -150,6 +150,11 @@ impl Query {
         self.reads_files() || self.view_options.writes_file()
     }
 
+    /// Whether it reads nothing of the events but [`Profile::runs_by_node`].
+    pub fn needs_only_sums(&self) -> bool {
+        self.tool == Tool::Top && self.grouping.is_none()
+    }
+
     pub fn answer(&self, profile: &Profile) -> Result<Answer, QueryError> {
         let selection = Selection::new(profile, &self.filter)?;
         match self.tool {

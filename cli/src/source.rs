@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fleetprof_aggregator::bucket_url;
+use fleetprof_aggregator::{bucket_url, merge::Kept};
 use fleetprof_collector::files::{self, Input};
 use fleetprof_files::{
     content::{self, Format},
@@ -11,8 +11,14 @@ use fleetprof_files::{
 use fleetprof_store::Profile;
 
 use crate::{
-    args::SourceArgs, client::Client, commands::fetch, offline, output::UsageError, runtime::block_on,
-    scratch::Scratch, settings::Settings,
+    args::SourceArgs,
+    client::Client,
+    commands::fetch,
+    offline::{self, Destination},
+    output::UsageError,
+    runtime::block_on,
+    scratch::Scratch,
+    settings::Settings,
 };
 
 /// What a session folder holds before it has its manifest, or after it has lost that.
@@ -48,6 +54,11 @@ impl SourceArgs {
     }
 
     pub(crate) fn open(&self, settings: &Settings) -> anyhow::Result<Opened> {
+        self.open_keeping(Kept::Events, settings)
+    }
+
+    /// `kept` applies to traces, which are merged first.
+    pub(crate) fn open_keeping(&self, kept: Kept, settings: &Settings) -> anyhow::Result<Opened> {
         if let Some(id) = self.session_id(settings) {
             return Opened::temporary(|folder| {
                 block_on(async { fetch::copy(&Client::from_args(&self.remote, settings).await?, &id, folder).await })
@@ -66,7 +77,9 @@ impl SourceArgs {
             let fix = "give PROFILE, --profile_path, or --graph_path and --run_meta_path";
             return Err(UsageError(format!("no profile is named: {fix}")).into());
         }
-        Opened::temporary(|folder| offline::into_folder(&inputs, folder))
+        let scratch = Scratch::new()?;
+        let (profile, _) = offline::merge(&inputs, None, Destination::temporary(scratch.path(), kept)?)?;
+        Ok(Opened { profile, _scratch: Some(scratch) })
     }
 
     fn inputs(&self) -> Vec<Input> {

@@ -1,11 +1,13 @@
 //! Turns one worker's trace into bounded records, in which each string, lane, group and graph node travels once.
 
+use std::io::{self, Read};
+
 use fleetprof_common::{
     Caveat, Device, DeviceId, Group, GroupId, Lane, LaneId, Record, Sink, Spans, StringId, Usage, caveat::TraceLimit,
 };
 use fleetprof_proto::{
     tensorflow::tfprof::{OpLogEntry, OpLogProto},
-    v1::{GraphNode, LaneDefinition, StepNumber, StepRecord, WorkerIdentity},
+    v1::{Frame, GraphNode, LaneDefinition, NodeStack, StackLog, StepNumber, StepRecord, WorkerIdentity},
 };
 use foldhash::{HashMap, HashSet};
 use prost::Message;
@@ -160,6 +162,30 @@ impl Recorder {
         }
     }
 
+    /// Each stack is a node's name and places in `frames`. They are split into logs that each hold their own frames.
+    pub fn add_stacks<'a>(&mut self, frames: &[Frame], stacks: impl Iterator<Item = (&'a str, &'a [u32])>, sink: Sink) {
+        let mut stacks = stacks.peekable();
+        while stacks.peek().is_some() {
+            let mut log = StackLog::default();
+            let mut places = HashMap::<u32, u32>::default();
+            let mut bytes = 0;
+            while let Some((node, stack)) = stacks.next_if(|_| bytes < RECORD_BYTES) {
+                let place_in_log = |&id: &u32| {
+                    *places.entry(id).or_insert_with(|| {
+                        bytes += frames[id as usize].encoded_len();
+                        log.frames.push(frames[id as usize].clone());
+                        log.frames.len() as u32 - 1
+                    })
+                };
+                let stack = NodeStack { node: node.into(), frames: stack.iter().map(place_in_log).collect() };
+                bytes += stack.encoded_len();
+                log.stacks.push(stack);
+            }
+            self.head.stack_logs.push(log);
+            self.grow(bytes, sink);
+        }
+    }
+
     /// The ids in `spans` must come from this recorder, and a span's node is the string id of its name. A step with no spans is still listed.
     pub fn add_spans(&mut self, step: Option<StepNumber>, spans: Spans, sink: Sink) {
         for text in std::mem::take(&mut self.unsent_strings) {
@@ -187,12 +213,21 @@ impl Recorder {
     }
 
     pub fn add_xspace(&mut self, space: &[u8], sink: Sink) {
-        for (piece, offset) in space.chunks(RECORD_BYTES).zip((0..).step_by(RECORD_BYTES)) {
-            self.head.xspace = piece.to_vec().into();
+        // Reading from memory cannot fail.
+        let _ = self.copy_xspace(space, space.len() as u64, sink);
+    }
+
+    /// Sends the first `size` bytes of the stream. After an error, the merge sees that pieces are missing.
+    pub(crate) fn copy_xspace(&mut self, mut stream: impl Read, size: u64, sink: Sink) -> io::Result<()> {
+        for offset in (0..size).step_by(RECORD_BYTES) {
+            let mut piece = Vec::with_capacity(RECORD_BYTES.min((size - offset) as usize));
+            stream.by_ref().take(piece.capacity() as u64).read_to_end(&mut piece)?;
+            self.head.xspace = piece.into();
             self.head.xspace_offset = offset;
-            self.head.xspace_bytes = space.len() as u64;
+            self.head.xspace_bytes = size;
             self.flush(sink);
         }
+        Ok(())
     }
 
     /// Sends what is waiting, if anything is.

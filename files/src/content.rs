@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Seek},
     path::Path,
 };
 
@@ -17,6 +17,8 @@ use crate::{
 /// Protobuf's own limit on one message.
 const MAX_MESSAGE_BYTES: u64 = 2 << 30;
 const HEAD_BYTES: u64 = 8 << 10;
+/// A compressed message of more bytes than this is decompressed into a temporary file.
+const SPOOLED_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -119,10 +121,41 @@ pub fn detect(path: &Path) -> Result<Option<Format>> {
     }
 }
 
+fn too_large(path: &Path) -> Error {
+    Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file")
+}
+
+pub trait Seekable: Read + Seek {}
+
+impl<T: Read + Seek> Seekable for T {}
+
+/// The bytes of a binary message and their number, for a reader that takes them piece by piece and in any order.
+pub fn open_message(path: &Path) -> Result<(Box<dyn Seekable>, u64)> {
+    let mut file = BufReader::new(File::open(path).map_err(Error::reading(path))?);
+    let is_compressed = compression::is_compressed(file.fill_buf().map_err(Error::reading(path))?);
+    let (message, size): (Box<dyn Seekable>, _) = if is_compressed {
+        let mut plain = tempfile::spooled_tempfile(SPOOLED_BYTES);
+        let source = compression::decompressed(file).map(|source| source.take(MAX_MESSAGE_BYTES + 1));
+        let size = source.and_then(|mut source| io::copy(&mut source, &mut plain));
+        (Box::new(plain), size.map_err(|error| decompression_error(path, error))?)
+    } else {
+        (Box::new(file.into_inner()), path.metadata().map_err(Error::reading(path))?.len())
+    };
+    if size > MAX_MESSAGE_BYTES { Err(too_large(path)) } else { Ok((message, size)) }
+}
+
+/// The file has been opened and read from, so an error of the system's is most likely the temporary file's.
+fn decompression_error(path: &Path, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(_) => Error::unusable(path, format!("cannot be decompressed: {error}. Check TMPDIR and its free space")),
+        None => read_error(path, error),
+    }
+}
+
 /// Fills `bytes` with the wire form of the message in the file, which may hold it as text.
 pub fn read_message(path: &Path, format: Format, bytes: &mut Vec<u8>) -> Result<()> {
     if !read_all(path, bytes)? {
-        return Err(Error::unusable(path, "is larger than protobuf's limit of 2 GiB. Save fewer steps in one file"));
+        return Err(too_large(path));
     }
     if text_format(&decoded(&bytes[..bytes.len().min(HEAD_BYTES as usize)])).is_some() {
         let wire = fleetprof_proto::text::to_wire(format.message_name(), &decoded(bytes));

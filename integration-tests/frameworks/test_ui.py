@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 from browser import chromium, expect, serving, tab_on, write_job  # noqa: F401
-from conftest import SHARED, ask, run
+from conftest import SHARED, ask, run, wait_until
 
 HOT, COMPUTE, WAIT = "213,94,0", "0,114,178", "230,159,0"
 OP = "<img src=x onerror=alert(1)>\"'&amp;#%\x07\n\u202eop"
@@ -161,6 +161,8 @@ def test_ops_sort_and_search_and_the_url_keeps_both(tab):
     tab.page.get_by_role("button", name="Calls").click()
     expect(tab.page.locator("[aria-sort=descending]")).to_contain_text("Calls")
     tab.page.locator("#search").fill("aten::")
+    tab.page.wait_for_url(re.compile("search=aten"))
+    tab.settle()
     expect(tab.page.locator("tbody tr", has_not_text="aten::")).to_have_count(0)
     names, calls = tab.column("main", 1), [int(text.replace(",", "")) for text in tab.column("main", 3)]
     assert len(set(calls)) > 2 and calls == sorted(calls, reverse=True)
@@ -176,8 +178,7 @@ def test_one_host_filter_holds_on_every_page(tab, profiles):
     page.locator("#hosts").click()
     page.get_by_role("checkbox", name=host).check()
     page.get_by_role("button", name="Apply").click()
-    expect(page.locator("#workers tbody td:first-child")).to_contain_text([host, host])
-    assert len(tab.column("#workers", 1)) == 2
+    expect(page.locator("#workers tbody td:first-child")).to_have_text([re.compile(f" on {host}$")] * 2)
     for name in ("timeline", "ops", "flame", "memory"):
         page.locator(f"#tab-{name}").click()
         tab.settle(name)
@@ -205,7 +206,7 @@ def test_a_graph_has_a_flame_graph_neighbours_and_memory(tab):
     name = consumer.inner_text()
     consumer.click()
     expect(page.locator("h1")).to_have_text(name)
-    assert node in tab.column("#inputs", 1)
+    expect(page.locator("#inputs").get_by_role("link", name=node, exact=True).first).to_be_visible()
 
 
 def test_the_diff_is_the_command_lines(tab, profiles):
@@ -338,6 +339,7 @@ def test_loading_and_errors_show_and_a_retry_recovers(tab):
     page.route("**/overview?*", lambda route: held.append(route), times=1)
     page.goto(f"{tab.origin}#{urlencode({'session': 'slow'})}")
     expect(page.locator("#loading")).to_be_visible()
+    wait_until(lambda: tab.frames() or held)
     held[0].fulfill(status=500, body=json.dumps({"error": "The disk is gone."}))
     expect(page.get_by_role("alert")).to_contain_text("The disk is gone.")
     page.get_by_role("button", name="Try again").click()

@@ -30,6 +30,12 @@ pub fn fields(message: &[u8]) -> Fields<'_> {
 }
 
 impl<'a> Fields<'a> {
+    /// What has not been read yet.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+
     #[inline(always)]
     fn take(&mut self, count: u64) -> Result<&'a [u8], WireError> {
         let (head, rest) = self.0.split_at_checked(count as usize).ok_or(WireError::CutShort)?;

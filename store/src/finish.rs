@@ -14,31 +14,35 @@ use crate::{
     tables,
 };
 
-/// Moves each worker's files under its host, and writes the small tables and then the manifest.
-///
-/// `write_profile_pb` runs beside the tables. It is given the path to write, and says if it left steps out.
-pub fn write_folder(
-    mut profile: Profile,
-    mut counters: Vec<Counter>,
-    mut manifest: Manifest,
-    write_profile_pb: impl FnOnce(&Profile, &Path) -> Result<Option<Caveat>> + Send,
-) -> Result<Manifest> {
-    let folder = profile.path.clone();
-    manifest.files = place_files(&mut profile)?;
-    if let Some(host) = profile.summary.hosts.first() {
-        add_empty_tables(&folder, host, &mut manifest.files)?;
+impl Profile {
+    /// Moves each worker's files under its host, and writes the counters. It then answers as an opened folder does.
+    pub fn placed(mut self, mut counters: Vec<Counter>, mut manifest: Manifest) -> Result<Self> {
+        manifest.files = place_files(&mut self)?;
+        counters.sort_by(|a, b| (&a.host, &a.device, &a.name, a.time).cmp(&(&b.host, &b.device, &b.name, b.time)));
+        counters.dedup();
+        manifest.files.push(tables::write::write_counters(&self.path, &counters)?);
+        Ok(Self { manifest: Some(manifest), ..self })
     }
-    counters.sort_by(|a, b| (&a.host, &a.device, &a.name, a.time).cmp(&(&b.host, &b.device, &b.name, b.time)));
-    counters.dedup();
-    let (caveat, tables) = rayon::join(
-        || write_profile_pb(&profile, &folder.join(PROFILE_PB)),
-        || tables::write::write_all(&profile, &counters),
-    );
-    manifest.files.extend(tables?);
-    manifest.profile_pb_caveats = caveat?.into_iter().collect();
-    manifest.summary = profile.summary;
-    manifest.write(&folder)?;
-    Ok(manifest)
+
+    /// Writes the other tables of a [`Self::placed`] profile, and then its manifest.
+    ///
+    /// `write_profile_pb` runs beside the tables. It is given the path to write, and says if it left steps out.
+    pub fn complete_folder(
+        &self,
+        write_profile_pb: impl FnOnce(&Path) -> Result<Option<Caveat>> + Send,
+    ) -> Result<Manifest> {
+        let mut manifest = self.manifest.clone().unwrap_or_default();
+        if let Some(host) = self.summary.hosts.first() {
+            add_empty_tables(&self.path, host, &mut manifest.files)?;
+        }
+        let (caveat, tables) =
+            rayon::join(|| write_profile_pb(&self.path.join(PROFILE_PB)), || tables::write::write_all(self));
+        manifest.files.extend(tables?);
+        manifest.profile_pb_caveats = caveat?.into_iter().collect();
+        manifest.summary = self.summary.clone();
+        manifest.write(&self.path)?;
+        Ok(manifest)
+    }
 }
 
 /// Gives every worker's files their final paths, and lists them.

@@ -13,7 +13,10 @@ use fleetprof_common::{
 use fleetprof_files::{Error, Result};
 use fleetprof_proto::v1::{Frame, NodeDefinition, SpanColumns};
 
-use crate::{events, file::StoredFile, format_1::events::UpgradedEvents, ids::SessionIds, manifest::Manifest, tables};
+use crate::{
+    events, file::StoredFile, format_1::events::UpgradedEvents, ids::SessionIds, manifest::Manifest, runs::RunsByNode,
+    tables,
+};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -39,6 +42,8 @@ pub enum Events {
     Packed(Vec<SpanColumns>),
     /// In a folder of format 1.
     Upgraded(UpgradedEvents),
+    /// They were not kept, so of all ways to read them only [`Profile::runs_by_node`] works.
+    Summed(RunsByNode),
 }
 
 impl Profile {
@@ -142,7 +147,7 @@ impl Profile {
         let files = match &self.events[worker] {
             Events::Files(files) => files,
             Events::Upgraded(events) => &events.files,
-            Events::Packed(_) => return None,
+            Events::Packed(_) | Events::Summed(_) => return None,
         };
         files.iter().find(|file| file.xspace_of.is_some())
     }
@@ -194,6 +199,7 @@ impl Profile {
                 events::scan::scan(&self.path, files, SessionIds::of_worker(table_key), &wanted, steps, &mut checked)
             }
             Events::Upgraded(events) => events.scan(&self.path, &wanted, steps, &mut checked),
+            Events::Summed(_) => Err(Error::unusable(&self.path, "holds only the sums of its events")),
             Events::Packed(batches) => batches.iter().try_for_each(|packed| {
                 checked(&mut Spans::unpack(packed, wanted).map_err(|error| Error::damaged(&self.path, error))?)
             }),

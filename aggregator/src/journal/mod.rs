@@ -13,6 +13,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use feeds::Bookmarks;
 use fleetprof_proto::v1::{Delivery, WorkerRecord, delivery::Content};
 pub(crate) use frame::Entry;
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -25,6 +26,7 @@ pub(crate) type Receipt = oneshot::Sender<()>;
 #[derive(Clone, Copy)]
 struct Place {
     offset: u64,
+    bytes: u32,
     /// Of the record alone, to tell a repeat from another record under its number.
     crc: u32,
 }
@@ -96,7 +98,8 @@ impl Journal {
     fn index(&mut self, host: &str, record: &WorkerRecord, offset: u64) {
         let attempts = self.records.entry(host.into()).or_default().entry(record.worker.clone()).or_default();
         let places = attempts.entry(record.attempt).or_default();
-        places.entry(record.sequence).or_insert(Place { offset, crc: crc32fast::hash(&record.record) });
+        let place = Place { offset, bytes: record.record.len() as u32, crc: crc32fast::hash(&record.record) };
+        places.entry(record.sequence).or_insert(place);
     }
 
     pub(crate) fn novelty(&self, host: &str, delivery: &Delivery) -> Novelty {

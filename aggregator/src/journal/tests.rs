@@ -15,7 +15,7 @@ use fleetprof_store::{Manifest, Profile};
 use proptest::{collection::vec, prelude::*};
 
 use super::*;
-use crate::merge::{Merge, Progress};
+use crate::merge::{Merge, complete};
 
 const NODES: u32 = 6;
 const DEVICES: [(&str, Counts); 4] = [
@@ -136,9 +136,13 @@ fn add_all(journal: &mut Journal, deliveries: &[(String, Delivery)]) {
 }
 
 fn merge(journal: Journal, folder: &Path, threads: usize) -> Manifest {
-    let (manifest, summary, progress) = (Manifest::new("s".into(), None), Summary::default(), &Progress::default());
-    let merge = Merge { folder, manifest, summary, feeds: journal.feeds(), profile_pb_bytes: u64::MAX, progress };
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| merge.run()).unwrap()
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    pool.install(|| finish(Merge::new(folder), &journal, &Bookmarks::default()))
+}
+
+fn finish(merge: Merge, journal: &Journal, bookmarks: &Bookmarks) -> Manifest {
+    let profile = merge.finish(journal.last_feeds(bookmarks), Summary::default(), Manifest::new("s".into(), None));
+    complete(&profile.unwrap(), u64::MAX).unwrap()
 }
 
 fn merged(deliveries: &[(String, Delivery)], threads: usize) -> tempfile::TempDir {
@@ -176,6 +180,30 @@ proptest! {
         swaps.iter().enumerate().for_each(|(at, pick)| arrivals.swap(at % count, pick.index(count)));
         let shuffled = merged(&arrivals, threads);
         prop_assert!(fs::read(plain.path().join("profile.pb")).unwrap() == fs::read(shuffled.path().join("profile.pb")).unwrap());
+    }
+
+    #[test]
+    fn folding_records_as_they_arrive_changes_no_byte(
+        workers in workers(), graph_first: bool, batch in 1..8usize, most_bytes in 1..2000u64, swaps in vec(any::<prop::sample::Index>(), 0..6),
+    ) {
+        let mut arrivals = deliveries(&workers, 3, graph_first);
+        let count = arrivals.len();
+        swaps.windows(2).for_each(|pair| arrivals.swap(pair[0].index(count), pair[1].index(count)));
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, mut merge, mut bookmarks) = (journal_of(&[], folder.path()), Merge::new(folder.path()), Bookmarks::default());
+        let mut early_feeds = 0;
+        for arrived in arrivals.chunks(batch) {
+            add_all(&mut journal, arrived);
+            prop_assert!(journal.continues(&bookmarks));
+            let feeds = journal.next_feeds(&mut bookmarks, 1, most_bytes);
+            early_feeds += feeds.len();
+            merge.advance(feeds).unwrap();
+        }
+        prop_assert!(early_feeds > 0);
+        finish(merge, &journal, &bookmarks);
+        let at_once = merged(&arrivals, 1);
+        prop_assert!(fs::read(folder.path().join("profile.pb")).unwrap() == fs::read(at_once.path().join("profile.pb")).unwrap());
+        prop_assert_eq!(scope(&Profile::open(folder.path()).unwrap(), &[]), scope(&Profile::open(at_once.path()).unwrap(), &[]));
     }
 
     #[test]
@@ -225,4 +253,28 @@ fn a_damaged_frame_is_a_counted_loss() {
     let host = merge(journal, folder.path(), 1).summary.hosts.remove(0);
     assert_eq!((host.status.name(), host.events()), ("partial", 1));
     assert_eq!(host.reasons(), [SessionCaveat::RecordsUnreadable { worker: "w0".into(), records: 1 }.into()]);
+}
+
+#[test]
+fn an_early_merge_is_given_up_after_a_new_attempt_or_an_unreadable_record() {
+    let worker = Worker { host: 0, graph: vec![(1, 1); NODES as usize], steps: [(1, vec![(0, 0, 5)])].into() };
+    let mut sent = deliveries(&[worker], 9, true);
+    let folder = tempfile::tempdir().unwrap();
+    let mut journal = journal_of(&sent, folder.path());
+    let read_all = |journal: &Journal| {
+        let mut bookmarks = Bookmarks::default();
+        journal.next_feeds(&mut bookmarks, 1, u64::MAX).into_iter().for_each(|feed| (feed.read)(&mut drop));
+        bookmarks
+    };
+    let bookmarks = read_all(&journal);
+    assert!(journal.continues(&bookmarks));
+    for (_, delivery) in &mut sent {
+        let Some(Content::Record(record)) = &mut delivery.content else { panic!() };
+        record.attempt = 1;
+    }
+    add_all(&mut journal, &sent);
+    assert!(!journal.continues(&bookmarks));
+    assert!(journal.continues(&read_all(&journal)));
+    journal.file.write_all_at(&[0xff; 4], journal.written - 4).unwrap();
+    assert!(!journal.continues(&read_all(&journal)));
 }

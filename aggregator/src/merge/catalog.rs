@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
+use dashmap::DashMap;
 use fleetprof_common::lock;
 use fleetprof_proto::v1::{Frame, NodeDefinition};
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, fast::RandomState};
 
 /// Shared by all folds of one merge.
 #[derive(Default)]
 pub(super) struct Catalog {
     frames: Mutex<HashMap<Frame, u32>>,
-    definitions: Mutex<HashSet<Arc<NodeDefinition>>>,
+    definitions: DashMap<Arc<NodeDefinition>, (), RandomState>,
 }
 
 impl Catalog {
@@ -21,14 +22,11 @@ impl Catalog {
         *frames.entry(frame).or_insert(next)
     }
 
-    pub(super) fn share(&self, definition: NodeDefinition) -> Arc<NodeDefinition> {
-        let mut known = lock(&self.definitions);
-        if let Some(same) = known.get(&definition) {
-            return same.clone();
+    /// Replaces a definition by the catalog's copy. One that has several owners is that copy already.
+    pub(super) fn share(&self, definition: &mut Arc<NodeDefinition>) {
+        if Arc::strong_count(definition) == 1 {
+            *definition = self.definitions.entry(definition.clone()).or_default().key().clone();
         }
-        let new = Arc::new(definition);
-        known.insert(new.clone());
-        new
     }
 
     pub(super) fn frames(&self) -> Vec<Frame> {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use fleetprof_common::{Counter, LinkId, Worker, WorkerInfo, collectives::Call};
 use fleetprof_proto::v1::WorkerIdentity;
-use fleetprof_store::StoredFile;
+use fleetprof_store::{RunsByNode, StoredFile};
 
 #[derive(Debug, Default)]
 pub(super) struct Folded {
@@ -15,6 +15,8 @@ pub(super) struct Folded {
     pub(super) counters: Vec<Counter>,
     /// Where its events were written.
     pub(super) files: Vec<StoredFile>,
+    /// In place of the files, if only these are kept.
+    pub(super) sums: Option<RunsByNode>,
     /// Its first collectives.
     pub(super) calls: Vec<Call>,
     /// The least and the greatest link of its spans.

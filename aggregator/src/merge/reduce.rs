@@ -44,14 +44,14 @@ pub(super) fn reduce(folder: &Path, mut summary: Summary, mut folded: Vec<Folded
 
     let mut workers = Vec::new();
     let mut events = Vec::new();
-    for (Folded { mut info, mut worker, files, .. }, home) in folded.into_iter().zip(homes) {
+    for (Folded { mut info, mut worker, files, sums, .. }, home) in folded.into_iter().zip(homes) {
         let listed = &mut summary.hosts[home].workers;
         worker.host = home;
         worker.place = listed.len();
         info.steps = worker.steps.iter().map(|step| step.number).collect::<BTreeSet<_>>().into_iter().collect();
         listed.push(info);
         workers.push(worker);
-        events.push(Events::Files(files));
+        events.push(sums.map_or(Events::Files(files), Events::Summed));
     }
     let used_tasks: BTreeSet<String> = used_tasks.into_iter().flatten().collect();
     summary.hosts.iter_mut().for_each(|host| set_status(host, &used_tasks));

@@ -27,6 +27,7 @@ pub(crate) fn stored_state(manifest: &Manifest, folder: &Path) -> SessionState {
         hosts: summary.hosts.iter().map(host_progress).collect(),
         path: folder.display().to_string(),
         error: String::new(),
+        answers_queries: true,
         complete: summary.is_complete(),
         caveats: caveats.iter().chain(&manifest.profile_pb_caveats).map(ToString::to_string).collect(),
     }

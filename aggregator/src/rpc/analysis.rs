@@ -131,6 +131,10 @@ impl Service {
                 "the aggregator reads no checkpoint for a peer. Fetch the session, and query it there",
             ));
         }
+        let merged = self.0.sessions.get(&request.session_id).and_then(|open| open.merged.borrow().clone());
+        if let Some(profile) = merged.filter(|_| !is_diff) {
+            return self.blocking(move |_| query.answer(&profile).map_err(refuse)).await;
+        }
         let folder = self.stored_folder(request.session_id).await?;
         let earlier_folder = match earlier_id {
             Some(id) => Some(self.stored_folder(id).await?),

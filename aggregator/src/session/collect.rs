@@ -44,6 +44,7 @@ impl Session {
             let wake = coming_deadline.map_or(tick, |deadline| deadline.min(tick));
             tokio::select! {
                 _ = inbox.recv_many(&mut events, BATCH) => events.drain(..).for_each(|event| self.handle(event)),
+                () = self.head_start.round_ends() => self.head_start.advance(&self.journal),
                 () = sleep_until(wake) => {}
             }
             self.write().await;
@@ -67,6 +68,7 @@ impl Session {
                 continue;
             }
             tick = now + TICK;
+            self.head_start.advance(&self.journal);
             if let Some(synced) = syncing.take_if(|syncing| syncing.is_finished())
                 && let Ok(Err(error)) = synced.await
             {

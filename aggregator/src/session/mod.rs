@@ -3,7 +3,9 @@
 mod collect;
 mod direct;
 mod expectation;
+mod folder;
 mod hang;
+mod head_start;
 mod intake;
 mod member;
 mod note;
@@ -23,7 +25,7 @@ use fleetprof_proto::{
     tensorflow::RemoteProfilerSessionManagerOptions,
     v1::{Delivery, SessionState, session_state::Phase},
 };
-use fleetprof_store::Manifest;
+use fleetprof_store::{Manifest, Profile};
 use note::{Note, Opening};
 use prost::Message;
 pub(crate) use recover::recover;
@@ -57,6 +59,8 @@ pub(crate) struct Handle {
     pub(crate) token: String,
     pub(crate) events: mpsc::Sender<Event>,
     pub(crate) state: watch::Receiver<SessionState>,
+    /// Its profile, while the rest of its folder is being written.
+    pub(crate) merged: watch::Receiver<Option<Arc<Profile>>>,
 }
 
 pub(crate) fn is_over(state: &SessionState) -> bool {
@@ -188,7 +192,12 @@ fn open(
 /// `closed` is the manifest of a session that has only to be stored.
 fn launch(mut session: Session, closed: Option<Manifest>) -> Handle {
     let (events, inbox) = mpsc::channel(EVENT_QUEUE);
-    let handle = Handle { token: session.token.clone(), events, state: session.state.subscribe() };
+    let handle = Handle {
+        token: session.token.clone(),
+        events,
+        state: session.state.subscribe(),
+        merged: session.merged.subscribe(),
+    };
     session.shared.sessions.open.insert(session.id.clone(), handle.clone());
     if let Some(manifest) = closed {
         tokio::spawn(session.store(manifest));

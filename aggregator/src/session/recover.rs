@@ -8,7 +8,7 @@ use fleetprof_store::Manifest;
 use prost::Message;
 use tokio::time::Instant;
 
-use super::{Event, member::Member, note::Note, schedule::Schedule, store, task::Session};
+use super::{Event, folder::clear, member::Member, note::Note, schedule::Schedule, task::Session};
 use crate::{
     Shared,
     journal::{Entry, JOURNAL, Journal},
@@ -75,7 +75,7 @@ fn replay(shared: &Arc<Shared>, id: &str, folder: &Path) -> io::Result<Option<(S
         None => {}
     }
     // While the journal is there the folder was never synced, so even one with a manifest is made again.
-    store::clear(folder)?;
+    clear(folder)?;
     Ok(Some((session, closed)))
 }
 

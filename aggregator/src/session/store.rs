@@ -1,24 +1,23 @@
 //! From a closed session's journal to its folder, however many tries that takes.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-    time::Duration,
-};
+use std::{fs, sync::Arc, time::Duration};
 
 use fleetprof_files::Error;
 use fleetprof_proto::v1::session_state::Phase;
-use fleetprof_store::{MANIFEST, Manifest, is_session_entry};
-use tokio::task::JoinError;
+use fleetprof_store::Manifest;
+use tokio::task::{JoinError, spawn_blocking};
 
-use super::task::Session;
+use super::{
+    folder::{clear, sync},
+    task::Session,
+};
 use crate::{
     journal::JOURNAL,
-    merge::{Merge, Progress},
+    merge::{Merge, complete},
     repository::stored_state,
 };
 
+const NICENESS: i32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
@@ -42,21 +41,26 @@ impl Session {
                     tracing::info!("session {id} is stored in {}", folder.display());
                     self.shared.totals.count(Some(&manifest.summary));
                     self.state.send_replace(stored_state(&manifest, &folder));
+                    self.merged.send_replace(None);
                     // Syncing takes longer than merging, and until it is done the journal still holds everything.
                     let retire = move || sync(&folder).and_then(|()| fs::remove_file(folder.join(JOURNAL)));
-                    if let Ok(Err(error)) = tokio::task::spawn_blocking(retire).await {
+                    if let Ok(Err(error)) = spawn_blocking(retire).await {
                         tracing::warn!("session {id} keeps its journal: {error}");
                     }
                     break;
                 }
                 Err(error) => format!("{error}. Its journal is kept, and the aggregator keeps trying to store it"),
             };
+            self.merged.send_replace(None);
+            let failed = folder.clone();
+            let _ = spawn_blocking(move || clear(&failed)).await;
             tracing::error!("session {id} is not stored: {error}");
             if pause == FIRST_PAUSE {
                 self.shared.totals.count(None);
             }
             self.state.send_modify(|state| {
                 state.phase = Phase::Failed.into();
+                state.answers_queries = false;
                 state.error = error;
             });
             tokio::time::sleep(pause).await;
@@ -69,31 +73,29 @@ impl Session {
         self.journal.write().await.map_err(Error::writing(&self.journal.path))?;
         // The merge need not wait for the disk.
         drop(self.journal.sync(Vec::new(), true));
-        let folder = self.folder.clone();
+        let (begun, bookmarks) = self.head_start.take(&self.journal).await.unzip();
+        let feeds = self.journal.last_feeds(&bookmarks.unwrap_or_default());
         let summary = std::mem::take(&mut manifest.summary);
-        let feeds = self.journal.feeds();
-        let profile_pb_bytes = self.shared.profile_pb_bytes;
-        let merge = move || {
-            clear(&folder).map_err(Error::writing(&folder))?;
-            let merge =
-                Merge { folder: &folder, manifest, summary, feeds, profile_pb_bytes, progress: &Progress::default() };
-            merge.run().inspect_err(|_| drop(clear(&folder)))
+        let folder = self.folder.clone();
+        let fold = move || {
+            let start_over = || clear(&folder).map(|()| Merge::new(&folder)).map_err(Error::writing(&folder));
+            begun.map_or_else(start_over, Ok)?.finish(feeds, summary, manifest)
         };
-        Ok(tokio::task::spawn_blocking(merge).await??)
+        let profile = Arc::new(spawn_blocking(fold).await??);
+
+        self.merged.send_replace(Some(profile.clone()));
+        self.state.send_modify(|state| state.answers_queries = true);
+        let profile_pb_bytes = self.shared.profile_pb_bytes;
+        Ok(spawn_blocking(move || behind_queries(|| complete(&profile, profile_pb_bytes))).await??)
     }
 }
 
-/// Removes what a merge writes, and leaves the journal and users' files. The manifest goes first, so that the folder
-/// never looks whole when it is not.
-pub(super) fn clear(folder: &Path) -> io::Result<()> {
-    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-    entries.sort_by_key(|entry| entry.file_name() != MANIFEST);
-    entries.iter().filter(|entry| is_session_entry(&entry.file_name().to_string_lossy())).try_for_each(|entry| {
-        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
-    })
-}
-
-fn sync(folder: &Path) -> io::Result<()> {
-    let mut entries = walkdir::WalkDir::new(folder).contents_first(true).into_iter();
-    entries.try_for_each(|entry| File::open(entry?.path())?.sync_all())
+/// Runs parallel work on threads of its own and at a lower priority, so that queries neither queue nor wait for it.
+fn behind_queries<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    // On Linux each thread has its own priority.
+    let pool = rayon::ThreadPoolBuilder::new().start_handler(|_| _ = rustix::process::nice(NICENESS));
+    match pool.num_threads(rayon::current_num_threads()).build() {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
+    }
 }

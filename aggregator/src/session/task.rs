@@ -14,7 +14,7 @@ use fleetprof_proto::{
     },
     v1::{SessionState, StopTracing, session_state::Phase, to_agent::Message as Command},
 };
-use fleetprof_store::Manifest;
+use fleetprof_store::{Manifest, Profile};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, watch},
     time::Instant,
@@ -24,6 +24,7 @@ use super::{
     Event, Handle,
     direct::Direct,
     hang,
+    head_start::HeadStart,
     member::Member,
     note::{Note, Opening, Stop},
     schedule::Schedule,
@@ -57,6 +58,7 @@ pub(super) struct Session {
     pub(super) members: BTreeMap<String, Member>,
     pub(super) caveats: Vec<Caveat>,
     pub(super) journal: Journal,
+    pub(super) head_start: HeadStart,
     /// The memory that deliveries hold until they are written.
     pub(super) unwritten: Vec<OwnedSemaphorePermit>,
     pub(super) unsynced: Vec<Receipt>,
@@ -68,6 +70,7 @@ pub(super) struct Session {
     steps_ceased: bool,
     stop_direct: watch::Sender<bool>,
     pub(super) state: watch::Sender<SessionState>,
+    pub(super) merged: watch::Sender<Option<Arc<Profile>>>,
 }
 
 /// Timers run on the monotonic clock, so setting the wall clock in mid-session moves no deadline.
@@ -98,6 +101,7 @@ impl Session {
             shared,
             token: format!("{id}/{}", opening.given_ns),
             id,
+            head_start: HeadStart::new(&folder),
             folder,
             schedule,
             members: opening.hosts.into_iter().map(|(host, enrolment)| (host, enrolment.into())).collect(),
@@ -111,6 +115,7 @@ impl Session {
             steps_ceased: false,
             stop_direct: watch::Sender::new(false),
             state: watch::Sender::new(state),
+            merged: watch::Sender::new(None),
         };
         session.publish(Phase::Waiting);
         session
@@ -212,7 +217,8 @@ impl Session {
         if ending == SessionEnding::Finished {
             let patience = Instant::now() + self.shared.watch.time_to_confirm_hang();
             let until = self.schedule.deadline_ns.map_or(patience, |deadline| instant_of(deadline).min(patience));
-            hang::await_certainty(|| self.job_progress(), until).await;
+            let progress = || self.shared.watch.progress(self.schedule.plan.job.as_deref(), self.members.keys());
+            hang::await_certainty(progress, until).await;
         }
         let manifest = self.describe(ending);
         self.journal.add_note(&Note::Closed(Box::new(manifest.clone())).encode());

@@ -9,6 +9,7 @@ use std::{
 
 use fleetprof_common::{StepId, TimelineId, caveat::JobCaveat, stats};
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::{activity::Activity, job::Job, layout::Layout, parts::Parts, step::TimedStep};
 
@@ -103,6 +104,14 @@ impl<'a> Cohort<'a> {
 
     pub(crate) fn mean_parts(&self, member: TimelineId) -> Parts<f64> {
         Parts::mean(self.steps[member].iter().map(|step| step.parts))
+    }
+
+    /// A value for each timeline and each of its steps, worked out in parallel. `of` also gets the step's place.
+    pub(crate) fn by_step<T: Send>(&self, of: impl Fn(TimelineId, usize, &TimedStep) -> T + Sync) -> Vec<Vec<T>> {
+        let of_timeline = |(timeline, steps): (usize, &Vec<&TimedStep>)| {
+            steps.iter().enumerate().map(|(place, step)| of(TimelineId::at(timeline), place, step)).collect()
+        };
+        self.steps.par_iter().enumerate().map(of_timeline).collect()
     }
 
     pub(crate) fn is_lossy(&self, member: TimelineId) -> bool {

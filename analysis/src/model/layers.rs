@@ -40,9 +40,9 @@ impl CpuLayers {
         let inputs = union(events.inputs.drain(..), Activity::Input);
         let calls: Vec<_> = events.cpu_calls.iter().map(|event| event.call).collect();
         let collectives = union(events.threads.take_waits(&calls), Activity::Collective);
-        let ops = std::mem::take(&mut events.threads).into_ops(&inputs);
-        note_last_ops(&ops, &mut events.steps);
-        let (mut work, waiting_ops): (Vec<_>, Vec<_>) = ops.into_iter().partition(|op| op.activity != Activity::Host);
+        let mut work = std::mem::take(&mut events.threads).into_ops(&inputs);
+        note_last_ops(&work, &mut events.steps);
+        let waiting_ops = work.extract_if(.., |op| op.activity == Activity::Host).collect();
         if !events.devices.is_empty() {
             work.iter_mut().for_each(|op| op.activity = Activity::Host);
         }

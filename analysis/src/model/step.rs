@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange, Usage};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::{
     action::{Action, TimedAction},
@@ -164,8 +164,9 @@ impl TimedStep {
             work_before: work.len() as u32,
         };
         let mut actions = actions.iter().peekable();
-        // Each key's entry of the work since the last mark.
-        let mut entries = HashMap::<WorkKey, usize>::default();
+        // Each key's latest entry of the work. It is added to only if it comes after the last mark.
+        let mut entries = HashMap::<WorkKey, usize>::with_capacity(stretches.len().min(ops.len()));
+        let mut first_open = self.work.len();
         let mut ops_before = 0;
         for stretch in stretches {
             let Some(key) = work_key(stretch, waits, ops) else { continue };
@@ -178,15 +179,17 @@ impl TimedStep {
             while start < stretch.end {
                 while let Some(action) = actions.next_if(|action| action.time <= start) {
                     marks.push(mark(action, &self.work));
-                    entries.clear();
+                    first_open = self.work.len();
                 }
                 let piece =
                     TimeRange { start, end: actions.peek().map_or(stretch.end, |next| next.time.min(stretch.end)) };
                 start = piece.end;
-                let entry = *entries.entry(key).or_insert_with(|| {
+                let latest = entries.entry(key).or_insert(usize::MAX);
+                if !(first_open..self.work.len()).contains(latest) {
+                    *latest = self.work.len();
                     self.work.push(Work { key, ns: 0.0, share_of_time: 0.0, share_of_runs: 0.0 });
-                    self.work.len() - 1
-                });
+                }
+                let entry = *latest;
                 self.work[entry].ns += piece.duration_ns() as f64;
                 self.work[entry].share_of_runs += piece.duration_ns() as f32 / stretch.span_ns.max(1.0);
                 let may_be_a_wait = matches!(key.activity, Activity::BetweenOps | Activity::DeviceGap);
@@ -221,7 +224,8 @@ impl TimedStep {
             ns: f64,
             runs: f32,
         }
-        let mut totals = HashMap::<WorkKey, Total>::default();
+        self.work.shrink_to_fit();
+        let mut totals = HashMap::<WorkKey, Total>::with_capacity(self.work.len());
         for work in &self.work {
             let total = totals.entry(work.key).or_default();
             total.ns += work.ns;

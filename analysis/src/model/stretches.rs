@@ -40,7 +40,7 @@ pub(super) fn of_step(flat: &[Fragment], step: TimeRange, work: Activity) -> Vec
     let has_ops = traced().any(|fragment| fragment.activity != Activity::Input);
     let mut has_begun = false;
     let mut reached = step.start;
-    let mut stretches = Vec::new();
+    let mut stretches = Vec::with_capacity(2 * traced().count() + 1);
     for fragment in traced() {
         if reached < fragment.start {
             let activity = match fragment.activity {

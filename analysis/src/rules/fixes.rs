@@ -8,17 +8,17 @@ use crate::model::{Cohort, DeviceSync, Scenario, Work};
 
 /// Takes a member, a place among the cohort's steps, an entry of the work there, and its time so far.
 type WorkFix<'a> = Box<dyn Fn(TimelineId, usize, &Work, f64) -> f64 + Sync + 'a>;
-type SyncFilter<'a> = Box<dyn Fn(TimelineId, &DeviceSync) -> bool + 'a>;
+type SyncFilter<'a> = Box<dyn Fn(TimelineId, &DeviceSync) -> bool + Sync + 'a>;
 
 /// One change to the replay. Times are in nanoseconds.
 pub(super) enum Fix<'a> {
     Work(WorkFix<'a>),
     /// Gives a call another transfer time. None leaves it as it is.
-    Transfers(Box<dyn Fn(CallRef) -> Option<f64> + 'a>),
+    Transfers(Box<dyn Fn(CallRef) -> Option<f64> + Sync + 'a>),
     /// The CPU no longer waits for the device in these syncs.
     DropSyncs(SyncFilter<'a>),
     /// These calls no longer wait for their other members.
-    DropWaits(Box<dyn Fn(CallRef) -> bool + 'a>),
+    DropWaits(Box<dyn Fn(CallRef) -> bool + Sync + 'a>),
 }
 
 impl<'a> Fix<'a> {
@@ -27,7 +27,7 @@ impl<'a> Fix<'a> {
         Self::Work(Box::new(time_ns))
     }
 
-    pub(super) fn transfers(time_ns: impl Fn(CallRef) -> Option<f64> + 'a) -> Self {
+    pub(super) fn transfers(time_ns: impl Fn(CallRef) -> Option<f64> + Sync + 'a) -> Self {
         Self::Transfers(Box::new(time_ns))
     }
 }

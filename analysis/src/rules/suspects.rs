@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetprof_common::{TimelineId, stats};
+use rayon::prelude::*;
 
 use super::{
     detector::{Confidence, Outlier, Row, SlowSteps, Table, Thresholds},
@@ -128,7 +129,7 @@ fn table(cohort: &Cohort, side: Side) -> Table {
         }
     };
     Table {
-        rows: cohort.members.iter().map(row).collect(),
+        rows: cohort.members.par_iter().map(row).collect(),
         step_ns: stats::quantile(cohort.durations_ns(), CALM_STEP_QUANTILE),
         thresholds: Thresholds::default(),
     }

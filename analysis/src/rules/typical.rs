@@ -4,11 +4,14 @@ use std::ops::Range;
 
 use fleetprof_common::{Axis, CollectiveKind, TimelineId, collectives::CallRef, stats};
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::model::{Activity, ByActivity, Cohort, Replay, Scenario, TimedStep, Work, WorkKey};
 
 /// More peers than this add nothing to a mean.
 const SAMPLED_PEERS: usize = 32;
+/// Sums are taken over this many members at a time, and not by thread, so that they are the same on any machine.
+const SUMMED_MEMBERS: usize = 8;
 
 /// Each key's time in a step.
 #[derive(Default)]
@@ -35,11 +38,21 @@ impl Typical {
             ns: f64,
             steps: f64,
         }
+        let sums_of = |members: &[TimelineId]| {
+            let mut sums = HashMap::<WorkKey, Sum>::default();
+            for work in members.iter().flat_map(|&member| cohort.steps_of(member)).flat_map(|step| &step.work) {
+                let sum = sums.entry(work.key).or_default();
+                sum.ns += work.ns;
+                sum.steps += f64::from(work.share_of_runs);
+            }
+            sums
+        };
+        let parts: Vec<_> = members.par_chunks(SUMMED_MEMBERS).map(sums_of).collect();
         let mut sums = HashMap::<WorkKey, Sum>::default();
-        for work in members.iter().flat_map(|&member| cohort.steps_of(member)).flat_map(|step| &step.work) {
-            let sum = sums.entry(work.key).or_default();
-            sum.ns += work.ns;
-            sum.steps += f64::from(work.share_of_runs);
+        for (key, part) in parts.into_iter().flatten() {
+            let sum = sums.entry(key).or_default();
+            sum.ns += part.ns;
+            sum.steps += part.steps;
         }
         Self { times_ns: sums.into_iter().map(|(key, sum)| (key, sum.ns / sum.steps.max(1.0))).collect() }
     }
@@ -113,7 +126,7 @@ pub(super) fn median_activities(cohort: &Cohort) -> Vec<ByActivity<f64>> {
         totals
     };
     let of_role = |members: &Vec<TimelineId>| {
-        let steps: Vec<_> = members.iter().flat_map(|&member| cohort.steps_of(member)).map(totals).collect();
+        let steps: Vec<_> = members.par_iter().flat_map_iter(|&member| cohort.steps_of(member)).map(totals).collect();
         ByActivity::from_fn(|activity: Activity| stats::median(steps.iter().map(|totals| totals[activity])))
     };
     cohort.roles.iter().map(of_role).collect()
@@ -126,12 +139,10 @@ fn op_time_ns(step: &TimedStep, time_of: impl Fn(&Work) -> f64) -> f64 {
 /// The step time if all ops' time were spread evenly over members and steps, and all else took its median.
 pub(super) fn ideal_step_ns(cohort: &Cohort, replay: &Replay) -> f64 {
     let means = Typical::where_present(cohort, &cohort.members);
-    let all_steps = cohort.members.iter().flat_map(|&member| cohort.steps_of(member));
-    let even_ns = stats::mean(all_steps.map(|step| op_time_ns(step, |work| work.ns)));
+    let op_times_ns = cohort.by_step(|_, _, step| op_time_ns(step, |work| work.ns));
+    let even_ns = stats::mean(op_times_ns.into_iter().flatten());
     // Stages may run different ops, so each step's are scaled to an equal share. This is by timeline and step.
-    let scale = |step: &&TimedStep| even_ns / op_time_ns(step, |work| means.evened_ns(work)).max(1.0);
-    let scales: Vec<Vec<f64>> =
-        cohort.job.timeline_ids().map(|id| cohort.steps_of(id).iter().map(scale).collect()).collect();
+    let scales = cohort.by_step(|_, _, step| even_ns / op_time_ns(step, |work| means.evened_ns(work)).max(1.0));
     let medians = median_activities(cohort);
     let work = |member: TimelineId, step: usize, work: &Work| match work.key.activity {
         activity if activity.is_op() => means.evened_ns(work) * scales[member][step],

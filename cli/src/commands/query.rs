@@ -1,7 +1,7 @@
 //! Queries, on local files or through an aggregator.
 
 use anyhow::bail;
-use fleetprof_aggregator::report_page;
+use fleetprof_aggregator::{merge::Kept, report_page};
 use fleetprof_analysis::{
     Answer, Explorer, Format, Query, QueryError, Tool, answers::diff::Gate, write_derived_tables,
 };
@@ -31,7 +31,10 @@ pub(crate) fn run(tool: Tool, args: QueryArgs, options: Parameters, settings: &S
         Some(id) => block_on(async {
             ask(&Client::from_args(&args.source.remote, settings).await?, &id, tool.name(), parameters).await
         })?,
-        None => query.answer(&args.source.open(settings)?.profile)?,
+        None => {
+            let kept = if query.needs_only_sums() { Kept::Sums } else { Kept::Events };
+            query.answer(&args.source.open_keeping(kept, settings)?.profile)?
+        }
     };
     deliver(answer).map(|()| Outcome::Whole)
 }

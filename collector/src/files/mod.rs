@@ -31,13 +31,15 @@ pub use origin::{FolderName, Origin};
 use place::Place;
 pub use place::host_of_loose_file;
 pub(crate) use sort::{Sorted, TraceFile, sort_file};
-pub(crate) use whole::read_whole_trace;
+pub(crate) use whole::{Extent, read_whole_trace};
 
 pub struct Options<'a> {
     /// Groups the traces that name only a rank.
     pub ranks_per_host: Option<u32>,
     /// Archives are unpacked under this path, which must not exist yet. The caller removes it after the feeds are read.
     pub scratch: &'a Path,
+    /// Whether a feed also sends the untouched bytes of its XSpace.
+    pub copies_xspaces: bool,
     /// Whether the ProfileProto in a file is fleetprof's, and not tfprof's.
     pub is_own_profile: &'a dyn Fn(&Path) -> bool,
 }
@@ -103,7 +105,7 @@ pub fn collect(inputs: &[Input], options: &Options) -> Result<Collected, Error> 
                 Sorted::Other => other_files.push(entry.path),
                 Sorted::Profile => collected.add_profile(entry.path, &place),
                 Sorted::Trace(file) if file.format.is_whole_trace() => {
-                    collected.add_trace(file, place, is_folder.then_some(entry.input), options.ranks_per_host)
+                    collected.add_trace(file, place, is_folder.then_some(entry.input), options)
                 }
                 Sorted::Trace(file) => worker_folders.at(&place).files.push(file),
                 Sorted::Unusable(loss) => worker_folders.at(&place).losses.push(loss),
@@ -117,7 +119,8 @@ pub fn collect(inputs: &[Input], options: &Options) -> Result<Collected, Error> 
 }
 
 impl Collected {
-    fn add_trace(&mut self, file: TraceFile, place: Place, folder_input: Option<usize>, ranks_per_host: Option<u32>) {
+    fn add_trace(&mut self, file: TraceFile, place: Place, folder_input: Option<usize>, options: &Options) {
+        let Options { ranks_per_host, copies_xspaces, .. } = *options;
         let host = place.host();
         let path = self.shown.of(&file.path);
         let origin = Origin { path, format: file.format, folder_input, place, stem: stem(&file.path), ranks_per_host };
@@ -125,7 +128,9 @@ impl Collected {
         let feed = Feed {
             host,
             worker: origin.worker(),
-            read: Box::new(move |sink| read_whole_trace(&file, &shown, None, sink)),
+            read: Box::new(move |sink| {
+                read_whole_trace(&file, &shown, Extent { most_steps: None, copies_xspaces }, sink)
+            }),
         };
         self.traces.push(WholeTrace { feed, origin });
     }

@@ -1,5 +1,7 @@
 //! Files that each hold a whole trace of one process, and may say whose it is.
 
+use std::io::Seek;
+
 use fleetprof_common::Sink;
 use fleetprof_files::{
     Error,
@@ -13,23 +15,27 @@ use crate::{kineto, recorder::Recorder, timeline::StepHints, xspace};
 /// A compressed trace holds about this many times the bytes of its file.
 const USUAL_COMPRESSION: u64 = 20;
 
-/// Sends at most `most_steps` steps. What cannot be read is sent as a loss.
-pub(crate) fn read_whole_trace(file: &TraceFile, shown: &ShownPaths, most_steps: Option<u64>, sink: Sink) {
+/// How much of a file to send.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub(crate) most_steps: Option<u64>,
+    pub(crate) copies_xspaces: bool,
+}
+
+/// What cannot be read is sent as a loss.
+pub(crate) fn read_whole_trace(file: &TraceFile, shown: &ShownPaths, extent: Extent, sink: Sink) {
     let mut recorder = Recorder::default();
-    let hints = StepHints { most: most_steps, markers: Vec::new() };
-    if let Err(error) = send(file, &shown.of(&file.path), &hints, &mut recorder, sink) {
+    if let Err(error) = send(file, &shown.of(&file.path), extent, &mut recorder, sink) {
         recorder.lose(shown.loss(error), 0);
     }
     recorder.flush(sink);
 }
 
-fn send(file: &TraceFile, source: &str, hints: &StepHints, recorder: &mut Recorder, sink: Sink) -> Result<(), Error> {
-    let mut space = Vec::new();
-    let trace = if file.format == Format::XSpace {
-        content::read_message(&file.path, file.format, &mut space)?;
-        xspace::read(&space, source, recorder)
-    } else {
-        kineto::read(content::open_text(&file.path)?, likely_text_bytes(file), source, recorder)
+fn send(file: &TraceFile, source: &str, extent: Extent, recorder: &mut Recorder, sink: Sink) -> Result<(), Error> {
+    let mut space = (file.format == Format::XSpace).then(|| content::open_message(&file.path)).transpose()?;
+    let trace = match &mut space {
+        Some((stream, size)) => xspace::read_stream(stream, *size, source, recorder),
+        None => kineto::read(content::open_text(&file.path)?, likely_text_bytes(file), source, recorder),
     };
     recorder.identify(WorkerIdentity {
         rank: trace.rank,
@@ -39,9 +45,10 @@ fn send(file: &TraceFile, source: &str, hints: &StepHints, recorder: &mut Record
         framework: trace.framework.clone(),
         ..WorkerIdentity::default()
     });
-    recorder.add_xspace(&space, sink);
-    drop(space);
-    trace.send(hints, recorder, sink);
+    trace.send(&StepHints { most: extent.most_steps, markers: Vec::new() }, recorder, sink);
+    if let Some((mut stream, size)) = space.filter(|_| extent.copies_xspaces) {
+        stream.rewind().and_then(|()| recorder.copy_xspace(stream, size, sink)).map_err(Error::reading(&file.path))?;
+    }
     Ok(())
 }
 

@@ -105,6 +105,7 @@ impl Events {
         }
         let is_linked = !matches!(category, Category::Op | Category::Annotation | Category::Frame);
         let link = integer(raw.correlation).filter(|_| is_linked).and_then(|id| NonZeroU32::new(id as u32));
+        let details = timeline.details_id(details);
         timeline.add(class, lane, start, duration_ns, link, details);
         Ok(true)
     }

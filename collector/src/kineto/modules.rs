@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::{json::integer, raw::Raw};
 use crate::{
     recorder::Recorder,
-    timeline::{Class, ClassId, Details, Timeline},
+    timeline::{Class, ClassId, Details, DetailsId, Timeline},
 };
 
 /// A path stops growing here, so that modules that call themselves cannot fill the memory.
@@ -123,7 +123,7 @@ impl Modules {
             for BackwardOp { lane, range, sequence } in ops {
                 let Some(&module) = thread.get(&sequence) else { continue };
                 let class = *classes.entry(module).or_insert_with(|| backward_class(module, &paths, timeline));
-                timeline.add(class, lane, range.start, range.duration_ns(), None, Details::default());
+                timeline.add(class, lane, range.start, range.duration_ns(), None, DetailsId::EMPTY);
             }
         }
     }
@@ -156,6 +156,7 @@ impl Modules {
                     open.push((range, path));
                     ranges.push((range, Module { class, path }));
                 }
+                let details = timeline.details_id(details);
                 timeline.add(class, lane, range.start, range.duration_ns(), None, details);
             }
             by_thread.push((calls[0].lane, Innermost::of(ranges)));

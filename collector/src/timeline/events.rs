@@ -2,7 +2,6 @@
 
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
     num::NonZeroU32,
     ops::{Index, IndexMut, Range},
 };
@@ -11,7 +10,7 @@ use fleetprof_common::{
     CollectiveCall, Device, DeviceId, DeviceKind, Group, GroupId, HostTime, Lane, LaneId, LaneKind, SpanId, StepId,
     StringId,
 };
-use fleetprof_proto::{tensorflow::tfprof::code_def, v1::GraphNode};
+use fleetprof_proto::v1::GraphNode;
 use fleetprof_vocabulary::StepSign;
 use foldhash::HashMap;
 
@@ -19,6 +18,7 @@ use super::{
     class::{Class, ClassId},
     cpu_runs::CpuRuns,
     marker::Marker,
+    stacks::Stacks,
 };
 
 /// What ties a launch to its device work. A tracer's correlation ids have 32 bits.
@@ -33,7 +33,7 @@ pub(super) struct Event {
     pub(super) class: ClassId,
     pub(super) lane: LaneId,
     pub(super) link: Link,
-    details: u32,
+    details: DetailsId,
     pub(super) parent: Option<EventId>,
     pub(super) step: StepId,
 }
@@ -93,6 +93,14 @@ pub(crate) struct Details {
     pub(crate) allocator: Allocator,
 }
 
+/// Equal details are kept once.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DetailsId(u32);
+
+impl DetailsId {
+    pub(crate) const EMPTY: Self = Self(0);
+}
+
 /// Whose memory an allocation takes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Allocator {
@@ -130,14 +138,13 @@ pub(crate) struct Timeline {
     pub(crate) cpu_runs: CpuRuns,
     /// Nodes that the source defines better than their classes do.
     pub(crate) graph: Vec<GraphNode>,
-    /// By node name, outermost frame first.
-    pub(crate) stacks: BTreeMap<String, Vec<code_def::Trace>>,
+    pub(crate) stacks: Stacks,
     /// The element type and the bytes of the collectives that have this label.
     pub(crate) sizes: HashMap<StringId, (StringId, i64)>,
     pub(super) events: Vec<Event>,
     /// The first is empty.
     details: Vec<Details>,
-    detail_ids: HashMap<Details, u32>,
+    detail_ids: HashMap<Details, DetailsId>,
     lane_ids: HashMap<Lane, LaneId>,
     device_ids: HashMap<(DeviceKind, i64), DeviceId>,
 }
@@ -155,7 +162,7 @@ impl Default for Timeline {
             program_runs: Vec::new(),
             cpu_runs: CpuRuns::default(),
             graph: Vec::new(),
-            stacks: BTreeMap::new(),
+            stacks: Stacks::default(),
             sizes: HashMap::default(),
             events: Vec::new(),
             details: vec![Details::default()],
@@ -205,9 +212,8 @@ impl Timeline {
         start: HostTime,
         duration_ns: i64,
         link: Link,
-        details: Details,
+        details: DetailsId,
     ) -> EventId {
-        let details = self.details_id(details);
         let self_ns = duration_ns;
         self.events.push(Event {
             start,
@@ -228,13 +234,13 @@ impl Timeline {
     }
 
     #[inline]
-    fn details_id(&mut self, details: Details) -> u32 {
+    pub(crate) fn details_id(&mut self, details: Details) -> DetailsId {
         if details == Details::default() {
-            return 0;
+            return DetailsId::EMPTY;
         }
         *self.detail_ids.entry(details).or_insert_with(|| {
             self.details.push(details);
-            self.details.len() as u32 - 1
+            DetailsId(self.details.len() as u32 - 1)
         })
     }
 
@@ -244,7 +250,7 @@ impl Timeline {
 
     #[inline]
     pub(super) fn details(&self, event: &Event) -> &Details {
-        &self.details[event.details as usize]
+        &self.details[event.details.0 as usize]
     }
 
     pub(super) fn set_details(&mut self, event: EventId, details: Details) {
@@ -253,9 +259,34 @@ impl Timeline {
 
     /// Each lane's events then lie together, each before those that it holds.
     pub(super) fn sort(&mut self) {
-        self.events.sort_unstable_by_key(|event| (event.lane, event.start, Reverse(event.duration_ns), event.class));
+        if !self.events.is_sorted_by_key(|event| event.lane) {
+            self.group_by_lane();
+        }
+        // Most tracers give a lane's events in order, which the sort then only has to check.
+        for events in self.events.chunk_by_mut(|a, b| a.lane == b.lane) {
+            events.sort_by_key(|event| (event.start, Reverse(event.duration_ns), event.class));
+        }
         self.device_steps.sort_by_key(|run| (run.device, run.start));
         self.program_runs.sort_by_key(|run| (run.device, run.start));
+    }
+
+    /// A counting sort, which keeps each lane's events in their order and needs no second copy of them.
+    fn group_by_lane(&mut self) {
+        let mut next_places = vec![0u32; self.lanes.len() + 1];
+        self.events.iter().for_each(|event| next_places[event.lane.index() + 1] += 1);
+        (0..self.lanes.len()).for_each(|lane| next_places[lane + 1] += next_places[lane]);
+        let take_place = |event: &Event| {
+            next_places[event.lane] += 1;
+            next_places[event.lane] - 1
+        };
+        let mut places: Vec<u32> = self.events.iter().map(take_place).collect();
+        for at in 0..places.len() {
+            while places[at] as usize != at {
+                let to = places[at] as usize;
+                self.events.swap(at, to);
+                places.swap(at, to);
+            }
+        }
     }
 
     pub(super) fn events(&self) -> impl Iterator<Item = (EventId, &Event)> {

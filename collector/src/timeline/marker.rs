@@ -53,3 +53,14 @@ pub(super) fn place_at(steps: &[Marker], instant: HostTime) -> Option<usize> {
     }
     steps.partition_point(|step| step.start <= instant).checked_sub(1)
 }
+
+/// The same for an instant that is most likely in the step at `near`, or in the next.
+#[inline]
+pub(super) fn place_near(steps: &[Marker], near: usize, instant: HostTime) -> Option<usize> {
+    match steps.get(near..) {
+        Some([this, next, after, .., last]) if (this.start..after.start.min(last.end)).contains(&instant) => {
+            Some(near + usize::from(next.start <= instant))
+        }
+        _ => place_at(steps, instant),
+    }
+}

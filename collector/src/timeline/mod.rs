@@ -17,10 +17,11 @@ mod nesting;
 mod records;
 #[cfg(test)]
 pub(crate) mod sent;
+mod stacks;
 mod steps;
 
 pub(crate) use class::{Class, ClassId};
-pub(crate) use events::{Allocator, Details, DeviceRun, EventId, Timeline};
+pub(crate) use events::{Allocator, Details, DetailsId, DeviceRun, EventId, Timeline};
 use fleetprof_common::Sink;
 use launches::Launches;
 pub(crate) use marker::{Marker, StepHints};

@@ -1,10 +1,13 @@
 //! Parents, self times, Python stacks and allocations, from how one thread's spans lie inside each other.
 
 use fleetprof_common::{Counts, Kind, Memory};
-use fleetprof_proto::tensorflow::tfprof::code_def::Trace;
+use fleetprof_proto::v1::Frame;
 use foldhash::HashMap;
 
-use super::events::{Allocator, Details, Event, EventId, Timeline};
+use super::{
+    class::ClassId,
+    events::{Allocator, Details, Event, EventId, Timeline},
+};
 
 /// Clocks round, so a child may end this much after its parent.
 const SLACK_NS: i64 = 1000;
@@ -34,6 +37,8 @@ impl Open {
 pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
     let mut allocated = HashMap::<EventId, Memory>::default();
     let fullest = fullest_allocator(timeline);
+    // By class, once it has been in a stack: its frame, if its name is that of one.
+    let mut frame_ids: Vec<Option<Option<u32>>> = vec![None; timeline.classes.len()];
     let mut has_stack = vec![false; timeline.classes.len()];
     // Only the spans that views count take time from each other.
     let [mut counted, mut frames, mut ranges] = <[Open; 3]>::default();
@@ -80,11 +85,11 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
         if frame.is_some() && !has_stack[event.class] {
             has_stack[event.class] = true;
             let innermost = &frames.0[frames.0.len().saturating_sub(MAX_FRAMES)..];
-            let names = innermost.iter().map(|&frame| &timeline.classes[timeline.events[frame].class].name);
-            timeline
-                .stacks
-                .entry(class.name.clone())
-                .or_insert_with(|| names.filter_map(|it| parse_frame(it)).collect());
+            let calls = innermost.iter().map(|&frame| timeline.events[frame].class);
+            timeline.stacks.add(&class.name, |stacks| {
+                let mut new_id = |call: ClassId| Some(stacks.frame_id(parse_frame(&timeline.classes[call].name)?));
+                calls.filter_map(|call| *frame_ids[call].get_or_insert_with(|| new_id(call))).collect()
+            });
         }
     }
     // An op may free more than it allocated.
@@ -112,8 +117,8 @@ fn add_allocation(memory: &mut Memory, bytes: i64) {
 }
 
 /// Reads PyTorch's `file.py(12): name` and XLA's `$file.py:12 name`.
-fn parse_frame(name: &str) -> Option<Trace> {
+fn parse_frame(name: &str) -> Option<Frame> {
     let (place, function) = name.split_once("): ").or_else(|| name.strip_prefix('$')?.split_once(' '))?;
     let (file, line) = place.rsplit_once(['(', ':']).filter(|(file, _)| !file.is_empty())?;
-    Some(Trace { file: file.into(), function: function.into(), lineno: line.parse().ok()?, ..Trace::default() })
+    Some(Frame { file: file.into(), function: function.into(), line: line.parse().ok()?, ..Frame::default() })
 }

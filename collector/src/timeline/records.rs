@@ -5,7 +5,7 @@ use fleetprof_common::{
     SpanId, Spans, StepId, StringId,
 };
 use fleetprof_proto::{
-    tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto},
+    tensorflow::tfprof::{OpLogEntry, OpLogProto},
     v1::{GraphNode, StepNumber},
 };
 use foldhash::HashMap;
@@ -139,16 +139,18 @@ fn send_graph(timeline: &mut Timeline, recorder: &mut Recorder, sink: Sink) {
         recorder.add_node(node, sink);
     }
     let mut log = OpLogProto::default();
+    let mut nodes = Vec::new();
     for (class, Totals { runs, float_ops }) in timeline.classes.iter().zip(totals) {
         if runs == 0 || class.is_allocation || class.counts == Counts::Nothing {
             continue;
         }
         recorder.add_node(GraphNode { name: class.name.clone(), op: class.op.clone(), ..GraphNode::default() }, sink);
-        let code_def = timeline.stacks.remove(&class.name).map(|traces| CodeDef { traces });
-        if float_ops > 0 || code_def.is_some() {
+        nodes.push(class.name.as_str());
+        if float_ops > 0 {
             let float_ops = (float_ops / runs) as i64;
-            log.log_entries.push(OpLogEntry { name: class.name.clone(), float_ops, types: Vec::new(), code_def });
+            log.log_entries.push(OpLogEntry { name: class.name.clone(), float_ops, ..OpLogEntry::default() });
         }
     }
     recorder.add_op_log(log, sink);
+    timeline.stacks.send(nodes.into_iter(), recorder, sink);
 }

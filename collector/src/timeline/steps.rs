@@ -33,7 +33,11 @@ pub(super) fn assign(
     let kept = hints.most.map_or(steps.len(), |most| steps.len().min(most as usize));
     let next_start = steps.get(kept).map_or(HostTime::MAX, |next| next.start);
     steps.truncate(kept);
-    let step_at = |instant: HostTime| marker::place_at(&steps, instant).filter(|_| instant < next_start);
+    let mut latest = 0;
+    let mut step_at = |instant: HostTime| {
+        latest = marker::place_near(&steps, latest, instant).filter(|_| instant < next_start)?;
+        Some(latest)
+    };
 
     for event in &mut timeline.events {
         let instant = match timeline.lanes[event.lane].device {
@@ -43,7 +47,7 @@ pub(super) fn assign(
                 None => launches.instant(event),
             },
         };
-        event.step = instant.and_then(step_at).map_or(StepId::NONE, StepId::of_step);
+        event.step = instant.and_then(&mut step_at).map_or(StepId::NONE, StepId::of_step);
     }
     move_notes_to_their_work(timeline);
     steps

@@ -5,9 +5,8 @@ use fleetprof_proto::{
     tensorflow::{
         AttrValue,
         attr_value::{ListValue, Value},
-        tfprof::code_def::Trace,
     },
-    v1::{Attribute, GraphNode},
+    v1::{Attribute, Frame, GraphNode},
     xla::{HloProto, Instruction, Module, Shape, StackFrameIndex},
 };
 use fleetprof_vocabulary::{SCOPE_ATTRIBUTE, element_types::ElementType, node, xla};
@@ -70,10 +69,9 @@ fn add_module(
             }
             if has_run {
                 if let (Some(index), Some(metadata)) = (&module.stack_frame_index, &instruction.metadata) {
-                    timeline
-                        .stacks
-                        .entry(instruction.name.clone())
-                        .or_insert_with(|| stack(index, metadata.stack_frame_id));
+                    timeline.stacks.add(&instruction.name, |stacks| {
+                        stack(index, metadata.stack_frame_id).into_iter().map(|frame| stacks.frame_id(frame)).collect()
+                    });
                 }
                 timeline.graph.push(graph_node(instruction, &by_id));
             }
@@ -157,7 +155,7 @@ fn graph_node(instruction: &Instruction, by_id: &HashMap<i64, &Instruction>) -> 
 }
 
 /// Outermost frame first.
-fn stack(index: &StackFrameIndex, innermost: i32) -> Vec<Trace> {
+fn stack(index: &StackFrameIndex, innermost: i32) -> Vec<Frame> {
     /// The index's ids count from 1.
     fn item<T>(items: &[T], id: i32) -> Option<&T> {
         items.get((id as usize).checked_sub(1)?)
@@ -165,13 +163,13 @@ fn stack(index: &StackFrameIndex, innermost: i32) -> Vec<Trace> {
     let frames = std::iter::successors(item(&index.stack_frames, innermost), |frame| {
         item(&index.stack_frames, frame.parent_frame_id)
     });
-    let traces = frames.take(MAX_FRAMES).filter_map(|frame| {
+    let located = frames.take(MAX_FRAMES).filter_map(|frame| {
         let place = item(&index.file_locations, frame.file_location_id)?;
         let file = item(&index.file_names, place.file_name_id)?.clone();
         let function = item(&index.function_names, place.function_name_id)?.clone();
-        Some(Trace { file, function, lineno: place.line, ..Trace::default() })
+        Some(Frame { file, function, line: place.line, ..Frame::default() })
     });
-    let mut traces: Vec<Trace> = traces.collect();
-    traces.reverse();
-    traces
+    let mut stack: Vec<Frame> = located.collect();
+    stack.reverse();
+    stack
 }

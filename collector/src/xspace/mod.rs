@@ -3,19 +3,29 @@
 mod classes;
 mod flows;
 mod hlo;
+mod id_table;
 mod lines;
+mod outline;
 mod plane;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod window;
+
+use std::{
+    io::{Cursor, Read, Seek},
+    ops::Range,
+};
 
 use fleetprof_common::{Device, DeviceKind, caveat::TraceCaveat};
-use fleetprof_proto::wire::{Value::Bytes, fields};
+use fleetprof_proto::wire::Value::Bytes;
 use fleetprof_vocabulary::xla;
 use flows::Flows;
 use lines::LineReader;
+use outline::PlaneOutline;
 use plane::Plane;
 use stats::{Key, float, integer};
+use window::{FieldPlace, Window};
 
 use crate::{
     fault::Fault,
@@ -24,21 +34,33 @@ use crate::{
 };
 
 /// Room for the events is reserved at once, since growing leaves each smaller buffer behind in the allocator.
-const USUAL_EVENT_BYTES: usize = 24;
+const USUAL_EVENT_BYTES: u64 = 24;
 
-/// What cannot be read becomes a loss in `recorder`, under the name `source`.
+/// For an XSpace that is in memory.
 pub(crate) fn read(space: &[u8], source: &str, recorder: &mut Recorder) -> Trace {
-    let mut reader = Reader { recorder, trace: Trace::default(), flows: None, programs: Vec::new(), base_ns: 0 };
-    reader.trace.timeline.reserve(space.len() / USUAL_EVENT_BYTES);
-    let outcome = reader.read(space);
-    let Reader { mut trace, flows, mut programs, base_ns, .. } = reader;
+    read_stream(Cursor::new(space), space.len() as u64, source, recorder)
+}
+
+/// What cannot be read becomes a loss in `recorder`, under the name `source`. The stream has `size` bytes.
+pub(crate) fn read_stream(stream: impl Read + Seek, size: u64, source: &str, recorder: &mut Recorder) -> Trace {
+    let window = Window::new(stream, size);
+    let mut reader =
+        Reader { window, recorder, trace: Trace::default(), flows: None, programs: Vec::new(), base_ns: 0 };
+    reader.trace.timeline.reserve((size / USUAL_EVENT_BYTES) as usize);
+    let mut planes = Vec::new();
+    let outlined = reader.outline(size, &mut planes);
+    let outcome = outlined.and(reader.read_planes(&planes));
+    let Reader { window, mut trace, flows, mut programs, base_ns, .. } = reader;
 
     match outcome {
         Ok(()) => {}
         Err(Fault::LongName) => {
             recorder.lose(TraceCaveat::PlanePastLimit { source: source.into(), limit: NAME_LIMIT }, 0)
         }
-        Err(error) => recorder.lose(TraceCaveat::PlaneDamaged { source: source.into(), error: error.to_string() }, 0),
+        Err(fault) => {
+            let error = window.error.map_or(fault.to_string(), |error| error.to_string());
+            recorder.lose(TraceCaveat::PlaneDamaged { source: source.into(), error }, 0)
+        }
     }
     if let Some(flows) = flows {
         flows.link_program_runs(&mut trace.timeline);
@@ -54,7 +76,8 @@ pub(crate) fn read(space: &[u8], source: &str, recorder: &mut Recorder) -> Trace
     trace
 }
 
-struct Reader<'a, 'r> {
+struct Reader<'a, 'r, R> {
+    window: Window<R>,
     recorder: &'r mut Recorder,
     trace: Trace,
     /// Only a TPU's work needs them, since a GPU's has correlation ids.
@@ -63,33 +86,25 @@ struct Reader<'a, 'r> {
     base_ns: i64,
 }
 
-impl<'a> Reader<'a, '_> {
-    /// Reads all that it can, and returns the first fault.
-    fn read(&mut self, space: &'a [u8]) -> Result<(), Fault> {
+/// Each pass reads all that it can, and returns a fault if it met any.
+impl<'a, R: Read + Seek> Reader<'a, '_, R> {
+    fn outline(&mut self, size: u64, planes: &mut Vec<PlaneOutline>) -> Result<(), Fault> {
         let mut outcome = Ok(());
-        let mut planes = Vec::new();
-        for field in fields(space) {
-            outcome = outcome.and(match field {
-                Ok((1, Bytes(plane))) => {
-                    planes.push(plane);
-                    Ok(())
+        let mut space = 0..size;
+        while let Some(FieldPlace { number, body, .. }) = self.window.skip_field(&mut space)? {
+            outcome = outcome.and(match (number, body) {
+                (1, Some(plane)) => {
+                    PlaneOutline::read(&mut self.window, plane).map(|plane| planes.push(plane)).map_err(Fault::from)
                 }
-                Ok((number @ 2..=4, Bytes(text))) => self.read_text(number, text),
-                Ok(_) => Ok(()),
-                Err(error) => Err(error.into()),
+                (2..=4, Some(text)) => self.read_text(number, text),
+                _ => Ok(()),
             });
-        }
-        let devices: Vec<DeviceKind> = planes.iter().filter_map(|plane| Some(plane::device_of(plane)?.0)).collect();
-        self.flows = devices.contains(&DeviceKind::Tpu).then(Flows::default);
-        let has_devices = devices.iter().any(|&kind| kind != DeviceKind::Other);
-        for plane in planes {
-            outcome = outcome.and(self.read_plane(plane, has_devices));
         }
         outcome
     }
 
-    fn read_text(&mut self, field: u32, text: &[u8]) -> Result<(), Fault> {
-        let text = String::from_utf8_lossy(Fault::check_name(text)?).into_owned();
+    fn read_text(&mut self, field: u32, text: Range<u64>) -> Result<(), Fault> {
+        let text = String::from_utf8_lossy(Fault::check_name(self.window.read(text)?)?).into_owned();
         match field {
             2 => self.recorder.lose(TraceCaveat::ProfilerError { text }, 0),
             3 => self.recorder.caveat(TraceCaveat::ProfilerWarning { text }),
@@ -99,10 +114,22 @@ impl<'a> Reader<'a, '_> {
         Ok(())
     }
 
-    fn read_plane(&mut self, bytes: &'a [u8], has_devices: bool) -> Result<(), Fault> {
-        let plane = Plane::read(bytes)?;
+    fn read_planes(&mut self, planes: &'a [PlaneOutline]) -> Result<(), Fault> {
+        let devices: Vec<DeviceKind> =
+            planes.iter().filter_map(|plane| Some(plane::device_of(&plane.tables)?.0)).collect();
+        self.flows = devices.contains(&DeviceKind::Tpu).then(Flows::default);
+        let has_devices = devices.iter().any(|&kind| kind != DeviceKind::Other);
+        let mut outcome = Ok(());
+        for plane in planes {
+            outcome = outcome.and(self.read_plane(plane, has_devices));
+        }
+        outcome
+    }
+
+    fn read_plane(&mut self, outline: &'a PlaneOutline, has_devices: bool) -> Result<(), Fault> {
+        let plane = Plane::read(&outline.tables, self.flows.is_some())?;
         let timeline = &mut self.trace.timeline;
-        let device = plane::device_of(bytes).map(|(kind, index)| timeline.device(kind, index));
+        let device = plane::device_of(&outline.tables).map(|(kind, index)| timeline.device(kind, index));
         let stats = plane.stats.iter().chain(plane.metadata.values().flat_map(|metadata| &metadata.stats));
         for stat in stats.filter_map(|stat| plane.stat(stat)) {
             match stat {
@@ -115,7 +142,8 @@ impl<'a> Reader<'a, '_> {
         if let Some(device) = device {
             describe_device(&plane, &mut timeline.devices[device]);
         }
-        LineReader::new(&plane, device, has_devices, timeline, self.flows.as_mut(), self.recorder).read()
+        let lines = LineReader::new(&plane, device, has_devices, timeline, self.flows.as_mut(), self.recorder);
+        lines.read(&mut self.window, &outline.lines)
     }
 }
 

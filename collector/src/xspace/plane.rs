@@ -1,4 +1,4 @@
-//! An XPlane with its tables read and its events left in place.
+//! The tables of an XPlane.
 
 use fleetprof_common::DeviceKind;
 use fleetprof_proto::wire::{
@@ -8,19 +8,17 @@ use fleetprof_proto::wire::{
 use fleetprof_vocabulary::placement;
 use foldhash::HashMap;
 
-use super::stats::Key;
+use super::{id_table::IdTable, stats::Key};
 use crate::fault::Fault;
 
-#[derive(Default)]
 pub(super) struct Plane<'a> {
     pub(super) name: &'a str,
-    pub(super) lines: Vec<&'a [u8]>,
     pub(super) metadata: HashMap<i64, Metadata<'a>>,
     pub(super) stats: Vec<&'a [u8]>,
     /// A stat's value may refer to any of these names.
-    stat_names: HashMap<i64, &'a [u8]>,
+    stat_names: IdTable<&'a [u8]>,
     /// Only the stats that we use.
-    stat_keys: HashMap<i64, Key>,
+    stat_keys: IdTable<Key>,
 }
 
 /// What all events of one id share.
@@ -49,43 +47,49 @@ impl<'a> Metadata<'a> {
 }
 
 impl<'a> Plane<'a> {
-    pub(super) fn read(bytes: &'a [u8]) -> Result<Self, Fault> {
-        let mut plane = Self::default();
-        for field in fields(bytes) {
+    pub(super) fn read(tables: &'a [u8], needs_flows: bool) -> Result<Self, Fault> {
+        let mut name = "";
+        let mut metadata = HashMap::default();
+        let mut stats = Vec::new();
+        let mut stat_names = Vec::new();
+        for field in fields(tables) {
             match field? {
-                (2, Bytes(name)) => plane.name = str::from_utf8(Fault::check_name(name)?).unwrap_or_default(),
-                (3, Bytes(line)) => plane.lines.push(line),
-                (4, Bytes(entry)) => plane.metadata.extend([Metadata::read(entry)?]),
-                (5, Bytes(entry)) => {
-                    let (id, Metadata { name, .. }) = Metadata::read(entry)?;
-                    plane.stat_names.insert(id, name);
-                    plane.stat_keys.extend(Key::named(name).map(|key| (id, key)));
-                }
-                (6, Bytes(stat)) => plane.stats.push(stat),
+                (2, Bytes(text)) => name = str::from_utf8(Fault::check_name(text)?).unwrap_or_default(),
+                (4, Bytes(entry)) => metadata.extend([Metadata::read(entry)?]),
+                (5, Bytes(entry)) => stat_names.push(Metadata::read(entry).map(|(id, stat)| (id, stat.name))?),
+                (6, Bytes(stat)) => stats.push(stat),
                 _ => {}
             }
         }
-        Ok(plane)
+        let key_of = |name| Key::named(name).filter(|key| needs_flows || !key.is_of_flow());
+        let stat_keys = IdTable::new(stat_names.iter().map(|&(id, name)| (id, key_of(name))));
+        let stat_names = IdTable::new(stat_names.into_iter().map(|(id, name)| (id, Some(name))));
+        Ok(Self { name, metadata, stats, stat_names, stat_keys })
     }
 
     /// An XStat's key and value, if it is one that we use. A reference becomes the text that it names.
-    #[inline]
-    pub(super) fn stat(&self, stat: &'a [u8]) -> Option<(Key, Value<'a>)> {
-        let mut id = 0;
-        let mut value = Varint(0);
-        let mut reference = None;
-        for field in fields(stat) {
-            match field.ok()? {
-                (1, Varint(number)) => id = number as i64,
-                (7, Varint(name)) => reference = Some(name as i64),
-                (_, other) => value = other,
-            }
+    #[inline(always)]
+    pub(super) fn stat<'s>(&self, stat: &'s [u8]) -> Option<(Key, Value<'s>)>
+    where
+        'a: 's,
+    {
+        let (id, rest) = split_id(stat);
+        let key = *self.stat_keys.get(id)?;
+        match fields(rest).last() {
+            Some(Ok((7, Varint(name)))) => Some((key, Bytes(self.stat_names.get(name as i64)?))),
+            Some(field) => Some((key, field.ok()?.1)),
+            None => Some((key, Varint(0))),
         }
-        let key = *self.stat_keys.get(&id)?;
-        match reference {
-            Some(name) => Some((key, Bytes(self.stat_names.get(&name)?))),
-            None => Some((key, value)),
-        }
+    }
+}
+
+/// The id of an event or a stat, and the rest of it. The id comes first, so what is not used need not be read.
+#[inline(always)]
+pub(super) fn split_id(message: &[u8]) -> (i64, &[u8]) {
+    let mut fields = fields(message);
+    match fields.next() {
+        Some(Ok((1, Varint(id)))) => (id as i64, fields.rest()),
+        _ => (0, message),
     }
 }
 

@@ -80,6 +80,10 @@ impl Key {
             _ => return None,
         })
     }
+
+    pub(super) fn is_of_flow(self) -> bool {
+        matches!(self, Self::ProducerType | Self::ProducerId | Self::ConsumerType | Self::ConsumerId)
+    }
 }
 
 /// Names the passage of work from one event, its producer, to another.

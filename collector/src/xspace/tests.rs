@@ -200,3 +200,35 @@ fn a_gpus_kernel_is_a_collective_if_its_op_is() {
     assert_eq!((copy.kind, copy.payload_bytes), (Kind::Copy, 4096));
     assert_eq!(sent.lanes[input.lane].kind, LaneKind::InputThread);
 }
+
+#[test]
+fn events_are_read_whole_wherever_the_window_ends() {
+    let mut events: Vec<Event> = (0..30_000).map(|at| event(format!("op{}", at % 7), 10 * at + 1, at % 9)).collect();
+    events[12_345] = events[12_345].clone().with("shape", "x".repeat(300_000));
+    let sent = read(&[plane("/host:CPU", &[("first", events.clone()), ("second", four(|at| event("last", at, 1)))])]);
+    assert_eq!((sent.spans.len(), sent.named("last").len(), &sent.losses[..]), (30_004, 4, &[][..]));
+    let total_ns: i64 = sent.spans.iter().map(|(span, _)| span.duration_ns).sum();
+    assert_eq!(total_ns, 1000 * (4 + events.iter().map(|event| event.duration).sum::<i64>()));
+    assert_eq!(sent.spans.iter().filter(|(span, _)| sent.strings[span.shapes].len() == 300_000).count(), 1);
+}
+
+#[test]
+fn a_space_that_is_cut_anywhere_keeps_its_whole_planes_and_says_so() {
+    let [first, second] = ["first", "second"].map(|name| plane("/host:CPU", &[(name, four(|at| event(name, at, 1)))]));
+    for cut in 1..second.len() {
+        let sent = read(&[first.clone(), second[..cut].to_vec()]);
+        assert_eq!((sent.spans.len(), sent.losses.len()), (4, 1), "cut at {cut}");
+    }
+}
+
+#[test]
+fn a_line_whose_origin_follows_its_events_is_a_loss_and_not_a_wrong_time() {
+    let mut space = Vec::new();
+    put_nested(&mut space, 1, |plane| {
+        put_nested(plane, 3, |line| {
+            put_nested(line, 4, |event| put_int(event, 1, 1));
+            put_int(line, 3, 1_000_000);
+        })
+    });
+    assert_eq!(read(&[space]).losses.len(), 1);
+}

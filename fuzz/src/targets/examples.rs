@@ -160,7 +160,7 @@ pub(super) fn profile() -> Vec<Vec<u8>> {
 pub(super) fn records() -> Vec<Vec<u8>> {
     let records_of = |job: TempDir| {
         let scratch = &job.path().join("unpacked");
-        let options = Options { ranks_per_host: None, scratch, is_own_profile: &|_| false };
+        let options = Options { ranks_per_host: None, copies_xspaces: true, scratch, is_own_profile: &|_| false };
         let found = files::collect(&[Input::at(job.path().join("in"))], &options).unwrap();
         let feeds = found.traces.into_iter().map(|trace| trace.feed).chain(found.graph_mode);
         let mut workers = [Vec::new(), Vec::new()];

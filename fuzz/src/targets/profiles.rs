@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use fleetprof_aggregator::merge::{Merge, Offline, Progress};
+use fleetprof_aggregator::merge::{Kept, Merge, Offline, Progress, complete};
 use fleetprof_analysis::Query;
 use fleetprof_collector::files::Input;
 use fleetprof_common::{Feed, Record, Summary};
@@ -16,8 +16,9 @@ const SESSION_ID: &str = "fuzz";
 /// Merges the files under `from` into the new folder `to`.
 pub(super) fn merge_files(from: &Path, to: &Path) {
     fs::create_dir(to).unwrap();
-    let found = Offline::find(&[Input::at(from)], None, &to.with_extension("unpacked")).unwrap();
-    found.run(to, SESSION_ID.into(), DEFAULT_PROFILE_PB_BYTES, &Progress::default()).unwrap();
+    let found = Offline::find(&[Input::at(from)], None, &to.with_extension("unpacked"), Kept::All).unwrap();
+    let profile = found.run(to, SESSION_ID.into(), &Progress::default()).unwrap().unwrap();
+    complete(&profile, DEFAULT_PROFILE_PB_BYTES).unwrap();
 }
 
 /// Asks `steps`, `diagnose`, and one more tool that the input's length picks. True if all of them answered.
@@ -87,14 +88,8 @@ pub(super) fn records(input: &[u8]) -> bool {
         read: Box::new(move |sink| records.into_iter().for_each(sink)),
     };
     let scratch = tempfile::tempdir().unwrap();
-    let merge = Merge {
-        folder: scratch.path(),
-        manifest: Manifest::new(SESSION_ID.into(), None),
-        summary: Summary::default(),
-        feeds: workers.into_iter().enumerate().map(feed).collect(),
-        profile_pb_bytes: DEFAULT_PROFILE_PB_BYTES,
-        progress: &Progress::default(),
-    };
-    merge.run().unwrap();
+    let feeds = workers.into_iter().enumerate().map(feed).collect();
+    let profile = Merge::new(scratch.path()).finish(feeds, Summary::default(), Manifest::new(SESSION_ID.into(), None));
+    complete(&profile.unwrap(), DEFAULT_PROFILE_PB_BYTES).unwrap();
     ask_merged(scratch.path(), input)
 }

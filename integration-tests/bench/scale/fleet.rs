@@ -67,7 +67,7 @@ impl Fleet {
         let profiler_options = Some(ProfileOptions { session_id: "s".into(), ..ProfileOptions::default() });
         let options = RemoteProfilerSessionManagerOptions { profiler_options, ..Default::default() };
         self.client
-            .start_session(RemoteProfilerSessionManagerOptions { max_session_duration_ms: 60_000, ..options })
+            .start_session(RemoteProfilerSessionManagerOptions { max_session_duration_ms: 300_000, ..options })
             .await?;
         Ok(self.client.watch_session(SessionRef { session_id: "s".into() }).await?.into_inner())
     }

@@ -1,4 +1,4 @@
-//! One session of 100, 1,000 and 1,024 simulated agents against the real aggregator. It fails on a missed target.
+//! One session of 100, 1,024 and 4,096 simulated agents against the real aggregator. It fails on a missed target.
 //!
 //! `cargo build --release --bins --example scale && target/release/examples/scale [HOSTS]...`
 
@@ -13,8 +13,12 @@ use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trial::Figures;
 
-const MAX_SECONDS: f64 = 10.0;
-const MAX_MB: f64 = 2000.0;
+/// The next three limits are for this many hosts.
+const HOSTS: usize = 1024;
+const MAX_SECONDS: f64 = 2.0;
+const MAX_MB: f64 = 1000.0;
+const MAX_FLOOD_MB: f64 = 2000.0;
+/// Of the cost of one event, from that many hosts to the most.
 const MAX_GROWTH: f64 = 1.3;
 
 #[tokio::main(flavor = "current_thread")]
@@ -26,39 +30,40 @@ async fn main() -> Result<()> {
     let asked = std::env::args().skip(1).map(|hosts| hosts.parse()).collect::<Result<Vec<usize>, _>>()?;
     let (job, mut all, mut misses) = (job::Job::new(), Vec::<Figures>::new(), Vec::new());
 
-    println!("hosts  events  stored s  +top s  CPU s (ingest, merge, top)  peak MB  journal MB  folder MB");
-    for hosts in if asked.is_empty() { vec![100, 1000, 1024] } else { asked } {
+    println!("hosts  events  merged s  diagnosed s  stored s  CPU s  merge MB  peak MB  journal MB  folder MB");
+    let is_whole_run = asked.is_empty();
+    for hosts in if is_whole_run { vec![100, HOSTS, 4 * HOSTS] } else { asked } {
         let it = trial::run(&binary, hosts, &job).await?;
-        let [ingest, merge, top] = it.cpu_s;
         println!(
-            "{hosts:5} {:6.1}M {:9.2} {:7.2} {ingest:13.2} {merge:6.2} {top:6.2} {:8.0} {:11.0} {:10.0}",
+            "{hosts:5} {:6.1}M {:9.2} {:12.2} {:9.2} {:6.1} {:9.0} {:8.0} {:11.0} {:10.0}",
             it.events as f64 / 1e6,
+            it.merged_s,
+            it.diagnosed_s,
             it.stored_s,
-            it.answered_s,
+            it.cpu_s,
+            it.merge_mb,
             it.peak_mb,
             it.journal_mb,
             it.folder_mb
         );
-        misses.extend((it.answered_s > MAX_SECONDS).then(|| format!("{hosts} hosts took over {MAX_SECONDS} s")));
-        misses.extend((it.peak_mb > MAX_MB).then(|| format!("{hosts} hosts took over {MAX_MB} MB")));
         all.push(it);
     }
     println!("Nothing was lost, and every op's count and time is exact.");
 
-    if let [Some(few), Some(many)] = [100, 1000].map(|hosts| all.iter().find(|it| it.hosts == hosts)) {
-        let for_each_event = |it: &Figures| {
-            [it.answered_s, it.cpu_s.iter().sum(), it.peak_mb].map(|figure: f64| figure / it.events as f64)
-        };
-        for (index, what) in ["time", "CPU time", "memory"].into_iter().enumerate() {
+    if let Some((few, many)) = all.iter().find(|it| it.hosts == HOSTS).zip(all.last()) {
+        misses.extend((few.diagnosed_s > MAX_SECONDS).then(|| format!("{HOSTS} hosts took over {MAX_SECONDS} s")));
+        misses.extend((few.peak_mb > MAX_MB).then(|| format!("{HOSTS} hosts took over {MAX_MB} MB")));
+        let for_each_event = |it: &Figures| [it.cpu_s, it.peak_mb].map(|figure| figure / it.events as f64);
+        for (index, what) in ["CPU time", "memory"].into_iter().enumerate() {
             let growth = for_each_event(many)[index] / for_each_event(few)[index];
-            println!("From 100 to 1,000 hosts, {what} for each event changes by {growth:.2}x.");
+            println!("From {HOSTS} to {} hosts, {what} for each event changes by {growth:.2}x.", many.hosts);
             misses.extend((growth > MAX_GROWTH).then(|| format!("{what} for each event grew over {MAX_GROWTH}x")));
         }
     }
-    if let Some(hosts) = all.last().map(|it| it.hosts) {
-        let peak_mb = trial::flood(&binary, hosts).await?;
-        println!("With its disk full and {hosts} agents sending records of 1 MiB, it stops at {peak_mb:.0} MB.");
-        misses.extend((peak_mb > MAX_MB).then(|| format!("a flood took over {MAX_MB} MB")));
+    if is_whole_run {
+        let peak_mb = trial::flood(&binary, HOSTS).await?;
+        println!("With its disk full and {HOSTS} agents sending records of 1 MiB, it stops at {peak_mb:.0} MB.");
+        misses.extend((peak_mb > MAX_FLOOD_MB).then(|| format!("a flood took over {MAX_FLOOD_MB} MB")));
     }
     ensure!(misses.is_empty(), "missed: {}", misses.join("; "));
     Ok(())

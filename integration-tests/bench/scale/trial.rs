@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use fleetprof_proto::v1::session_state::Phase;
+use anyhow::{Context, Result, ensure};
+use fleetprof_proto::v1::{SessionState, session_state::Phase};
 use prost::bytes::Bytes;
 use tokio::process::Command;
+use tonic::Streaming;
 
 use crate::{
     fleet::Fleet,
@@ -20,13 +21,23 @@ use crate::{
 pub(crate) struct Figures {
     pub(crate) hosts: usize,
     pub(crate) events: u64,
+    /// From then on it answers queries.
+    pub(crate) merged_s: f64,
+    pub(crate) diagnosed_s: f64,
     pub(crate) stored_s: f64,
-    pub(crate) answered_s: f64,
-    /// The aggregator's: until the merge, in it, and for `top`.
-    pub(crate) cpu_s: [f64; 3],
+    /// The aggregator's, until it is stored.
+    pub(crate) cpu_s: f64,
+    /// The aggregator's peaks before the diagnosis, and in all.
+    pub(crate) merge_mb: f64,
     pub(crate) peak_mb: f64,
     pub(crate) journal_mb: f64,
     pub(crate) folder_mb: f64,
+}
+
+#[derive(serde::Deserialize)]
+struct Diagnosis {
+    verdict: String,
+    steps: Vec<i64>,
 }
 
 #[derive(serde::Deserialize)]
@@ -52,28 +63,41 @@ async fn check_top(binary: &Path, args: &[&str], hosts: usize, totals: &BTreeMap
     Ok(ops.len())
 }
 
+/// The simulated job is sound, and every one of its steps can be compared.
+async fn check_diagnosis(binary: &Path, address: &str) -> Result<()> {
+    let output =
+        Command::new(binary).args(["diagnose", "s", "--format", "json", "--aggregator", address]).output().await?;
+    ensure!(output.status.success(), "diagnose failed: {}", String::from_utf8_lossy(&output.stderr));
+    let Diagnosis { verdict, steps } = serde_json::from_slice(&output.stdout)?;
+    ensure!(verdict != "straggler" && steps.len() == STEPS, "the verdict is {verdict}, on {} steps", steps.len());
+    Ok(())
+}
+
+async fn wait_until(states: &mut Streaming<SessionState>, holds: fn(&SessionState) -> bool) -> Result<SessionState> {
+    loop {
+        let state = states.message().await?.context("the session has no outcome")?;
+        ensure!(state.phase() != Phase::Failed, "the session failed: {}", state.error);
+        if holds(&state) {
+            return Ok(state);
+        }
+    }
+}
+
 pub(crate) async fn run(binary: &Path, hosts: usize, job: &Job) -> Result<Figures> {
     let (mut fleet, totals) = (Fleet::start(binary, hosts, |rank| job.records(rank)).await?, job.totals(hosts));
-    let (folder, mut cpu) = (fleet.folder(), vec![fleet.cpu_s()?]);
+    let (folder, idle_cpu_s) = (fleet.folder(), fleet.cpu_s()?);
     let mut states = fleet.open_session().await?;
-    let mut journal_bytes = 0;
-    let state = loop {
-        let state = states.message().await?.context("the session has no outcome")?;
-        if state.phase >= Phase::Merging as i32 && cpu.len() == 1 {
-            cpu.push(fleet.cpu_s()?);
-            journal_bytes = folder.join("journal").metadata().map_or(0, |file| file.len());
-        }
-        match state.phase() {
-            Phase::Stored => break state,
-            Phase::Failed => bail!("the session failed: {}", state.error),
-            _ => {}
-        }
-    };
-    let stored = Instant::now();
-    cpu.push(fleet.cpu_s()?);
+    let mut state = wait_until(&mut states, |state| state.answers_queries).await?;
+    let (merged, merge_mb) = (Instant::now(), fleet.peak_mb()?);
+    let journal_bytes = folder.join("journal").metadata().map_or(0, |file| file.len());
+    check_diagnosis(binary, &fleet.address).await?;
+    let diagnosed = Instant::now();
+    if state.phase() != Phase::Stored {
+        state = wait_until(&mut states, |state| state.phase() == Phase::Stored).await?;
+    }
+    let (stored, cpu_s) = (Instant::now(), fleet.cpu_s()? - idle_cpu_s);
     let listed = check_top(binary, &["s", "--aggregator", &fleet.address], hosts, &totals).await?;
-    let (answered, peak_mb) = (Instant::now(), fleet.peak_mb()?);
-    cpu.push(fleet.cpu_s()?);
+    let peak_mb = fleet.peak_mb()?;
 
     let events = state.hosts.iter().map(|host| host.events).sum();
     ensure!(listed > 0 && state.complete && events == (hosts * STEPS * OPS) as u64, "{events} events were stored");
@@ -84,9 +108,11 @@ pub(crate) async fn run(binary: &Path, hosts: usize, job: &Job) -> Result<Figure
     Ok(Figures {
         hosts,
         events,
+        merged_s: (merged - last_record).as_secs_f64(),
+        diagnosed_s: (diagnosed - last_record).as_secs_f64(),
         stored_s: (stored - last_record).as_secs_f64(),
-        answered_s: (answered - last_record).as_secs_f64(),
-        cpu_s: std::array::from_fn(|phase| cpu[phase + 1] - cpu[phase]),
+        cpu_s,
+        merge_mb,
         peak_mb,
         journal_mb: journal_bytes as f64 / 1e6,
         folder_mb: (tables + folder.join("profile.pb").metadata()?.len()) as f64 / 1e6,

@@ -22,11 +22,12 @@ use crate::{
 const GROUP_ROWS: usize = 1 << 15;
 const FILE_ROWS: u64 = 1 << 19;
 const FILE_BYTES: usize = 64 << 20;
+const FILE_GROUPS: usize = 256;
 const PENDING_DETAIL_BYTES: usize = 4 << 20;
 /// Spans become columns this many at a time, which stay in the processor's nearest cache from column to column.
 const CHUNK_ROWS: usize = 128;
 
-/// Its files lie directly in the session folder, until [`write_folder`](crate::write_folder) moves them under their host.
+/// Its files lie directly in the session folder, until [`Profile::placed`](crate::Profile::placed) moves them under their host.
 pub struct EventWriter {
     tables: Vec<PartWriter>,
     /// How many spans it has been given.
@@ -47,6 +48,11 @@ impl EventWriter {
             self.events += chunk.len();
         }
         Ok(())
+    }
+
+    /// Writes out all that it holds in memory, for a writer that waits for more spans among thousands of others.
+    pub fn rest(&mut self) -> Result<()> {
+        self.tables.iter_mut().try_for_each(PartWriter::rest)
     }
 
     pub fn finish(self) -> Result<Vec<StoredFile>> {
@@ -166,6 +172,15 @@ impl PartWriter {
             self.close_part()?;
         }
         Ok(())
+    }
+
+    fn rest(&mut self) -> Result<()> {
+        self.write_pending()?;
+        self.cells.iter_mut().chain([&mut self.events, &mut self.chunk_cells]).for_each(Vec::shrink_to_fit);
+        match &mut self.part {
+            Some(part) if part.groups() < FILE_GROUPS => part.end_group(),
+            _ => self.close_part(),
+        }
     }
 
     fn close_part(&mut self) -> Result<()> {

@@ -1,7 +1,8 @@
 //! Writes one Parquet file, with settings that are chosen for speed.
 
 use std::{
-    fs, io,
+    fs::File,
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -27,13 +28,29 @@ const ZSTD_LEVEL: i32 = -1;
 /// With the limit on its rows, this bounds the memory that a writer or a reader holds for a row group.
 const GROUP_BYTES: usize = 16 << 20;
 
-/// Builds the file in memory, since its checksum is needed.
+/// Builds the file in memory. It holds no file open, since thousands of writers may be at work.
 pub(crate) struct TableWriter {
-    path: PathBuf,
+    file: GrowingFile,
     name: String,
     schema: SchemaRef,
     writer: ArrowWriter<Vec<u8>>,
     rows: u64,
+}
+
+struct GrowingFile {
+    path: PathBuf,
+    bytes: u64,
+    crc: crc32fast::Hasher,
+}
+
+impl GrowingFile {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let file =
+            if self.bytes == 0 { File::create(&self.path) } else { File::options().append(true).open(&self.path) };
+        self.bytes += bytes.len() as u64;
+        self.crc.update(bytes);
+        file.and_then(|mut file| file.write_all(bytes)).map_err(Error::writing(&self.path))
+    }
 }
 
 /// How a table is divided, for readers that skip part of it.
@@ -83,14 +100,24 @@ impl TableWriter {
         let schema = Arc::new(Schema::new(fields));
         let writer =
             ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options).map_err(write_error(&path))?;
-        Ok(Self { path, name, schema, writer, rows: 0 })
+        Ok(Self { file: GrowingFile { path, bytes: 0, crc: crc32fast::Hasher::new() }, name, schema, writer, rows: 0 })
     }
 
     pub(crate) fn write(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let batch = RecordBatch::try_new(self.schema.clone(), columns).map_err(ParquetError::from);
-        let batch = batch.map_err(write_error(&self.path))?;
+        let batch = batch.map_err(write_error(&self.file.path))?;
         self.rows += batch.num_rows() as u64;
-        self.writer.write(&batch).map_err(write_error(&self.path))
+        self.writer.write(&batch).map_err(write_error(&self.file.path))
+    }
+
+    /// Ends the row group at hand, and moves what is in memory to the disk.
+    pub(crate) fn end_group(&mut self) -> Result<()> {
+        self.writer.flush().map_err(write_error(&self.file.path))?;
+        self.file.append(&std::mem::take(self.writer.inner_mut()))
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.writer.flushed_row_groups().len()
     }
 
     pub(crate) fn rows(&self) -> u64 {
@@ -103,14 +130,9 @@ impl TableWriter {
     }
 
     pub(crate) fn finish(self) -> Result<StoredFile> {
-        let bytes = self.writer.into_inner().map_err(write_error(&self.path))?;
-        fs::write(&self.path, &bytes).map_err(Error::writing(&self.path))?;
-        Ok(StoredFile {
-            path: self.name,
-            bytes: bytes.len() as u64,
-            crc32: crc32fast::hash(&bytes),
-            rows: self.rows,
-            ..StoredFile::default()
-        })
+        let Self { mut file, name, writer, rows, .. } = self;
+        let rest = writer.into_inner().map_err(write_error(&file.path))?;
+        file.append(&rest)?;
+        Ok(StoredFile { path: name, bytes: file.bytes, crc32: file.crc.finalize(), rows, ..StoredFile::default() })
     }
 }

@@ -1,6 +1,6 @@
 //! A profile's workers and counters as rows.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use fleetprof_common::{Counter, HostTime, StepId, Worker, WorkerId};
 use fleetprof_files::Result;
@@ -16,7 +16,12 @@ use crate::{
     table::{cell::Text, row::write_rows},
 };
 
-pub(crate) fn write_all(profile: &Profile, counters: &[Counter]) -> Result<Vec<StoredFile>> {
+pub(crate) fn write_counters(folder: &Path, counters: &[Counter]) -> Result<StoredFile> {
+    write_rows(folder, counters.iter().map(counter_row))
+}
+
+/// All small tables but the counters.
+pub(crate) fn write_all(profile: &Profile) -> Result<Vec<StoredFile>> {
     let folder = profile.path();
     let workers = || {
         profile.worker_ids().map(|id| {
@@ -35,7 +40,6 @@ pub(crate) fn write_all(profile: &Profile, counters: &[Counter]) -> Result<Vec<S
         write_rows(folder, definitions.rows())?,
         write_rows(folder, workers().flat_map(WorkerRows::strings))?,
         write_rows(folder, (0..).zip(&profile.frames).map(|(id, frame)| frame_row(id, frame)))?,
-        write_rows(folder, counters.iter().map(counter_row))?,
     ])
 }
 

@@ -7,7 +7,7 @@ use fleetprof_files::Result;
 use fleetprof_proto::v1::{Frame, NodeDefinition};
 use tempfile::TempDir;
 
-use crate::{EventWriter, Events, Manifest, Profile, write_folder};
+use crate::{EventWriter, Events, Manifest, Profile};
 
 pub(super) const TABLE_KEY: u32 = 7;
 /// How many nodes, steps, strings, lanes and groups the worker has.
@@ -68,7 +68,7 @@ pub(super) fn stored(batches: &[Spans]) -> TempDir {
     };
     let events = vec![Events::Files(writer.finish().unwrap())];
     let profile = Profile::new(folder.path(), summary, vec![worker()], frames(), events);
-    write_folder(profile, counters(), Manifest::new("test".into(), None), |_, _| Ok(None)).unwrap();
+    profile.placed(counters(), Manifest::new("test".into(), None)).unwrap().complete_folder(|_| Ok(None)).unwrap();
     folder
 }
 

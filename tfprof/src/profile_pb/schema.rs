@@ -16,8 +16,13 @@ pub(super) mod profile_proto {
 }
 
 pub(super) mod profile_node {
+    pub(crate) const TRACE: u32 = 10;
     pub(crate) const ATTRS: u32 = 11;
     pub(crate) const EXECS: u32 = 12;
+}
+
+pub(super) mod code_def {
+    pub(crate) const TRACES: u32 = 1;
 }
 
 pub(super) mod exec_profile {

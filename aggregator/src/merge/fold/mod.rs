@@ -10,6 +10,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use checks::Tally;
 use fleetprof_common::{
     Counter, Counts, HostTime, Kind, LinkId, Record, Spans, StringId, Worker, WorkerInfo, caveat::MergeCaveat,
@@ -30,8 +32,8 @@ const KEPT_CALLS: usize = 2048;
 const MAX_COMMAND_BYTES: usize = 32 << 10;
 const MAX_FRAMEWORK_BYTES: usize = 256;
 
-pub(super) struct Fold<'a> {
-    catalog: &'a Catalog,
+pub(super) struct Fold {
+    catalog: Arc<Catalog>,
     /// Its tables and remarks are filled in at the end.
     folded: Folded,
     tables: Tables,
@@ -44,8 +46,8 @@ pub(super) struct Fold<'a> {
     greatest_link: LinkId,
 }
 
-impl<'a> Fold<'a> {
-    pub(super) fn new(catalog: &'a Catalog, host: String, name: String, table_key: u32) -> Self {
+impl Fold {
+    pub(super) fn new(catalog: Arc<Catalog>, host: String, name: String, table_key: u32) -> Self {
         Self {
             catalog,
             folded: Folded { host, info: WorkerInfo { table_key, name, ..WorkerInfo::default() }, ..Folded::default() },
@@ -80,7 +82,8 @@ impl<'a> Fold<'a> {
         head.groups.into_iter().for_each(|group| self.tables.define_group(group));
         head.lanes.into_iter().for_each(|lane| self.tables.define_lane(lane));
         head.nodes.into_iter().for_each(|node| self.nodes.add_graph_node(node));
-        head.op_logs.into_iter().for_each(|log| self.nodes.add_op_log(log, self.catalog, &mut self.tally));
+        head.op_logs.into_iter().for_each(|log| self.nodes.add_op_log(log, &self.catalog, &mut self.tally));
+        head.stack_logs.into_iter().for_each(|log| self.nodes.add_stacks(log, &self.catalog));
         head.usages.into_iter().for_each(|usage| self.steps.add_usage(usage));
         self.add_spans(head.step, &mut spans);
         spans
@@ -129,6 +132,12 @@ impl<'a> Fold<'a> {
         self.steps.update(step, seen, spans.rows.len());
     }
 
+    /// Keeps only what is this worker's own, for a fold that waits for more records among thousands of others.
+    pub(super) fn rest(&mut self) {
+        self.nodes.share(&self.catalog);
+        self.tables.share_names(|node| self.nodes[node].definition.clone());
+    }
+
     pub(super) fn finish(mut self) -> Folded {
         let mut folded = self.folded;
         folded.links = Some(self.least_link..=self.greatest_link).filter(|links| !links.is_empty());
@@ -140,7 +149,7 @@ impl<'a> Fold<'a> {
         self.nodes.check(&mut self.tally);
         let ran = self.nodes.ran();
         folded.worker =
-            Worker { nodes: self.nodes.finish(self.catalog), steps: self.steps.finish(), ..self.tables.finish() };
+            Worker { nodes: self.nodes.finish(&self.catalog), steps: self.steps.finish(), ..self.tables.finish() };
         for caveat in checks::caveats(&folded.worker, &ran, self.tally) {
             self.caveats.add(caveat);
         }

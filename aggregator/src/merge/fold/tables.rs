@@ -1,7 +1,9 @@
 //! A worker's strings, lanes, devices and groups, as its records define them.
 
+use std::sync::Arc;
+
 use fleetprof_common::{Device, Group, Lane, LaneId, NodeId, Span, StringId, Worker};
-use fleetprof_proto::v1::{DeviceDefinition, GroupDefinition, LaneDefinition};
+use fleetprof_proto::v1::{DeviceDefinition, GroupDefinition, LaneDefinition, NodeDefinition};
 use fleetprof_vocabulary::{placement, uncounted};
 
 /// Each is far above what one process has. Later stages keep a row for every entry, in every worker.
@@ -26,11 +28,30 @@ pub(super) struct Tables {
 }
 
 /// An entry of the sender's string table, with what it has come to mean here.
-#[derive(Default)]
 struct SentString {
-    text: String,
+    text: Text,
     node: Option<NodeId>,
     stored: Option<StringId>,
+}
+
+enum Text {
+    Own(Box<str>),
+    NameOf(Arc<NodeDefinition>),
+}
+
+impl SentString {
+    fn new(text: String) -> Self {
+        Self { text: Text::Own(text.into()), node: None, stored: None }
+    }
+}
+
+impl Text {
+    fn as_str(&self) -> &str {
+        match self {
+            Self::Own(text) => text,
+            Self::NameOf(definition) => &definition.name,
+        }
+    }
 }
 
 /// What is decided once for all spans of a lane.
@@ -47,7 +68,7 @@ pub(super) struct LaneFacts {
 impl Default for Tables {
     fn default() -> Self {
         let Worker { strings, lanes, groups, devices, .. } = Worker::default();
-        let empty = SentString { stored: Some(StringId::EMPTY), ..SentString::default() };
+        let empty = SentString { stored: Some(StringId::EMPTY), ..SentString::new(String::new()) };
         Self { sent: vec![empty], strings, facts: vec![None; lanes.len()], lanes, devices, groups, refused: 0 }
     }
 }
@@ -66,7 +87,7 @@ impl Tables {
     /// After a lost record the ids would name the wrong strings, so no more are taken.
     pub(super) fn add_strings(&mut self, first_id: u32, strings: Vec<String>) {
         if first_id as usize == self.sent.len() {
-            self.sent.extend(strings.into_iter().map(|text| SentString { text, ..SentString::default() }));
+            self.sent.extend(strings.into_iter().map(SentString::new));
         }
     }
 
@@ -115,7 +136,7 @@ impl Tables {
     #[inline]
     pub(super) fn node_named(&mut self, name: StringId, find: impl FnOnce(&str) -> NodeId) -> NodeId {
         let sent = &mut self.sent[name];
-        *sent.node.get_or_insert_with(|| find(&sent.text))
+        *sent.node.get_or_insert_with(|| find(sent.text.as_str()))
     }
 
     #[inline]
@@ -126,7 +147,7 @@ impl Tables {
     #[cold]
     fn store_string(&mut self, sent: StringId) -> StringId {
         let id = StringId::at(self.strings.len());
-        self.strings.push(self.sent[sent].text.clone());
+        self.strings.push(self.sent[sent].text.as_str().into());
         *self.sent[sent].stored.insert(id)
     }
 
@@ -148,6 +169,15 @@ impl Tables {
             is_on_gpu: uncounted::is_on_gpu(text),
             is_remote: !task.is_empty() && is_another_task,
         })
+    }
+
+    /// Gives up its own copy of each node's name.
+    pub(super) fn share_names(&mut self, definition_of: impl Fn(NodeId) -> Arc<NodeDefinition>) {
+        for sent in &mut self.sent {
+            if let (Text::Own(_), Some(node)) = (&sent.text, sent.node) {
+                sent.text = Text::NameOf(definition_of(node));
+            }
+        }
     }
 
     /// A worker with these tables, and no nodes or steps.

@@ -6,13 +6,13 @@ use super::*;
 
 /// The worker, and its spans as they are to be stored.
 fn fold(records: impl IntoIterator<Item = (StepRecord, Vec<Span>)>) -> (Folded, Vec<Span>) {
-    let catalog = Catalog::default();
-    let mut fold = Fold::new(&catalog, "host".into(), "worker".into(), 0);
+    let mut fold = Fold::new(Arc::default(), "host".into(), "worker".into(), 0);
     let mut stored = Vec::new();
     for (head, rows) in records {
         let mut spans = Spans::default();
         spans.rows = rows;
         stored.extend(fold.add(Record { head, spans }).rows);
+        fold.rest();
     }
     (fold.finish(), stored)
 }

@@ -15,13 +15,13 @@ use std::{collections::BTreeSet, path::Path};
 use fleetprof_collector::files::{self, Input, Origin};
 use fleetprof_common::{Feed, Summary, caveat::FileCaveat};
 use fleetprof_files::Result;
-use fleetprof_store::Manifest;
+use fleetprof_store::{Manifest, Profile};
 use stored::StoredInputs;
 use trace::{Process, Trace};
 
 use super::{
     folded::Folded,
-    run::{Progress, SessionWriter},
+    writer::{Kept, Progress, SessionWriter},
 };
 
 /// The files of a merge, found but not yet read.
@@ -30,6 +30,7 @@ pub struct Offline {
     pub notes: Vec<FileCaveat>,
     /// Whether something was unusable that belongs to no host, so that no host's status shows it.
     pub has_stray_losses: bool,
+    kept: Kept,
     summary: Summary,
     /// The whole traces come first, in the order of their `origins`.
     feeds: Vec<Feed>,
@@ -39,9 +40,10 @@ pub struct Offline {
 impl Offline {
     /// `ranks_per_host` groups the traces that name only a rank. Archives are unpacked under `scratch`, which must not
     /// exist yet, and which the caller removes after [`Self::run`].
-    pub fn find(inputs: &[Input], ranks_per_host: Option<u32>, scratch: &Path) -> Result<Self> {
+    pub fn find(inputs: &[Input], ranks_per_host: Option<u32>, scratch: &Path, kept: Kept) -> Result<Self> {
         let is_own_profile = &|path: &Path| fleetprof_tfprof::open(path).is_ok_and(|profile| profile.names_its_hosts());
-        let mut found = files::collect(inputs, &files::Options { ranks_per_host, scratch, is_own_profile })?;
+        let options = files::Options { ranks_per_host, scratch, copies_xspaces: kept == Kept::All, is_own_profile };
+        let mut found = files::collect(inputs, &options)?;
         let mut stored = StoredInputs::open(found.profiles, &found.shown);
         found.unusable.append(&mut stored.unusable);
         for file in found.unusable {
@@ -59,7 +61,7 @@ impl Offline {
         let has_stray_losses = !found.stray_losses.is_empty();
         let mut summary = stored.into_summary();
         summary.caveats.extend(found.stray_losses.into_iter().map(Into::into));
-        Ok(Self { notes: found.notes, has_stray_losses, summary, feeds, origins })
+        Ok(Self { notes: found.notes, has_stray_losses, kept, summary, feeds, origins })
     }
 
     /// The number that [`Progress::feeds`] will reach.
@@ -68,15 +70,11 @@ impl Offline {
     }
 
     /// Fills an existing folder. Blocks, and uses the current rayon pool. Only a failure to write is an error.
-    pub fn run(
-        self,
-        folder: &Path,
-        session_id: String,
-        profile_pb_bytes: u64,
-        progress: &Progress,
-    ) -> Result<Manifest> {
-        let Self { mut summary, feeds, origins, .. } = self;
-        let mut writer = SessionWriter::new(folder);
+    ///
+    /// None if only sums were to be kept, and it turns out that putting the files together takes their events.
+    pub fn run(self, folder: &Path, session_id: String, progress: &Progress) -> Result<Option<Profile>> {
+        let Self { kept, mut summary, feeds, origins, .. } = self;
+        let mut writer = SessionWriter::new(folder, kept);
         let mut folded = writer.fold_all(feeds, progress)?;
         let mut others = folded.split_off(origins.len());
         let mut traces: Vec<Trace> = folded.into_iter().zip(origins).map(Trace::new).collect();
@@ -90,6 +88,9 @@ impl Offline {
         left_out.extend(earlier.into_iter().flat_map(|process| process.cycles));
         processes.iter_mut().for_each(|process| process.name_without(&run_folders));
         front_ends::mark(&mut processes);
+        if kept == Kept::Sums && !processes.iter().all(Process::is_one_worker_already) {
+            return Ok(None);
+        }
 
         let mut workers = refold::into_workers(processes, &mut writer)?;
         workers.append(&mut others);
@@ -98,7 +99,7 @@ impl Offline {
         for worker in left_out.into_iter().map(|trace| trace.folded).chain(repeats) {
             writer.discard(&worker.files)?;
         }
-        writer.finish(summary, workers, Manifest::new(session_id, None), profile_pb_bytes)
+        writer.finish(summary, workers, Manifest::new(session_id, None)).map(Some)
     }
 }
 

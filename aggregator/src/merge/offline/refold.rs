@@ -15,7 +15,7 @@ use super::{
 };
 use crate::merge::{
     folded::Folded,
-    run::{Progress, SessionWriter},
+    writer::{Progress, SessionWriter},
 };
 
 /// How one process is put together from the workers of a temporary profile.
@@ -46,8 +46,7 @@ impl Parts {
 }
 
 pub(super) fn into_workers(processes: Vec<Process>, writer: &mut SessionWriter) -> Result<Vec<Folded>> {
-    let (plain, composite): (Vec<_>, Vec<_>) =
-        processes.into_iter().partition(|process| process.cycles.len() == 1 && !process.is_front_end);
+    let (plain, composite): (Vec<_>, Vec<_>) = processes.into_iter().partition(Process::is_one_worker_already);
     let mut workers: Vec<Folded> =
         plain.into_iter().flat_map(|process| process.cycles).map(|trace| trace.folded).collect();
     if composite.is_empty() {
@@ -58,7 +57,7 @@ pub(super) fn into_workers(processes: Vec<Process>, writer: &mut SessionWriter) 
     let mut parts = Parts::default();
     let recipes: Vec<Recipe> = composite.into_iter().map(|process| Recipe::new(process, &mut parts)).collect();
     let summary = Summary { hosts: vec![parts.host], ..Summary::default() };
-    let profile = Arc::new(Profile::new(writer.folder, summary, parts.workers, writer.frames(), parts.events));
+    let profile = Arc::new(Profile::new(&writer.folder, summary, parts.workers, writer.frames(), parts.events));
     let feeds = recipes.into_iter().map(|recipe| recipe.into_feed(profile.clone())).collect();
     workers.extend(writer.fold_all(feeds, &Progress::default())?);
     writer.discard(&old_files)?;

@@ -7,8 +7,8 @@ use fleetprof_common::{
 };
 use fleetprof_files::Result;
 use fleetprof_proto::{
-    tensorflow::tfprof::{CodeDef, OpLogEntry, OpLogProto, code_def::Trace},
-    v1::{Frame, GraphNode, StepNumber, WorkerIdentity},
+    tensorflow::tfprof::{OpLogEntry, OpLogProto},
+    v1::{GraphNode, StepNumber, WorkerIdentity},
 };
 use fleetprof_store::Profile;
 
@@ -179,34 +179,17 @@ impl<'a> Replay<'a> {
                 };
                 self.recorder.add_node(node, sink);
             }
-            if definition.float_ops != 0 || !definition.types.is_empty() || !definition.frames.is_empty() {
-                let traces = definition.frames.iter().map(|&id| logged_frame(id, &self.profile.frames, &mut log));
-                let code = CodeDef { traces: traces.collect() };
+            if definition.float_ops != 0 || !definition.types.is_empty() {
                 log.log_entries.push(OpLogEntry {
                     name: definition.name.clone(),
                     float_ops: definition.float_ops,
                     types: definition.types.clone(),
-                    code_def: Some(code).filter(|code| !code.traces.is_empty()),
+                    code_def: None,
                 });
             }
         }
         self.recorder.add_op_log(log, sink);
-    }
-}
-
-/// Adds the frame's three strings to the log, and returns the entry that names them.
-fn logged_frame(id: u32, frames: &[Frame], log: &mut OpLogProto) -> Trace {
-    let frame = &frames[id as usize];
-    let [file_id, function_id, line_id] = [0, 1, 2].map(|part| 3 * i64::from(id) + part);
-    for (id, text) in [(file_id, &frame.file), (function_id, &frame.function), (line_id, &frame.text)] {
-        log.id_to_string.entry(id).or_insert_with(|| text.clone());
-    }
-    Trace {
-        file_id,
-        function_id,
-        line_id,
-        lineno: frame.line,
-        func_start_line: frame.function_line,
-        ..Trace::default()
+        let stacks = worker.nodes.iter().map(|node| (node.definition.name.as_str(), &node.definition.frames[..]));
+        self.recorder.add_stacks(&self.profile.frames, stacks.filter(|(_, stack)| !stack.is_empty()), sink);
     }
 }

@@ -46,6 +46,11 @@ pub(super) struct Process {
 }
 
 impl Process {
+    /// Otherwise its events have to be folded again.
+    pub(super) fn is_one_worker_already(&self) -> bool {
+        self.cycles.len() == 1 && !self.is_front_end
+    }
+
     pub(super) fn first(&self) -> &Trace {
         &self.cycles[0]
     }

@@ -55,15 +55,13 @@ pub(super) fn bottleneck(cause: Cause, saving_ns: f64, summary: String, advice: 
 impl<'a> Search<'a> {
     pub(super) fn new(fixes: Fixes<'a>) -> Self {
         let cohort = fixes.cohort;
-        let of_step = |member: TimelineId, step: usize| {
+        let times_ns = cohort.by_step(|member, place, step| {
             let mut times_ns = ByActivity::<f64>::default();
-            for work in &cohort.step(member, step).work {
-                times_ns[work.key.activity] += fixes.work_ns(member, step, work);
+            for work in &step.work {
+                times_ns[work.key.activity] += fixes.work_ns(member, place, work);
             }
             times_ns
-        };
-        let of_member = |member| (0..cohort.steps_of(member).len()).map(|step| of_step(member, step)).collect();
-        let times_ns = cohort.job.timeline_ids().map(of_member).collect();
+        });
         Self { cohort, fixes, step_ns: stats::mean(cohort.durations_ns()), times_ns }
     }
 

@@ -14,8 +14,17 @@ use crate::{client::Client, commands::serve::interruption, output::Progress};
 /// The line is drawn this often even while nothing changes.
 const REDRAW: Duration = Duration::from_secs(1);
 
-/// Returns once the session is stored. A first interrupt stops the session, and a second only the waiting.
+/// Returns once the session is stored.
 pub(crate) async fn follow(client: &Client, id: &str) -> anyhow::Result<SessionState> {
+    follow_until(client, id, |state| state.phase() == Phase::Stored).await
+}
+
+/// A first interrupt stops the session, and a second only the waiting.
+pub(super) async fn follow_until(
+    client: &Client,
+    id: &str,
+    is_far_enough: fn(&SessionState) -> bool,
+) -> anyhow::Result<SessionState> {
     let session = SessionRef { session_id: id.into() };
     let explain = |status| client.explain(status);
     let mut interrupted = Box::pin(interruption()?);
@@ -40,8 +49,8 @@ pub(crate) async fn follow(client: &Client, id: &str) -> anyhow::Result<SessionS
             () = tokio::time::sleep(REDRAW) => {}
         }
         match state.phase() {
-            Phase::Stored => return Ok(state),
             Phase::Failed => bail!("session {id} has no profile: {}", state.error),
+            _ if is_far_enough(&state) => return Ok(state),
             _ => progress.set(progress_line(id, &state)),
         }
     }

@@ -7,8 +7,9 @@ mod shares;
 
 use fleetprof_analysis::{Format, Tool, answers::status::Session};
 use fleetprof_common::{caveat, phrase};
-use fleetprof_proto::v1::{SessionRef, SessionState};
+use fleetprof_proto::v1::{SessionRef, SessionState, session_state::Phase};
 pub(super) use follow::follow;
+use follow::follow_until;
 use request::{request_of, warn_of_empty_hosts};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -45,8 +46,7 @@ pub(crate) async fn capture(args: CaptureArgs, settings: &Settings) -> anyhow::R
         }
         return Ok(Outcome::Whole);
     }
-    let session = follow(&client, &session.session_id).await?;
-    report(&client, &session, args.list.format).await?;
+    let session = report(&client, &session.session_id, args.list.format).await?;
     Ok(if session.complete { Outcome::Whole } else { Outcome::Partial })
 }
 
@@ -57,30 +57,37 @@ pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<
     let client = Client::from_args(&args.list.remote, settings).await?;
     let stopped = client.sessions().stop_session(SessionRef { session_id: args.session_id.clone() }).await;
     stopped.map_err(|status| client.explain(status))?;
-    let session = follow(&client, &args.session_id).await?;
-    report(&client, &session, args.list.format).await?;
+    report(&client, &args.session_id, args.list.format).await?;
     Ok(Outcome::Whole)
 }
 
-/// Scripts take the folder from stdout, so the diagnosis goes to stderr.
-async fn report(client: &Client, state: &SessionState, format: ListFormat) -> anyhow::Result<()> {
+/// Follows a session until it is stored. Scripts take the folder from stdout, so the diagnosis goes to stderr.
+async fn report(client: &Client, id: &str, format: ListFormat) -> anyhow::Result<SessionState> {
+    let mut state = follow_until(client, id, |state| state.answers_queries || state.phase() == Phase::Stored).await?;
     let answer_format = if format == ListFormat::Json { Format::Json } else { Format::Text };
-    let diagnosis = query::ask_in(client, &state.session_id, Tool::Diagnose, answer_format).await;
+    let diagnosis = query::ask_in(client, id, Tool::Diagnose, answer_format).await;
     let diagnosis =
         diagnosis.inspect_err(|error| output::tell("warning", &format!("there is no diagnosis: {error}"))).ok();
-    let session = Session::from(state);
-    if format == ListFormat::Json {
-        let diagnosis = diagnosis.as_ref().and_then(|answer| serde_json::from_slice(&answer.bytes).ok());
-        return output::print_json(&Report { session, diagnosis });
-    }
-    output::caveats(&state.caveats);
-    if let Some(diagnosis) = diagnosis {
-        let caveats = caveat::sentences(&diagnosis.caveats);
-        output::caveats(caveats.iter().filter(|caveat| !state.caveats.contains(caveat)));
+    let mut told = Vec::new();
+    if let Some(diagnosis) = diagnosis.as_ref().filter(|_| format == ListFormat::Text) {
+        told = caveat::sentences(&diagnosis.caveats);
+        output::caveats(&told);
         output::aside(&format!("\n{}\n", String::from_utf8_lossy(&diagnosis.bytes)));
     }
+    if state.phase() != Phase::Stored {
+        state = follow(client, id).await?;
+    }
+
+    let session = Session::from(&state);
+    if format == ListFormat::Json {
+        let diagnosis = diagnosis.as_ref().and_then(|answer| serde_json::from_slice(&answer.bytes).ok());
+        output::print_json(&Report { session, diagnosis })?;
+        return Ok(state);
+    }
+    output::caveats(state.caveats.iter().filter(|caveat| !told.contains(caveat)));
     let hosts = phrase::count(state.hosts.len(), "host");
     let events = phrase::count(session.events(), "event");
-    output::tell("stored", &format!("session {} is {}: {hosts}, {events}", state.session_id, session.state));
-    output::print_path(state.path.as_ref())
+    output::tell("stored", &format!("session {id} is {}: {hosts}, {events}", session.state));
+    output::print_path(state.path.as_ref())?;
+    Ok(state)
 }

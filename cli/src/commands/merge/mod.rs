@@ -5,7 +5,7 @@ mod draft;
 use std::fs;
 
 use draft::Draft;
-use fleetprof_aggregator::bucket_url;
+use fleetprof_aggregator::{bucket_url, merge::Kept};
 use fleetprof_collector::files::Input;
 use fleetprof_common::{Host, phrase};
 use fleetprof_files::Error;
@@ -32,8 +32,9 @@ pub(crate) fn run(args: MergeArgs, settings: &Settings) -> anyhow::Result<Outcom
         }
     }
     let destination =
-        Destination { folder: &draft.session(), session_id: offline::name_of(&args.out)?, profile_pb_bytes };
-    let (manifest, outcome) = offline::merge(&inputs, args.ranks_per_host, destination)?;
+        Destination { folder: &draft.session(), session_id: offline::name_of(&args.out)?, kept: Kept::All };
+    let (profile, outcome) = offline::merge(&inputs, args.ranks_per_host, destination)?;
+    let manifest = offline::complete(&profile, profile_pb_bytes)?;
     draft.publish()?;
     output::caveats(manifest.summary.caveats_for(|_| true).iter().chain(&manifest.profile_pb_caveats));
     let hosts = &manifest.summary.hosts;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetprof_proto::{
-    tensorflow::tfprof::{CodeDef, ProfileNode, Tuple, code_def::Trace},
+    tensorflow::tfprof::{ProfileNode, Tuple, code_def::Trace},
     v1::{Frame, NodeDefinition, NodeShare},
-    wire::put_bytes,
+    wire::{put_bytes, put_nested},
 };
 use fleetprof_vocabulary::{node, placement};
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use prost::Message;
 
 use crate::{
     merged_graph::{Graph, GraphNode},
-    profile_pb::schema::{SHARES, profile_node},
+    profile_pb::schema::{SHARES, code_def, profile_node},
 };
 
 /// The file's frames, strings and placements. The profile's own frame ids depend on the order in which workers
@@ -21,25 +21,26 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Tables<'a> {
     pub(super) frames: Vec<Frame>,
-    /// By the profile's frame id.
-    stored_frames: HashMap<u32, StoredFrame>,
+    /// By the profile's frame id. None for a frame that no node has.
+    stored_frames: Vec<Option<StoredFrame>>,
     string_ids: HashMap<&'a str, i64>,
     /// Sorted, so the first is the empty string.
     pub(super) placements: Vec<&'a str>,
     placement_ids: HashMap<&'a str, u32>,
 }
 
+#[derive(Clone)]
 struct StoredFrame {
     /// Its place in [`Tables::frames`].
     id: u32,
-    /// The same frame for tfprof.
-    trace: Trace,
+    /// The same frame for tfprof, as an entry of `CodeDef.traces`.
+    trace: Vec<u8>,
 }
 
 impl<'a> Tables<'a> {
     pub(super) fn of(graph: &Graph<'a>) -> Self {
         let profile = graph.profile();
-        let mut tables = Self::default();
+        let mut tables = Self { stored_frames: vec![None; profile.frames.len()], ..Self::default() };
         for node in &graph.nodes {
             let mut previous: *const NodeDefinition = std::ptr::null();
             for definition in graph.definitions(node) {
@@ -58,7 +59,7 @@ impl<'a> Tables<'a> {
     }
 
     fn add_frame(&mut self, id: u32, frame: &'a Frame) {
-        if self.stored_frames.contains_key(&id) {
+        if self.stored_frames[id as usize].is_some() {
             return;
         }
         let trace = Trace {
@@ -69,8 +70,14 @@ impl<'a> Tables<'a> {
             func_start_line: frame.function_line,
             ..Trace::default()
         };
-        self.stored_frames.insert(id, StoredFrame { id: self.frames.len() as u32, trace });
+        let mut stored = StoredFrame { id: self.frames.len() as u32, trace: Vec::new() };
+        put_bytes(&mut stored.trace, code_def::TRACES, &trace.encode_to_vec());
+        self.stored_frames[id as usize] = Some(stored);
         self.frames.push(frame.clone());
+    }
+
+    fn stored(&self, stack: &[u32]) -> impl Iterator<Item = &StoredFrame> {
+        stack.iter().flat_map(|&id| &self.stored_frames[id as usize])
     }
 
     fn string_id(&mut self, text: &'a str) -> i64 {
@@ -87,7 +94,6 @@ impl<'a> Tables<'a> {
 pub(super) fn put_definition(out: &mut Vec<u8>, graph: &Graph, index: usize, tables: &Tables) {
     let node = &graph.nodes[index];
     let canonical_device = graph.placements(node).first().copied().unwrap_or_default();
-    let traces: Vec<Trace> = graph.frames(node).iter().map(|id| tables.stored_frames[id].trace.clone()).collect();
     let output_shapes = node::output_shapes(node.definition).into_iter().map(|int64_values| Tuple { int64_values });
     let mut message = ProfileNode {
         name: node.name.to_string(),
@@ -99,7 +105,6 @@ pub(super) fn put_definition(out: &mut Vec<u8>, graph: &Graph, index: usize, tab
         canonical_device: canonical_device.into(),
         host_device: placement::host_device(canonical_device),
         float_ops: graph.float_ops(node),
-        trace: (!traces.is_empty()).then_some(CodeDef { traces }),
         ..ProfileNode::default()
     };
     for (input, position) in graph.inputs(node).zip(0..) {
@@ -110,6 +115,9 @@ pub(super) fn put_definition(out: &mut Vec<u8>, graph: &Graph, index: usize, tab
         }
     }
     out.extend(message.encode_to_vec());
+    if let stack @ [_, ..] = graph.frames(node) {
+        put_nested(out, profile_node::TRACE, |out| tables.stored(stack).for_each(|frame| out.extend(&frame.trace)));
+    }
     // An attribute has the wire form of an entry of tfprof's map, so its value need not be decoded.
     for attr in &node.definition.attrs {
         put_bytes(out, profile_node::ATTRS, &attr.encode_to_vec());
@@ -126,7 +134,7 @@ fn shares(graph: &Graph, node: &GraphNode, tables: &Tables) -> Vec<NodeShare> {
     for &member in &node.members {
         let definition = &*graph.own(member).definition;
         let index = *by_address.entry(definition).or_insert_with(|| {
-            let frames = definition.frames.iter().map(|id| tables.stored_frames[id].id).collect();
+            let frames = tables.stored(&definition.frames).map(|frame| frame.id).collect();
             let definition = Some(NodeDefinition { frames, ..definition.clone() });
             shares.push(NodeShare { definition, ..NodeShare::default() });
             shares.len() - 1
