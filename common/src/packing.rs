@@ -58,17 +58,11 @@ fn read_column(mut bytes: &[u8], count: usize) -> Result<Vec<i64>, WireError> {
         cell
     };
     while at < count {
-        // Times have varints of mixed lengths, on which a loop over bytes mispredicts at every other value.
+        // Most columns change by little, so eight values often take one byte each.
         match bytes.first_chunk().map(|&word| u64::from_le_bytes(word)) {
             Some(word) if word & MORE == 0 && at + 8 <= count => {
                 cells[at..at + 8].iter_mut().zip(word.to_le_bytes()).for_each(|(cell, byte)| *cell = next(byte.into()));
                 (bytes, at) = (&bytes[8..], at + 8);
-            }
-            Some(word) if !word & MORE & 0xffff_ffff != 0 => {
-                let ends = !word & MORE;
-                let own = word & (ends ^ (ends - 1));
-                cells[at] = next(own & 0x7f | own >> 1 & 0x3f80 | own >> 2 & 0x1f_c000 | own >> 3 & 0xfe0_0000);
-                (bytes, at) = (&bytes[ends.trailing_zeros() as usize / 8 + 1..], at + 1);
             }
             _ => (cells[at], at) = (next(wire::read_varint(&mut bytes)?), at + 1),
         }

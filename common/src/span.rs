@@ -48,6 +48,14 @@ named_enum! {
     }
 }
 
+impl Kind {
+    /// Whether it only names a stretch of time in which other spans do the work.
+    #[inline]
+    pub fn is_range(self) -> bool {
+        matches!(self, Self::StepMarker | Self::Annotation | Self::Frame)
+    }
+}
+
 named_enum! {
     /// What a span adds to its node in tfprof's views.
     Counts {

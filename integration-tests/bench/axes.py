@@ -40,7 +40,15 @@ class Job:
         step_micros = (self.ops + 100) * OP_MICROS
 
         def span(category: str, name: str, start: float, micros: float, **more: object) -> dict[str, object]:
-            return {"ph": "X", "cat": category, "name": name, "pid": 100 + rank, "tid": 1, "ts": start, "dur": micros} | more
+            return {
+                "ph": "X",
+                "cat": category,
+                "name": name,
+                "pid": 100 + rank,
+                "tid": 1,
+                "ts": start,
+                "dur": micros,
+            } | more
 
         for step in range(self.steps):
             began = 1e9 + step * step_micros
@@ -105,8 +113,12 @@ def main() -> int:
     results = []
     for axis, ((before, bytes_before), (after, bytes_after)) in pairs.items():
         growth = bytes_after / bytes_before
-        results.append((f"{axis}: the input's growth over the time's", growth * before.seconds / after.seconds, 1 / MOST_RISE))
-        results.append((f"{axis}: the input's growth over the memory's", growth * before.peak_mb / after.peak_mb, 1 / MOST_RISE))
+        results.append(
+            (f"{axis}: the input's growth over the time's", growth * before.seconds / after.seconds, 1 / MOST_RISE)
+        )
+        results.append(
+            (f"{axis}: the input's growth over the memory's", growth * before.peak_mb / after.peak_mb, 1 / MOST_RISE)
+        )
     return judge(results)
 
 

@@ -1,4 +1,4 @@
-"""Runs the benchmarks against every peer, and prints the table of docs/performance.md. `.ci/bench` runs it."""
+"""Runs the benchmarks against every peer, and prints the tables of docs/performance.md. `.ci/bench` runs it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import sys
 import against_hta_and_xprof
 import against_tfprof
 import against_xprof_rs
+import axes
 from measure import TABLE
 
-missed = against_hta_and_xprof.main() | against_xprof_rs.main() | against_tfprof.main()
+missed = against_hta_and_xprof.main() | against_xprof_rs.main() | against_tfprof.main() | axes.main()
 print("\n| Peer | Its time | Ours | Ratio | Floor | Its memory | Ours | Ratio |\n" + "|---" * 8 + "|")
 for name, peer, ours, floor in TABLE:
     times = f"{peer.seconds:.3g} s | {ours.seconds:.2f} s | {peer.seconds / ours.seconds:.3g}x | {floor.seconds:.2f} s"

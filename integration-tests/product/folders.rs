@@ -142,6 +142,8 @@ fn a_ranks_cycles_are_one_worker_wherever_they_lie() {
         assert_eq!(workers(&answer), names.map(|name| format!("{name}: [5,6,20,21,100,101]")));
         assert_eq!(answer["caveats"], json!([]));
         assert_eq!(op_count(&scratch, "gemm"), 12);
+        let on_traces = Ran::of(&mut with_own_tmp(&scratch, &["top", "in", "--format", "json"])).exits(0).json();
+        assert_eq!(on_traces, scratch.ask("top", &[]));
         let step_ns = scratch.ask("diagnose", &[])["step_ns"].as_i64().unwrap();
         assert!((8_500_000..=10_500_000).contains(&step_ns), "the gaps between cycles are in no step: {step_ns}");
     }

@@ -2,6 +2,12 @@
 //!
 //! Traces hold millions of small messages. Generated code would build a `String` and several `Vec`s for each.
 
+/// The types of a field, which are the low three bits of its key.
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
+pub const LENGTH_DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
+
 /// Why bytes are not a protobuf message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
@@ -56,15 +62,17 @@ impl<'a> Fields<'a> {
         if key < 8 || key > u64::from(u32::MAX) {
             return Err(WireError::Malformed);
         }
-        let value = match key & 7 {
-            0 => Value::Varint(read_varint(&mut self.0)?),
-            1 => Value::Fixed64(u64::from_le_bytes(self.take_array()?)),
-            2 => {
-                let length = read_varint(&mut self.0)?;
-                Value::Bytes(self.take(length)?)
+        // One `match` on the type would become a jump table, which the processor predicts worse than these branches.
+        let wire_type = key & 7;
+        let value = if wire_type & !LENGTH_DELIMITED == VARINT {
+            let number = read_varint(&mut self.0)?;
+            if wire_type == VARINT { Value::Varint(number) } else { Value::Bytes(self.take(number)?) }
+        } else {
+            match wire_type {
+                FIXED_64 => Value::Fixed64(u64::from_le_bytes(self.take_array()?)),
+                FIXED_32 => Value::Fixed32(u32::from_le_bytes(self.take_array()?)),
+                _ => return Err(WireError::Malformed),
             }
-            5 => Value::Fixed32(u32::from_le_bytes(self.take_array()?)),
-            _ => return Err(WireError::Malformed),
         };
         Ok(((key >> 3) as u32, value))
     }
@@ -93,6 +101,25 @@ pub fn read_varint(input: &mut &[u8]) -> Result<u64, WireError> {
         *input = rest;
         return Ok(u64::from(*first));
     }
+    if let Some(word) = input.first_chunk().map(|&word| u64::from_le_bytes(word))
+        && let ends @ 1.. = !word & 0x8080_8080_8080_8080
+    {
+        *input = &input[ends.trailing_zeros() as usize / 8 + 1..];
+        return Ok(join_septets(word & (ends ^ (ends - 1))));
+    }
+    read_varint_by_bytes(input)
+}
+
+/// The low seven bits of each byte, side by side. Times have varints of mixed lengths, on which a loop would mispredict.
+#[inline(always)]
+fn join_septets(word: u64) -> u64 {
+    let pairs = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+    let quads = pairs & 0x0000_3fff_0000_3fff | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+    quads & 0x0fff_ffff | (quads & 0x0fff_ffff_0000_0000) >> 4
+}
+
+#[inline(always)]
+fn read_varint_by_bytes(input: &mut &[u8]) -> Result<u64, WireError> {
     let mut value = 0;
     for (index, &byte) in input.iter().take(10).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
@@ -192,6 +219,19 @@ mod tests {
             let body: Vec<u8> = (0..length).map(|i| i as u8).collect();
             let read: Vec<_> = fields(&out).map(Result::unwrap).collect();
             assert_eq!(read, [(1000, Value::Bytes(&body)), (2, Value::Varint(-7i64 as u64))]);
+        }
+    }
+
+    #[test]
+    fn varints_of_every_length_read_back_whatever_follows_them() {
+        for (shift, following) in (0..64).flat_map(|shift| [0, 3, 9].map(|following| (shift, following))) {
+            for value in [u64::MAX >> shift, 0xa5c3_96e1_7b2d_48f9 >> shift] {
+                let mut out = Vec::new();
+                put_varint(&mut out, value);
+                out.extend(vec![0xff; following]);
+                let mut rest = &out[..];
+                assert_eq!((read_varint(&mut rest), rest.len()), (Ok(value), following));
+            }
         }
     }
 

@@ -26,7 +26,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_STEPS: f64 = 4.0;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct WorkerKey {
+struct JobWorker {
     job: String,
     host: String,
     name: String,
@@ -34,13 +34,13 @@ struct WorkerKey {
 
 /// What an earlier aggregator knew of the workers that have not been heard from since.
 pub(super) struct Inherited {
-    workers: BTreeMap<WorkerKey, SavedWorker>,
+    workers: BTreeMap<JobWorker, SavedWorker>,
     since: Instant,
 }
 
 impl Inherited {
     pub(super) fn take_worker(&mut self, host: &str, beat: &WorkerBeat) -> Option<SavedWorker> {
-        self.workers.remove(&WorkerKey { job: beat.job.clone(), host: host.into(), name: beat.name.clone() })
+        self.workers.remove(&JobWorker { job: beat.job.clone(), host: host.into(), name: beat.name.clone() })
     }
 
     pub(super) fn has_expired<'a>(&self, jobs: impl Iterator<Item = &'a Job>, now: Instant) -> bool {
@@ -53,7 +53,7 @@ impl Inherited {
 impl Watch {
     pub(super) fn inherit(&self, alerts: SavedAlerts, steps: SavedSteps, now: Instant) {
         let keyed = |worker: SavedWorker| {
-            (WorkerKey { job: worker.job.clone(), host: worker.host.clone(), name: worker.name.clone() }, worker)
+            (JobWorker { job: worker.job.clone(), host: worker.host.clone(), name: worker.name.clone() }, worker)
         };
         let mut state = lock(&self.state);
         state.alerts.restore(alerts.alerts);

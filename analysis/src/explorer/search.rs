@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use fleetprof_common::{Field, Kind, LaneId, NodeId, Span, TimelineId};
+use fleetprof_common::{Field, LaneId, NodeId, Span, TimelineId};
 use fleetprof_store::Selection;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -162,7 +162,7 @@ impl Search {
 
     /// With no text, ranges are left out. The longest would otherwise always be the steps themselves.
     fn takes(&self, span: &Span) -> bool {
-        let is_range = matches!(span.kind, Kind::StepMarker | Kind::Annotation | Kind::Frame);
+        let is_range = span.kind.is_range();
         span.duration_ns >= self.least_ns && span.start.is_known() && !(is_range && self.text.is_empty())
     }
 

@@ -167,6 +167,7 @@ impl TimedStep {
         // Each key's latest entry of the work. It is added to only if it comes after the last mark.
         let mut entries = HashMap::<WorkKey, usize>::with_capacity(stretches.len().min(ops.len()));
         let mut first_open = self.work.len();
+        self.work.reserve(stretches.len().min(ops.len() + actions.len()) + Activity::ALL.len());
         let mut ops_before = 0;
         for stretch in stretches {
             let Some(key) = work_key(stretch, waits, ops) else { continue };

@@ -58,9 +58,8 @@ impl Event {
 
 /// Whether a thread's span is an op that kernels are put down to, and no range or call into a runtime.
 pub(crate) fn is_op(kind: Kind, counts: Counts) -> bool {
-    let is_range = matches!(kind, Kind::Annotation | Kind::StepMarker | Kind::Frame);
     let is_runtime_call = matches!(kind, Kind::Launch | Kind::Sync | Kind::Runtime | Kind::StreamWait);
-    counts == Counts::Cpu && !is_range && !is_runtime_call
+    counts == Counts::Cpu && !kind.is_range() && !is_runtime_call
 }
 
 /// What lies around a call, or is the call itself. The numbers are places among the calls.

@@ -14,7 +14,7 @@ const SHOWN_HOSTS: usize = 4;
 const SHOWN_PLACE_BYTES: usize = 200;
 
 /// As `compute on rank 3, in layers.1 at train.py:42`.
-pub(crate) fn title(finding: &FindingAnswer) -> String {
+fn title(finding: &FindingAnswer) -> String {
     let whose = match (&finding.ranks[..], &finding.hosts[..]) {
         ([], []) => String::new(),
         ([], hosts) => format!(" on {}", phrase::list(hosts, SHOWN_HOSTS)),

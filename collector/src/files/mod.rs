@@ -31,7 +31,7 @@ pub use origin::{FolderName, Origin};
 use place::Place;
 pub use place::host_of_loose_file;
 pub(crate) use sort::{Sorted, TraceFile, sort_file};
-pub(crate) use whole::{Extent, read_whole_trace};
+pub(crate) use whole::{Reading, read_whole_trace};
 
 pub struct Options<'a> {
     /// Groups the traces that name only a rank.
@@ -92,6 +92,7 @@ pub fn collect(inputs: &[Input], options: &Options) -> Result<Collected, Error> 
         walk::entries_by_input(&unpacked.inputs, options.is_own_profile, &collected.shown, &mut collected.notes)?;
 
     let mut worker_folders = WorkerFolders::default();
+    let reading = Reading { copies_xspaces: options.copies_xspaces, ..Reading::default() };
     let mut other_files = Vec::new();
     let mut seen = BTreeSet::new();
     for (input, entries) in unpacked.inputs.iter().zip(by_input) {
@@ -104,9 +105,13 @@ pub fn collect(inputs: &[Input], options: &Options) -> Result<Collected, Error> 
             match entry.sorted {
                 Sorted::Other => other_files.push(entry.path),
                 Sorted::Profile => collected.add_profile(entry.path, &place),
-                Sorted::Trace(file) if file.format.is_whole_trace() => {
-                    collected.add_trace(file, place, is_folder.then_some(entry.input), options)
-                }
+                Sorted::Trace(file) if file.format.is_whole_trace() => collected.add_trace(
+                    file,
+                    place,
+                    is_folder.then_some(entry.input),
+                    options.ranks_per_host,
+                    reading.clone(),
+                ),
                 Sorted::Trace(file) => worker_folders.at(&place).files.push(file),
                 Sorted::Unusable(loss) => worker_folders.at(&place).losses.push(loss),
             }
@@ -119,8 +124,14 @@ pub fn collect(inputs: &[Input], options: &Options) -> Result<Collected, Error> 
 }
 
 impl Collected {
-    fn add_trace(&mut self, file: TraceFile, place: Place, folder_input: Option<usize>, options: &Options) {
-        let Options { ranks_per_host, copies_xspaces, .. } = *options;
+    fn add_trace(
+        &mut self,
+        file: TraceFile,
+        place: Place,
+        folder_input: Option<usize>,
+        ranks_per_host: Option<u32>,
+        reading: Reading,
+    ) {
         let host = place.host();
         let path = self.shown.of(&file.path);
         let origin = Origin { path, format: file.format, folder_input, place, stem: stem(&file.path), ranks_per_host };
@@ -128,9 +139,7 @@ impl Collected {
         let feed = Feed {
             host,
             worker: origin.worker(),
-            read: Box::new(move |sink| {
-                read_whole_trace(&file, &shown, Extent { most_steps: None, copies_xspaces }, sink)
-            }),
+            read: Box::new(move |sink| read_whole_trace(&file, &shown, &reading, sink)),
         };
         self.traces.push(WholeTrace { feed, origin });
     }

@@ -10,32 +10,40 @@ use fleetprof_files::{
 use fleetprof_proto::v1::WorkerIdentity;
 
 use super::{input::ShownPaths, sort::TraceFile};
-use crate::{kineto, recorder::Recorder, timeline::StepHints, xspace};
+use crate::{
+    kineto,
+    recorder::Recorder,
+    timeline::{Spares, StepHints},
+    xspace,
+};
 
 /// A compressed trace holds about this many times the bytes of its file.
 const USUAL_COMPRESSION: u64 = 20;
 
-/// How much of a file to send.
-#[derive(Clone, Copy)]
-pub(crate) struct Extent {
+/// How some files are to be read.
+#[derive(Clone, Default)]
+pub(crate) struct Reading {
     pub(crate) most_steps: Option<u64>,
     pub(crate) copies_xspaces: bool,
+    pub(crate) spares: Spares,
 }
 
 /// What cannot be read is sent as a loss.
-pub(crate) fn read_whole_trace(file: &TraceFile, shown: &ShownPaths, extent: Extent, sink: Sink) {
+pub(crate) fn read_whole_trace(file: &TraceFile, shown: &ShownPaths, reading: &Reading, sink: Sink) {
     let mut recorder = Recorder::default();
-    if let Err(error) = send(file, &shown.of(&file.path), extent, &mut recorder, sink) {
+    if let Err(error) = send(file, &shown.of(&file.path), reading, &mut recorder, sink) {
         recorder.lose(shown.loss(error), 0);
     }
     recorder.flush(sink);
 }
 
-fn send(file: &TraceFile, source: &str, extent: Extent, recorder: &mut Recorder, sink: Sink) -> Result<(), Error> {
+fn send(file: &TraceFile, source: &str, reading: &Reading, recorder: &mut Recorder, sink: Sink) -> Result<(), Error> {
     let mut space = (file.format == Format::XSpace).then(|| content::open_message(&file.path)).transpose()?;
     let trace = match &mut space {
-        Some((stream, size)) => xspace::read_stream(stream, *size, source, recorder),
-        None => kineto::read(content::open_text(&file.path)?, likely_text_bytes(file), source, recorder),
+        Some((stream, size)) => xspace::read_stream(stream, *size, &reading.spares, source, recorder),
+        None => {
+            kineto::read(content::open_text(&file.path)?, likely_text_bytes(file), &reading.spares, source, recorder)
+        }
     };
     recorder.identify(WorkerIdentity {
         rank: trace.rank,
@@ -45,8 +53,8 @@ fn send(file: &TraceFile, source: &str, extent: Extent, recorder: &mut Recorder,
         framework: trace.framework.clone(),
         ..WorkerIdentity::default()
     });
-    trace.send(&StepHints { most: extent.most_steps, markers: Vec::new() }, recorder, sink);
-    if let Some((mut stream, size)) = space.filter(|_| extent.copies_xspaces) {
+    trace.send(&StepHints { most: reading.most_steps, markers: Vec::new() }, recorder, sink);
+    if let Some((mut stream, size)) = space.filter(|_| reading.copies_xspaces) {
         stream.rewind().and_then(|()| recorder.copy_xspace(stream, size, sink)).map_err(Error::reading(&file.path))?;
     }
     Ok(())

@@ -24,7 +24,7 @@ use window::Window;
 
 use crate::{
     recorder::Recorder,
-    timeline::{Timeline, Trace},
+    timeline::{Spares, Timeline, Trace},
 };
 
 const LEAST_EVENT_BYTES: u64 = 100;
@@ -33,16 +33,15 @@ const MAX_REREAD_BYTES: u64 = 256 << 20;
 const SHOWN_OFFSETS: usize = 3;
 
 /// What cannot be read becomes a loss in `recorder`, under the name `source`. `size` is a guess at the stream's length.
-pub(crate) fn read(stream: impl Read, size: u64, source: &str, recorder: &mut Recorder) -> Trace {
+pub(crate) fn read(stream: impl Read, size: u64, spares: &Spares, source: &str, recorder: &mut Recorder) -> Trace {
     let mut reader = Reader {
         window: Window::new(stream),
         header: Header::default(),
         events: Events::default(),
-        timeline: Timeline::default(),
+        timeline: Timeline::with_room((size / LEAST_EVENT_BYTES) as usize, spares),
         bad: BadEvents::default(),
         recorder,
     };
-    reader.timeline.reserve((size / LEAST_EVENT_BYTES) as usize);
     let outcome = reader.read_document();
     let Reader { window, header, events, mut timeline, bad, .. } = reader;
 

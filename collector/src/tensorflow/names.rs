@@ -17,7 +17,11 @@ pub(super) struct Named {
 pub(super) struct Names {
     /// Only the graph's nodes that do something other than compute.
     nodes: HashMap<String, Meaning>,
-    records: HashMap<Box<[u8]>, Named>,
+    /// In the order in which their names were first seen.
+    records: Vec<(Box<[u8]>, Named)>,
+    places: HashMap<Box<[u8]>, usize>,
+    /// Steps list their records in much the same order, so this place is tried before the map.
+    likely: usize,
 }
 
 impl Names {
@@ -26,18 +30,24 @@ impl Names {
             self.nodes.insert(name.into(), meaning);
             // A graph may come after the first steps.
             self.records.clear();
+            self.places.clear();
         }
     }
 
     #[inline]
     pub(super) fn of(&mut self, name: &[u8], label: &[u8], recorder: &mut Recorder) -> Named {
-        self.records.get(name).copied().unwrap_or_else(|| self.add_record(name, label, recorder))
+        let place = match self.records.get(self.likely) {
+            Some((likely_name, _)) if **likely_name == *name => self.likely,
+            _ => self.places.get(name).copied().unwrap_or_else(|| self.add_record(name, label, recorder)),
+        };
+        self.likely = place + 1;
+        self.records[place].1
     }
 
     /// A kernel's record is named `node:type`, and an op's has a label like `node = type(inputs)`. So a worker with no
     /// graph of its own still has its op types.
     #[cold]
-    fn add_record(&mut self, name: &[u8], label: &[u8], recorder: &mut Recorder) -> Named {
+    fn add_record(&mut self, name: &[u8], label: &[u8], recorder: &mut Recorder) -> usize {
         let text = String::from_utf8_lossy(name);
         let label = String::from_utf8_lossy(label);
         let (node, type_in_name) = text.split_once(':').unwrap_or((&text, ""));
@@ -48,7 +58,8 @@ impl Names {
             .or_else(|| tensorflow::op(type_in_label.unwrap_or(type_in_name)))
             .unwrap_or(Meaning::of(Kind::Op));
         let named = Named { node: NodeId(recorder.intern(node.as_bytes()).0), meaning };
-        self.records.insert(name.into(), named);
-        named
+        self.places.insert(name.into(), self.records.len());
+        self.records.push((name.into(), named));
+        self.records.len() - 1
     }
 }

@@ -12,11 +12,12 @@ const EARLIEST_NS: i64 = 1000;
 
 pub(super) fn shift(timeline: &mut Timeline, base_ns: i64, recorder: &mut Recorder) {
     let starts = timeline.events.iter().map(|event| event.start.unix_ns());
+    let earliest_ns = starts.clone().min().unwrap_or(0);
     let zero_is_untimed =
-        starts.clone().filter(|&start| start != 0).min().is_some_and(|first| first > FAR_FROM_ZERO_NS);
-    let base_ns = match zero_is_untimed {
+        earliest_ns == 0 && starts.filter(|&start| start != 0).min().is_some_and(|first| first > FAR_FROM_ZERO_NS);
+    let base_ns = match zero_is_untimed || earliest_ns > FAR_FROM_ZERO_NS {
         true => base_ns,
-        false => base_ns.max(EARLIEST_NS.saturating_sub(starts.min().unwrap_or(0))),
+        false => base_ns.max(EARLIEST_NS.saturating_sub(earliest_ns)),
     };
 
     let mut untimed = 0;

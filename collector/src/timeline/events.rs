@@ -4,11 +4,12 @@ use std::{
     cmp::Reverse,
     num::NonZeroU32,
     ops::{Index, IndexMut, Range},
+    sync::{Arc, Mutex},
 };
 
 use fleetprof_common::{
     CollectiveCall, Device, DeviceId, DeviceKind, Group, GroupId, HostTime, Lane, LaneId, LaneKind, SpanId, StepId,
-    StringId,
+    StringId, lock,
 };
 use fleetprof_proto::v1::GraphNode;
 use fleetprof_vocabulary::StepSign;
@@ -44,6 +45,11 @@ impl Event {
         self.start + self.duration_ns
     }
 }
+
+/// Passes the memory for events from one file of a merge to the next, and frees it with its last clone. The allocator
+/// seldom gives so large a block out again in the same place, and every new place has to be paged in.
+#[derive(Clone, Default)]
+pub(crate) struct Spares(Arc<Mutex<Vec<Vec<Event>>>>);
 
 /// One more than a place in the events. The ids that a reader gets hold only until the events are sorted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -142,6 +148,7 @@ pub(crate) struct Timeline {
     /// The element type and the bytes of the collectives that have this label.
     pub(crate) sizes: HashMap<StringId, (StringId, i64)>,
     pub(super) events: Vec<Event>,
+    spares: Spares,
     /// The first is empty.
     details: Vec<Details>,
     detail_ids: HashMap<Details, DetailsId>,
@@ -165,6 +172,7 @@ impl Default for Timeline {
             stacks: Stacks::default(),
             sizes: HashMap::default(),
             events: Vec::new(),
+            spares: Spares::default(),
             details: vec![Details::default()],
             detail_ids: HashMap::default(),
             lane_ids: HashMap::default(),
@@ -173,10 +181,24 @@ impl Default for Timeline {
     }
 }
 
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        self.events.clear();
+        lock(&self.spares.0).push(std::mem::take(&mut self.events));
+    }
+}
+
 impl Timeline {
     /// Room that is never used is never touched, and a vector that doubles needs three times its size.
-    pub(crate) fn reserve(&mut self, events: usize) {
-        let _ = self.events.try_reserve(events);
+    pub(crate) fn with_room(events: usize, spares: &Spares) -> Self {
+        let mut timeline = Self::default();
+        timeline.spares = spares.clone();
+        match lock(&spares.0).pop().filter(|spare| spare.capacity() >= events) {
+            Some(spare) => timeline.events = spare,
+            // The files of one job differ a little in size.
+            None => _ = timeline.events.try_reserve(events + events / 4),
+        }
+        timeline
     }
 
     pub(crate) fn add_class(&mut self, class: Class) -> ClassId {

@@ -21,7 +21,7 @@ mod stacks;
 mod steps;
 
 pub(crate) use class::{Class, ClassId};
-pub(crate) use events::{Allocator, Details, DetailsId, DeviceRun, EventId, Timeline};
+pub(crate) use events::{Allocator, Details, DetailsId, DeviceRun, EventId, Spares, Timeline};
 use fleetprof_common::Sink;
 use launches::Launches;
 pub(crate) use marker::{Marker, StepHints};

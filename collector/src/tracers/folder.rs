@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Capture, Report, Tracer, Unavailable};
 use crate::{
-    files::{Extent, ShownPaths, Sorted, TraceFile, read_file, read_whole_trace, sort_file, stem, visible_files},
+    files::{Reading, ShownPaths, Sorted, TraceFile, read_file, read_whole_trace, sort_file, stem, visible_files},
     tensorflow::Reader,
 };
 
@@ -189,8 +189,8 @@ impl Watch<'_> {
             seen.waiting = None;
             if !self.workers.contains_key(&place) {
                 let sink = &mut |record| self.capture.send_when_there_is_room(&name, record);
-                let extent = Extent { most_steps: plan.steps, copies_xspaces: true };
-                read_whole_trace(&file, &ShownPaths::default(), extent, sink);
+                let reading = Reading { most_steps: plan.steps, copies_xspaces: true, ..Reading::default() };
+                read_whole_trace(&file, &ShownPaths::default(), &reading, sink);
                 self.had.insert(seen.version.clone());
                 self.workers.insert(place, Worker { steps: u64::MAX, ..Worker::default() });
             }

@@ -30,7 +30,7 @@ use window::{FieldPlace, Window};
 use crate::{
     fault::Fault,
     recorder::{NAME_LIMIT, Recorder},
-    timeline::Trace,
+    timeline::{Spares, Timeline, Trace},
 };
 
 /// Room for the events is reserved at once, since growing leaves each smaller buffer behind in the allocator.
@@ -38,15 +38,21 @@ const USUAL_EVENT_BYTES: u64 = 24;
 
 /// For an XSpace that is in memory.
 pub(crate) fn read(space: &[u8], source: &str, recorder: &mut Recorder) -> Trace {
-    read_stream(Cursor::new(space), space.len() as u64, source, recorder)
+    read_stream(Cursor::new(space), space.len() as u64, &Spares::default(), source, recorder)
 }
 
 /// What cannot be read becomes a loss in `recorder`, under the name `source`. The stream has `size` bytes.
-pub(crate) fn read_stream(stream: impl Read + Seek, size: u64, source: &str, recorder: &mut Recorder) -> Trace {
+pub(crate) fn read_stream(
+    stream: impl Read + Seek,
+    size: u64,
+    spares: &Spares,
+    source: &str,
+    recorder: &mut Recorder,
+) -> Trace {
     let window = Window::new(stream, size);
-    let mut reader =
-        Reader { window, recorder, trace: Trace::default(), flows: None, programs: Vec::new(), base_ns: 0 };
-    reader.trace.timeline.reserve((size / USUAL_EVENT_BYTES) as usize);
+    let timeline = Timeline::with_room((size / USUAL_EVENT_BYTES) as usize, spares);
+    let trace = Trace { timeline, ..Trace::default() };
+    let mut reader = Reader { window, recorder, trace, flows: None, programs: Vec::new(), base_ns: 0 };
     let mut planes = Vec::new();
     let outlined = reader.outline(size, &mut planes);
     let outcome = outlined.and(reader.read_planes(&planes));

@@ -5,13 +5,12 @@ use std::{
     ops::Range,
 };
 
-use fleetprof_proto::wire::{WireError, fields, read_varint};
+use fleetprof_proto::wire::{LENGTH_DELIMITED, WireError, fields, read_varint};
 
 /// Small enough to stay in the processor's cache while it is parsed.
 const CHUNK_BYTES: u64 = 128 << 10;
 /// A key and a varint.
 const MAX_HEAD_BYTES: u64 = 20;
-const LENGTH_DELIMITED: u64 = 2;
 
 pub(super) struct Window<R> {
     source: R,

@@ -63,13 +63,13 @@ async fn check_top(binary: &Path, args: &[&str], hosts: usize, totals: &BTreeMap
     Ok(ops.len())
 }
 
-/// The simulated job is sound, and every one of its steps can be compared.
+/// Every simulated worker stands idle before each step. The first step lacks that time, and is not compared.
 async fn check_diagnosis(binary: &Path, address: &str) -> Result<()> {
     let output =
         Command::new(binary).args(["diagnose", "s", "--format", "json", "--aggregator", address]).output().await?;
     ensure!(output.status.success(), "diagnose failed: {}", String::from_utf8_lossy(&output.stderr));
     let Diagnosis { verdict, steps } = serde_json::from_slice(&output.stdout)?;
-    ensure!(verdict != "straggler" && steps.len() == STEPS, "the verdict is {verdict}, on {} steps", steps.len());
+    ensure!(verdict == "bottleneck" && steps.len() == STEPS - 1, "the verdict is {verdict}, on {} steps", steps.len());
     Ok(())
 }
 

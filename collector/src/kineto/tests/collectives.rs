@@ -130,7 +130,9 @@ fn mentions_of_a_group_join_its_entry_and_siblings_stay_apart() {
     let listed = json!([{"pg_name": "1", "pg_desc": "mesh_dp", "pg_size": 40, "ranks": even}, {"pg_name": 9, "ranks": "[0, 9]"}]);
     // The list follows the events, as in traces taken on demand.
     let text = format!(r#"{{"traceEvents": {}, "distributedInfo": {{"pg_config": {listed}}}}}"#, json!(events));
-    let sent = Sent::of_trace(&StepHints::default(), |recorder| crate::kineto::read(text.as_bytes(), 0, "", recorder));
+    let sent = Sent::of_trace(&StepHints::default(), |recorder| {
+        crate::kineto::read(text.as_bytes(), 0, &Default::default(), "", recorder)
+    });
     let group = |name: &str, description: &str, members: &[i64], size| Group {
         name: name.into(),
         description: description.into(),

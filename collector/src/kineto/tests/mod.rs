@@ -45,7 +45,9 @@ fn kernel(name: &str, start: i64, duration: i64, link: i64) -> Value {
 }
 
 fn read_with(trace: Value, hints: &StepHints) -> Sent {
-    Sent::of_trace(hints, |recorder| super::read(trace.to_string().as_bytes(), 0, "The trace", recorder))
+    Sent::of_trace(hints, |recorder| {
+        super::read(trace.to_string().as_bytes(), 0, &Default::default(), "The trace", recorder)
+    })
 }
 
 fn read(events: impl IntoIterator<Item = Value>) -> Sent {

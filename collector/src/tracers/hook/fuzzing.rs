@@ -24,7 +24,7 @@ pub fn fuzz_hook_frames(mut stream: &[u8]) -> usize {
             Event::Kineto { steps } | Event::Xspace { steps } => {
                 let mut recorder = Recorder::default();
                 let text = fleetprof_files::compression::decompressed(&payload[..]).unwrap_or(Box::new(io::empty()));
-                let trace = kineto::read(text, 0, "The trace", &mut recorder);
+                let trace = kineto::read(text, 0, &Default::default(), "The trace", &mut recorder);
                 trace.send(
                     &StepHints { markers: steps.iter().map(|step| step.marker).collect(), most: None },
                     &mut recorder,

@@ -35,7 +35,6 @@ use participants::Participants;
 
 use super::{Capture, Report, Tracer, Unavailable};
 
-const SOCKET: &str = HookTracer::SOCKET;
 const MAX_PROCESSES: usize = 1024;
 const POLL: Duration = Duration::from_millis(10);
 
@@ -66,8 +65,12 @@ impl HookTracer {
             thread::Builder::new().name("hook".into()).spawn(move || accepting.accept())?;
             Ok(listener)
         });
-        let failed =
-            |error| Unavailable::Failed(format!("{} cannot be listened on: {error}", state_dir.join(SOCKET).display()));
+        let failed = |error| {
+            Unavailable::Failed(format!(
+                "{} cannot be listened on: {error}",
+                state_dir.join(HookTracer::SOCKET).display()
+            ))
+        };
         Self { listener: listener.map_err(failed), state_dir: state_dir.display().to_string() }
     }
 
@@ -85,11 +88,11 @@ impl HookTracer {
 }
 
 fn bind(state_dir: &Path) -> io::Result<UnixListener> {
-    let _ = fs::remove_file(state_dir.join(SOCKET));
+    let _ = fs::remove_file(state_dir.join(HookTracer::SOCKET));
     // A socket's path may have only 107 bytes, and the folder's descriptor gives it a short one.
-    UnixListener::bind(state_dir.join(SOCKET)).or_else(|_| {
+    UnixListener::bind(state_dir.join(HookTracer::SOCKET)).or_else(|_| {
         let folder = File::open(state_dir)?;
-        UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))
+        UnixListener::bind(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), HookTracer::SOCKET))
     })
 }
 

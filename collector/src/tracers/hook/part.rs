@@ -19,7 +19,7 @@ use crate::{
     kineto,
     recorder::Recorder,
     tensorflow::Reader,
-    timeline::{StepHints, Trace},
+    timeline::{Spares, StepHints, Trace},
     tracers::{Capture, HAND_OVER_LIMIT},
     xspace,
 };
@@ -92,7 +92,8 @@ impl Part {
                 .map(drop),
             Event::Kineto { steps } => {
                 let stream = fleetprof_files::compression::decompressed(payload).unwrap_or(Box::new(payload));
-                let trace = kineto::read(stream, payload.len() as u64, "The trace", &mut reader.recorder);
+                let trace =
+                    kineto::read(stream, payload.len() as u64, &Spares::default(), "The trace", &mut reader.recorder);
                 return send_trace(trace, &steps, capture, &mut reader.recorder, sink);
             }
             Event::Xspace { steps } => {

@@ -37,6 +37,9 @@ const FIELDS: &[Field] = &[
     Field::Details,
 ];
 
+/// Room for a worker's runs is reserved by its steps' counts, which a damaged file may overstate.
+const MOST_RESERVED_RUNS: usize = 1 << 20;
+const USUAL_PACKED_BYTES: usize = 32;
 /// Packed in place of a start that is unknown.
 const NO_START: u64 = 1 << 63;
 /// A run's key and its [`Counts`] share one varint, of which the latter takes this many low bits.
@@ -110,8 +113,11 @@ impl WorkerRuns {
         let mut keys = Vec::new();
         let mut key_of_placement: Vec<Option<u32>> = vec![None; worker.strings.len()];
         let mut rounder = Rounder::new(worker.nodes.len());
-        let mut in_time_order = Vec::new();
-        let mut sizes = Vec::new();
+        let kept_steps = worker.steps.iter().filter(|step| kept.binary_search(&step.number).is_ok());
+        let events =
+            kept_steps.fold(0usize, |sum, step| sum.saturating_add(step.events as usize)).min(MOST_RESERVED_RUNS);
+        let mut in_time_order = Vec::with_capacity(events * USUAL_PACKED_BYTES);
+        let mut sizes = Vec::with_capacity(events);
         profile.scan(id, Some(FIELDS), Some(&wanted_steps), |spans| {
             for span in spans.rows.iter().filter(|span| span.counts != Counts::Nothing) {
                 let Some(step) = step_places[span.step] else { continue };
