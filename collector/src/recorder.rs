@@ -167,11 +167,11 @@ impl Recorder {
         let mut stacks = stacks.peekable();
         while stacks.peek().is_some() {
             let mut log = StackLog::default();
-            let mut places = HashMap::<u32, u32>::default();
+            let mut places = vec![None; frames.len()];
             let mut bytes = 0;
             while let Some((node, stack)) = stacks.next_if(|_| bytes < RECORD_BYTES) {
                 let place_in_log = |&id: &u32| {
-                    *places.entry(id).or_insert_with(|| {
+                    *places[id as usize].get_or_insert_with(|| {
                         bytes += frames[id as usize].encoded_len();
                         log.frames.push(frames[id as usize].clone());
                         log.frames.len() as u32 - 1

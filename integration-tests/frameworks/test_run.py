@@ -61,7 +61,7 @@ def test_the_last_word_on_a_job_that_went_on_is_not_hang(tmp_path, monkeypatch):
 def test_a_jax_loop_that_runs_ahead_of_its_work_gets_its_true_step_and_its_ops(tmp_path):
     printed, steps = run_job(tmp_path, PYTHONS["jax"], SHARED / "jobs/jax_async.py")
     true_ms = float(re.search(r"([\d.]+) ms a step\n", printed)[1])
-    # The markers alone give a fifth of the step. The traced steps are only some of the run's, and the CPU's speed varies.
+    # The markers alone give a fifth of the step. Only some steps are traced, and the CPU's speed varies.
     assert 0.5 * true_ms < mean_ms(steps) < 2.5 * true_ms, printed
     assert all(step["compute_ns"] > 0.7 * step["duration_ns"] for step in steps), printed
     assert ask("top", tmp_path / "out")["ops"][0]["count"] >= len(steps)

@@ -372,9 +372,10 @@ fn a_signal_removes_the_temporary_session() {
         let _stdin = process.0.stdin.take();
         wait_until("it has its session", || match args[0] {
             "ui" => fs::read_to_string(scratch.path("stdout")).unwrap().contains("listening"),
-            _ => {
-                fs::read_dir(scratch.path("tmp")).unwrap().flatten().any(|it| it.path().join("manifest.json").exists())
-            }
+            _ => fs::read_dir(scratch.path("tmp"))
+                .unwrap()
+                .flatten()
+                .any(|it| it.path().join("counters.parquet").exists()),
         });
         process.signal(signal);
         assert_eq!(process.0.wait().unwrap().code(), Some(status), "{args:?}");

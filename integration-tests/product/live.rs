@@ -132,3 +132,27 @@ fn a_step_far_above_grpcs_default_limit_arrives_through_a_small_spool() {
     cluster.run(&["capture", "--steps", "1", "--session-id", "s"]).exits(0);
     assert_eq!(cluster.run(&["scope", "s", "--format", "json"]).exits(0).json()["total_exec_micros"], 120_000);
 }
+
+#[test]
+fn large_steps_are_folded_while_the_session_is_open_and_none_counts_twice() {
+    let cluster = Cluster::start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut total_micros = 0;
+    let mut save_step = |number: i64| {
+        let records: Vec<_> = (0..40_000).map(|_| (CPU, "op", random.i64(1..50_000))).collect();
+        total_micros += records.iter().map(|(_, _, micros)| micros).sum::<i64>();
+        save(&cluster.path(&format!("a/run_{number}.pb")), &runs(number * 10_000_000_000, &records));
+    };
+    save_step(1);
+    let _agent = cluster.agent("a", &cluster.path("a"));
+    cluster.run(&["capture", "--steps", "2", "--session-id", "s", "--detach"]).exits(0);
+    wait_until("the first step is in a table", || {
+        let files = fs::read_dir(cluster.session("s")).unwrap().flatten();
+        files.map(|file| file.path()).any(|path| path.extension().is_some_and(|it| it == "parquet"))
+    });
+    cluster.run(&["top", "s"]).exits(1).says(&["still open"]);
+    save_step(2);
+    wait_until("it is stored", || cluster.session("s").join("manifest.json").exists());
+    let op = &ask("top", &cluster.session("s"), &[])["ops"][0];
+    assert_eq!([&op["count"], &op["total_ns"]], [80_000, 1000 * total_micros]);
+}

@@ -15,6 +15,11 @@ pub(super) enum Stop {
 }
 
 const MAX_DEPTH: u32 = 128;
+/// The lowest and the highest bit of each byte of a word.
+const ONES: u64 = u64::MAX / 255;
+const HIGH_BITS: u64 = ONES << 7;
+/// So many digits always fit an `i64`.
+const SAFE_DIGITS: usize = 18;
 
 pub(super) struct Cursor<'a> {
     pub(super) bytes: &'a [u8],
@@ -54,14 +59,11 @@ impl<'a> Cursor<'a> {
         let start = self.at;
         loop {
             // Most strings are short, so eight bytes at a time beats a call to a vectorized search.
-            while let Some(word) =
-                self.bytes.get(self.at..).and_then(<[u8]>::first_chunk).map(|word| u64::from_le_bytes(*word))
-            {
-                const ONES: u64 = u64::MAX / 255;
+            while let Some(word) = self.word() {
                 let matches = |byte: u8| {
                     (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES) & !(word ^ (ONES * u64::from(byte)))
                 };
-                let found = (matches(b'"') | matches(b'\\')) & (ONES << 7);
+                let found = (matches(b'"') | matches(b'\\')) & HIGH_BITS;
                 self.at += found.trailing_zeros() as usize / 8;
                 if found != 0 {
                     break;
@@ -85,13 +87,33 @@ impl<'a> Cursor<'a> {
             b'"' => return self.string(),
             b'{' | b'[' => self.skip_nested()?,
             _ => {
-                self.at += self.bytes[start..]
+                self.skip_digits();
+                self.at += self.bytes[self.at..]
                     .iter()
                     .position(|&byte| matches!(byte, 0..=b' ' | b',' | b'}' | b']'))
                     .ok_or(Stop::Incomplete)?
             }
         }
         if self.at == start { Err(Stop::Invalid) } else { Ok(&self.bytes[start..self.at]) }
+    }
+
+    /// Skips digits and points eight at a time, as far as the buffer holds that many.
+    #[inline(always)]
+    fn skip_digits(&mut self) {
+        while let Some(word) = self.word() {
+            let at_least = |byte: u8| (word & !HIGH_BITS) + ONES * u64::from(0x80 - byte);
+            let others = (!at_least(b'.') | at_least(b'9' + 1) | word) & HIGH_BITS;
+            self.at += others.trailing_zeros() as usize / 8;
+            if others != 0 {
+                break;
+            }
+        }
+    }
+
+    /// The next eight bytes.
+    #[inline(always)]
+    fn word(&self) -> Option<u64> {
+        self.bytes.get(self.at..)?.first_chunk().map(|word| u64::from_le_bytes(*word))
     }
 
     fn skip_nested(&mut self) -> Result<(), Stop> {
@@ -157,11 +179,16 @@ pub(super) fn unescape(raw: &[u8]) -> Cow<'_, str> {
     serde_json::from_str::<String>(&format!("\"{text}\"")).map_or(text, Cow::from)
 }
 
+#[inline]
 pub(super) fn integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    let digit =
-        |sum: i64, &byte: &u8| sum.checked_mul(10)?.checked_add(byte.is_ascii_digit().then(|| i64::from(byte - b'0'))?);
-    digits.iter().try_fold(0, digit).filter(|_| !digits.is_empty()).map(|value| sign * value)
+    let value_of = |byte: &u8| byte.is_ascii_digit().then(|| i64::from(byte - b'0'));
+    let value = match digits.len() {
+        0 => None,
+        1..=SAFE_DIGITS => digits.iter().try_fold(0, |sum, byte| Some(10 * sum + value_of(byte)?)),
+        _ => digits.iter().try_fold(0i64, |sum, byte| sum.checked_mul(10)?.checked_add(value_of(byte)?)),
+    };
+    value.map(|value| sign * value)
 }
 
 /// An integer, also where it is written as `3.0`, `3e0` or `"3"`. Scripts that rewrite traces often change types.
@@ -216,6 +243,15 @@ mod tests {
             None,
         ];
         assert_eq!(times.map(|text| nanoseconds(text.as_bytes())), expected);
+    }
+
+    #[test]
+    fn numbers_end_at_their_own_delimiter_wherever_it_falls() {
+        for (length, end) in (0..20).flat_map(|length| [",", "}", "]", " ", "\n"].map(|end| (length, end))) {
+            let number = format!("{}.5e-3", "9".repeat(length));
+            let text = format!("{number}{end}12345678901234567890");
+            assert_eq!(Cursor::new(text.as_bytes()).value(), Ok(number.as_bytes()));
+        }
     }
 
     #[test]

@@ -171,7 +171,7 @@ impl HookCaveat {
                 phrase::count(samples, "sample")
             ),
             Self::StartedLate { step, wanted } => {
-                format!("Tracing began at step {step}, the first it could, not at {wanted}.")
+                format!("Tracing began at step {step}, because it was too late for step {wanted}.")
             }
             Self::StepCutShort { step } => format!("Step {step} had not ended when the capture did, and is cut short."),
             Self::StepsCeased { after_step, seconds } => {

@@ -94,7 +94,7 @@ impl fmt::Display for JobCaveat {
                 "A server's clock is far off and was not measured, so its ops are taken to start with each step.",
             ),
             Self::TooFewSteps { who } => {
-                write!(out, "Neither blamed nor cleared, for too few whole steps to compare: {who}.")
+                write!(out, "These have too few whole steps to compare, so one of them may be slow unnoticed: {who}.")
             }
             Self::StepsLackDeviceEvents { who, steps } => write!(
                 out,
@@ -102,7 +102,7 @@ impl fmt::Display for JobCaveat {
                 phrase::ranges(steps)
             ),
             Self::StepsLackCollectives { steps } => {
-                write!(out, "Left out, as some worker lacks a collective there: step {}.", phrase::ranges(steps))
+                write!(out, "Some worker lacks a collective in step {}, so the comparison leaves that out.", phrase::ranges(steps))
             }
             Self::LongFirstStep { step, duration_ns, usual_ns } => write!(
                 out,

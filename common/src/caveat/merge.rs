@@ -99,7 +99,11 @@ impl fmt::Display for MergeCaveat {
                 first_of(*files, paths, SHOWN_PATHS)
             ),
             Self::OnlyServes { tasks } => {
-                write!(out, "It only serves, as {}: the workers recorded its ops.", phrase::list(tasks, SHOWN_TASKS))
+                write!(
+                    out,
+                    "It only serves other workers, as {}, and they recorded its ops.",
+                    phrase::list(tasks, SHOWN_TASKS)
+                )
             }
             Self::NoStep => out.write_str("It has no step. Add its RunMetadata to get times."),
             Self::EventsLost { worker, events, has_cause } => {
@@ -172,7 +176,7 @@ impl fmt::Display for MergeCaveat {
                 phrase::count(definitions, "definition")
             ),
             Self::RemarksLeftOut { remarks } => {
-                write!(out, "It reported {} past the limit that is kept.", phrase::count(remarks, "more problem"))
+                write!(out, "It reported {}, which are too many to keep.", phrase::count(remarks, "more problem"))
             }
         }
     }

@@ -181,7 +181,7 @@ impl fmt::Display for SessionCaveat {
             }
             Self::JournalNotSynced { error } => write!(out, "The session ended early: {error}."),
             Self::JournalNotWritten { ending } => {
-                write!(out, "The aggregator could not write to its disk when {ending}, and held agents up.")
+                write!(out, "The aggregator could not write to its disk when {ending}, so agents had to wait.")
             }
             Self::JobHung => out.write_str("The job hung. `fleetprof diagnose` says who never arrived."),
             Self::JobStalled => out.write_str(

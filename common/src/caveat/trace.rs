@@ -162,7 +162,7 @@ impl fmt::Display for TraceCaveat {
             }
             Self::PlaneDamaged { source, error } => write!(
                 out,
-                "{source} is cut short or corrupt ({error}), and only its whole planes are here. \
+                "{source} is cut short or corrupt ({error}), so some or all of its events are missing. \
                  Copy or capture it again."
             ),
             Self::ProgramDamaged { source } => write!(
