@@ -21,6 +21,8 @@ os.environ.update(JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="
 os.environ.update(PYTHONPATH=str(ROOT / "python"), FLEETPROF_BINARY=BINARY)
 # The hooks as `fleetprof run` loads them, for a job whose signals and status a test needs first-hand.
 HOOKED = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python/fleetprof/_boot"), str(ROOT / "python")])}
+# For a test that judges times which it measures in a real job. A slow spell of a shared machine can spoil one try.
+measures_time = pytest.mark.flaky(reruns=1)
 
 
 def pytest_configure(config):

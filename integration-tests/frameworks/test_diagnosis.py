@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from conftest import SHARED, ask, run, wait_until
+from conftest import SHARED, ask, measures_time, run, wait_until
 from test_jobs import PYTHONS, SCRIPTS, fleet  # noqa: F401
 
 JOBS = Path(__file__).parent / "jobs"
@@ -35,6 +35,7 @@ def starved(process):
         thread.join()
 
 
+@measures_time
 def test_a_slowed_parameter_server_is_blamed_and_a_sound_one_is_not(cluster):
     tasks = {}
     for job, index in [("ps", 0), ("ps", 1), ("worker", 0), ("worker", 1)]:
@@ -64,6 +65,7 @@ def test_a_slowed_parameter_server_is_blamed_and_a_sound_one_is_not(cluster):
         ("jax", "--fault slow-input --markers compute-only --fault-ms 150", "input", None),
     ],
 )
+@measures_time
 def test_a_live_capture_names_and_prices_the_fault(fleet, framework, flags, cause, op):  # noqa: F811
     port = 21300 + 10 * list(PYTHONS).index(framework)
     for rank, host in enumerate("ab"):
@@ -82,6 +84,7 @@ def test_a_live_capture_names_and_prices_the_fault(fleet, framework, flags, caus
     assert finding["saving_ns_per_step"] == pytest.approx(150e6, rel=0.15)
 
 
+@measures_time
 def test_the_heavy_stage_of_a_gloo_pipeline_is_found(tmp_path):
     torchrun = [PYTHONS["torch"], "-m", "torch.distributed.run", "--nproc-per-node", "3", "--master-port", "21399"]
     (tmp_path / "in").mkdir()

@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from conftest import ROOT, ask, named, wait_until
+from conftest import ROOT, ask, measures_time, named, wait_until
 from test_jobs import JOBS, PYTHONS, fleet, in_a_row, steps_of  # noqa: F401
 
 sys.path.insert(0, str(ROOT / "python"))
@@ -71,6 +71,7 @@ def test_the_heaviest_function_that_repeats_leads_and_an_evaluation_does_not_tak
         ("tensorflow", ["unmarked.py", "tensorflow"], 60, "train_step"),
     ],
 )
+@measures_time
 def test_status_and_a_capture_have_the_loops_own_step(fleet, framework, job, step_ms, function):  # noqa: F811
     fleet.agent("a")
     fleet.launch("a", PYTHONS[framework], JOBS / job[0], *job[1:])

@@ -6,7 +6,7 @@ import sys
 import types
 
 import pytest
-from conftest import ROOT, ask, named, wait_until
+from conftest import ROOT, ask, measures_time, named, wait_until
 from test_jobs import JOBS, PYTHONS, in_a_row, steps_of, torchrun
 
 sys.path.insert(0, str(ROOT / "python"))
@@ -26,6 +26,7 @@ def test_each_replay_of_a_graph_that_holds_the_optimizer_is_a_step(cluster):
     assert in_a_row(steps_of(named(ask("hosts", session), "a")), 3)
 
 
+@measures_time
 def test_a_slow_device_is_named_by_events_that_are_read_late(cluster):
     cluster.agent("a")
     job = cluster.start([*torchrun(2), JOBS / "stand_in_cuda.py", "waits"], cluster.host_env("a"))

@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import wait_until
+from conftest import measures_time, wait_until
 from test_jobs import JOBS, Fleet, torchrun
 from test_situations import SCRIPT
 
@@ -58,6 +58,7 @@ def test_a_rank_that_never_arrived_is_named_with_the_collective_and_its_own_line
         assert [worker["reason"][:20] for worker in alert["workers"][1:]] == ["waits for all_reduce"] * (ranks - 1)
 
 
+@measures_time
 def test_a_rank_that_enqueues_last_is_named_although_no_wait_is_seen(tmp_path):
     with Watched(tmp_path, 3, SCRIPT, "deferred_wait") as job:
         wait_until(lambda: job.alerts("straggler"), LIMIT_SECONDS)

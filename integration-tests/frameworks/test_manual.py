@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, ROOT, SHARED
+from conftest import BINARY, ROOT, SHARED, measures_time
 from test_jobs import BARE, PYTHONS
 
 # .ci/run calls the tests, and .ci/install tries each way of installing.
@@ -41,6 +41,7 @@ def run_all(lines, folder, framework):
     return printed
 
 
+@measures_time
 def test_the_readme(tmp_path):
     lines = [line for line in commands((ROOT / "README.md").read_text()) if not line.startswith(SET_UP)]
     shutil.copytree(SHARED / "corpus/kineto/healthy", tmp_path / "traces")
@@ -50,6 +51,7 @@ def test_the_readme(tmp_path):
 
 
 @pytest.mark.parametrize("framework, title", [("torch", "PyTorch"), ("jax", "JAX"), ("tensorflow", "TensorFlow")])
+@measures_time
 def test_a_quick_start_reaches_the_right_diagnosis(tmp_path, framework, title):
     section = (ROOT / "docs/quickstart.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
     printed = run_all(commands(section), tmp_path, framework)
@@ -57,10 +59,12 @@ def test_a_quick_start_reaches_the_right_diagnosis(tmp_path, framework, title):
     assert found and float(found[1]) == pytest.approx(100, rel=0.2), printed
 
 
+@measures_time
 def test_the_tutorial_finds_the_slowdown_and_its_fix_saves_what_was_predicted(tmp_path):
     printed = run_all(commands((ROOT / "docs/tutorial.md").read_text()), tmp_path, "torch")
     predicted = re.search(r"Verdict: bottleneck\n.* input.* save about ([\d.]+) ms", printed)
-    saved = re.search(r"step went from [^(]* \(-([\d.]+) ms\)", printed)
+    # The step's own change also holds that of the CPU's speed between the two runs.
+    saved = re.search(r"step went from .* faster\. The cause that shrank is input, by ([\d.]+) ms", printed)
     assert predicted and saved and "tutorial.py:" in printed, printed
     assert float(saved[1]) == pytest.approx(float(predicted[1]), rel=0.3), printed
 

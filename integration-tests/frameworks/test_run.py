@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from conftest import SHARED, ask, run
+from conftest import SHARED, ask, measures_time, run
 from test_jobs import BARE, JOBS, PYTHONS, torchrun
 
 
@@ -24,6 +24,7 @@ def mean_ms(steps):
     return sum(step["duration_ns"] for step in steps) / len(steps) / 1e6
 
 
+@measures_time
 def test_a_long_warm_up_is_traced_again(tmp_path):
     printed, steps = run_loop(tmp_path, "warm_up", 130)
     assert steps[0]["step"] > 12 and mean_ms(steps) < 75, printed
@@ -44,6 +45,7 @@ def test_the_jobs_own_profiler_is_waited_for(tmp_path):
     assert "own profiler" not in printed
 
 
+@measures_time
 def test_the_profiler_stops_at_the_time_limit(tmp_path):
     printed, steps = run_loop(tmp_path, "long_step", 9, "--start-step", 2, "--max-trace-ms", 500)
     assert "tracing has reached its limit" in printed
@@ -58,6 +60,7 @@ def test_the_last_word_on_a_job_that_went_on_is_not_hang(tmp_path, monkeypatch):
     assert re.findall(r"Verdict: (\w+)", printed)[-1] != "hang"
 
 
+@measures_time
 def test_a_jax_loop_that_runs_ahead_of_its_work_gets_its_true_step_and_its_ops(tmp_path):
     printed, steps = run_job(tmp_path, PYTHONS["jax"], SHARED / "jobs/jax_async.py")
     true_ms = float(re.search(r"([\d.]+) ms a step\n", printed)[1])

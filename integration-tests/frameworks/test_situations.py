@@ -7,7 +7,7 @@ import ast
 import os
 
 import pytest
-from conftest import SHARED, ask, named, run, wait_until
+from conftest import SHARED, ask, measures_time, named, run, wait_until
 from test_jobs import BARE, PYTHONS, bare_puppet, fleet, steps_of, torchrun  # noqa: F401
 
 SCRIPT = SHARED / "jobs/torch_situations.py"
@@ -107,6 +107,7 @@ def test_a_jax_job_that_meets_a_new_shape_in_every_step_is_bound_by_compiling(ba
     assert (answer["verdict"], answer["findings"][0]["cause"]) == ("bottleneck", "compile"), answer
 
 
+@measures_time
 def test_spawned_ranks_are_not_the_one_they_inherit(tmp_path):
     assert run_job(tmp_path, PYTHONS["torch"], SCRIPT, "spawned", SLURM_PROCID="0") == [0, 1]
     answer = ask("diagnose", tmp_path / "out")

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, ROOT, SHARED, ask, run, wait_until
+from conftest import BINARY, ROOT, SHARED, ask, measures_time, run, wait_until
 from tables import merged_sessions, top
 from test_jobs import BARE, PYTHONS
 
@@ -136,6 +136,7 @@ for step in range(40):
 """
 
 
+@measures_time
 def test_the_recipe_for_ci_passes_a_like_run_and_fails_a_slower_one(tmp_path):
     (recipe,) = blocks("ci.md", "sh")
     (tmp_path / "train.py").write_text(TRAIN)

@@ -121,6 +121,7 @@ def test_the_calls_of_a_collective_are_joined_across_workers(tab):
     dashed = canvas.evaluate(inked_rows)
     canvas.hover(position={"x": canvas.bounding_box()["width"] * 0.92, "y": 24})
     expect(tab.page.get_by_role("tooltip")).to_contain_text("Collective")
+    tab.frames()
     assert canvas.evaluate(inked_rows) > dashed > 60
 
 
@@ -245,6 +246,7 @@ def test_the_keyboard_alone_reaches_a_step_the_filter_and_the_dark_theme(tab):
     light = tab.pixels("#heat")
     press("t")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    tab.settle()
     assert tab.pixels("#heat") != light
     press("?")
     expect(page.get_by_role("dialog")).to_contain_text("Host filter")

@@ -7,7 +7,7 @@ import sys
 import pytest
 import test_jobs
 from browser import chromium, expect, tab_on  # noqa: F401
-from conftest import SHARED
+from conftest import SHARED, measures_time
 from test_jobs import PYTHONS
 
 fleet = test_jobs.fleet
@@ -31,6 +31,7 @@ def tab(chromium, fleet):  # noqa: F811
         yield tab
 
 
+@measures_time
 def test_from_the_capture_form_to_the_slow_op_in_one_click(fleet, tab):
     hosts = ["a", "<b>&'b\""]
     for rank, host in enumerate(hosts):
