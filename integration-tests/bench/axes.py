@@ -76,7 +76,7 @@ class Job:
 
 
 def write_xspaces(events: int, folder: Path) -> None:
-    generator = [f"{os.environ['VENVS']}/jax/bin/python", SHARED / "bench/xspace_scale.py", folder]
+    generator = [f"{os.environ['VENVS']}/jax/bin/python", str(SHARED / "bench/xspace_scale.py"), str(folder)]
     subprocess.run([*generator, "--hosts", "2", "--events", str(events)], check=True, stdout=subprocess.DEVNULL)
 
 

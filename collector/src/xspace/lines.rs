@@ -207,6 +207,7 @@ impl<'p, 'a> LineReader<'p, 'a> {
                 (3, Varint(time)) => duration_ps = time as i64,
                 (4, Bytes(stat)) => {
                     if let Some((key, value)) = self.plane.stat(stat) {
+                        #[allow(clippy::unnecessary_lazy_evaluations, reason = "the copy is hundreds of bytes")]
                         own_stats.get_or_insert_with(|| template.stats).set(key, value);
                     }
                 }
