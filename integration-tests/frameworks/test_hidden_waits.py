@@ -1,5 +1,6 @@
 """The watch on jobs whose hosts do not wait in their collectives, as under NCCL, and on pauses that are no fault."""
 
+import os
 import subprocess
 import time
 
@@ -9,6 +10,9 @@ from test_jobs import JOBS, Fleet, torchrun
 from test_situations import SCRIPT
 
 LIMIT_SECONDS = 15
+# There, gloo counts its collectives but has no flight recorder to name them.
+COLLECTIVE = "collective" if os.environ.get("TORCH_VENV") == "torch-2.4" else "all_reduce"
+DEFERRED_WAIT = [JOBS / "with_fully_shard.py", SCRIPT, "deferred_wait"]
 
 
 class Watched(Fleet):
@@ -22,9 +26,15 @@ class Watched(Fleet):
         with self.log.open("w") as stderr:
             env = {"STEPS": "100000", **(env or {})}
             self.job = self.launch("a", *torchrun(ranks), *job, env=env, stdout=subprocess.DEVNULL, stderr=stderr)
-        wait_until(lambda: len(self.workers()) == ranks)
+        self.ranks = ranks
 
     def __enter__(self):
+        try:
+            wait_until(lambda: len(self.workers()) == self.ranks or self.job.poll() is not None)
+            assert self.job.poll() is None, self.log.read_text()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):
@@ -47,20 +57,20 @@ def blamed(alert):
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_rank_that_never_arrived_is_named_with_the_collective_and_its_own_line(tmp_path, ranks):
-    with Watched(tmp_path, ranks, SCRIPT, "deferred_wait", env={"STUCK": "1"}) as job:
+    with Watched(tmp_path, ranks, *DEFERRED_WAIT, env={"STUCK": "1"}) as job:
         job.await_step(12)
         wait_until(lambda: job.alerts("hang"), LIMIT_SECONDS)
         (alert,) = job.alerts("hang")
         assert blamed(alert) == [1], alert
-        assert "has not called all_reduce number 13 of group default_pg" in alert["summary"]
+        assert f"has not called {COLLECTIVE} number 13 of group default_pg" in alert["summary"]
         sleeps = next(number for number, line in enumerate(SCRIPT.read_text().splitlines(), 1) if 'STUCK")' in line)
         assert alert["workers"][0]["stack"][-1] == f"{SCRIPT}:{sleeps} in deferred_wait"
-        assert [worker["reason"][:20] for worker in alert["workers"][1:]] == ["waits for all_reduce"] * (ranks - 1)
+        assert [worker["reason"][:20] for worker in alert["workers"][1:]] == [f"waits for {COLLECTIVE}"] * (ranks - 1)
 
 
 @measures_time
 def test_a_rank_that_enqueues_last_is_named_although_no_wait_is_seen(tmp_path):
-    with Watched(tmp_path, 3, SCRIPT, "deferred_wait") as job:
+    with Watched(tmp_path, 3, *DEFERRED_WAIT) as job:
         wait_until(lambda: job.alerts("straggler"), LIMIT_SECONDS)
         assert [blamed(alert) for alert in job.alerts("straggler")] == [[1]]
         waits_ms = {worker["rank"]: worker["wait_ns"] / 1e6 for worker in job.workers()}
