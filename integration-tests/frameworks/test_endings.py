@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import HOOKED, named, wait_until
+from conftest import HOOKED, measures_time, named, wait_until
 from test_jobs import PYTHONS, bare_puppet, steps_of  # noqa: F401
 
 JOBS = Path(__file__).parent / "jobs"
@@ -121,6 +121,7 @@ def traced_much(traced):
     return traced
 
 
+@measures_time
 def test_a_frozen_agent_holds_the_exit_for_less_than_five_seconds(traced_much):
     traced_much.the_agent.send_signal(signal.SIGSTOP)
     began = time.monotonic()
