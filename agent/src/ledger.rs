@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::state_dir::write_json;
 
+const REMEMBERED_SESSIONS: usize = 64;
+
 pub(crate) struct Ledger {
     path: PathBuf,
     /// By session token.
     entries: Mutex<BTreeMap<String, Entry>>,
+    /// The tokens of the latest sessions that were closed, oldest first. These are only in memory.
+    closed: Mutex<Vec<String>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -39,7 +43,7 @@ impl Entry {
 impl Ledger {
     pub(crate) fn open(path: PathBuf) -> Self {
         let entries = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        Self { path, entries: Mutex::new(entries) }
+        Self { path, entries: Mutex::new(entries), closed: Mutex::default() }
     }
 
     pub(crate) fn get(&self, token: &str) -> Option<Entry> {
@@ -55,11 +59,18 @@ impl Ledger {
 
     pub(crate) fn retain(&self, is_open: impl Fn(&str) -> bool) {
         let mut entries = lock(&self.entries);
-        let count = entries.len();
-        entries.retain(|token, _| is_open(token));
-        if entries.len() < count {
+        let ended: Vec<String> = entries.extract_if(.., |token, _| !is_open(token)).map(|(token, _)| token).collect();
+        if !ended.is_empty() {
             self.save(&entries);
         }
+        let mut closed = lock(&self.closed);
+        closed.extend(ended);
+        let forgotten = closed.len().saturating_sub(REMEMBERED_SESSIONS);
+        closed.drain(..forgotten);
+    }
+
+    pub(crate) fn was_closed(&self, token: &str) -> bool {
+        lock(&self.closed).iter().any(|closed| closed == token)
     }
 
     /// An outdated ledger would hide a loss. With none, the next agent's records clash with ours, which is reported.

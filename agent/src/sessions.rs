@@ -87,6 +87,11 @@ impl Sessions {
         let attempt = earlier.as_ref().map_or(0, |entry| entry.attempt + 1);
         self.ledger.update(&token, |entry| entry.attempt = attempt);
         let outlet = Arc::new(SpoolOutlet::new(token.clone(), attempt, self.spool.clone(), self.ledger.clone()));
+        // An aggregator whose disk was full can die with the end of a session unsaved, and the next takes it for open.
+        // What it lacks is gone, so tracing again would make a part of the steps pass for all.
+        if self.ledger.was_closed(&token) {
+            return outlet.finish(Finished { losses: vec![SessionCaveat::EndNotSaved.into()], ..Finished::default() });
+        }
         let options = options.unwrap_or_default();
         let plan = match Plan::from_options(&options) {
             Ok(plan) => plan,

@@ -27,6 +27,7 @@ pub enum SessionCaveat {
     TracerDidNotStop { tracer: String },
     TracerLostInRestart { tracer: String },
     AgentShutDown,
+    EndNotSaved,
     GpuLost { gpu: String, error: String },
     UnknownOptions { faults: Vec<String> },
     RecordsDropped { worker: String, cause: DropCause },
@@ -142,6 +143,9 @@ impl fmt::Display for SessionCaveat {
             Self::TracerLostInRestart { tracer } => {
                 write!(out, "Its agent was restarted in mid-session, and its {tracer} tracer gave nothing after that.")
             }
+            Self::EndNotSaved => out.write_str(
+                "The aggregator was restarted before it had saved the end of the session, so steps may be missing.",
+            ),
             Self::AgentShutDown => out.write_str("Its agent was shut down in mid-session."),
             Self::GpuLost { gpu, error } => {
                 write!(out, "The driver gives no counters for its {gpu}: {error}. Check it with nvidia-smi.")

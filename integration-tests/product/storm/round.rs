@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::PathBuf, process::Stdio, thread::sleep, time::Duration};
 
 use fastrand::Rng;
-use fleetprof_common::HostStatus;
+use fleetprof_common::{HostStatus, caveat::SessionCaveat};
 use rustix::process::Signal;
 
 use super::{
@@ -194,7 +194,9 @@ impl Round {
         let (missing, dropped) =
             (host.steps as usize - steps.len(), said.workers.iter().map(|it| it.dropped).sum::<u64>());
         assert!((said.clock_offset_ns - skew_s * 1_000_000_000).abs() <= said.clock_error_ns.unwrap(), "{said:?}");
-        if ledger.finished.is_some_and(|finished| finished.losses.is_empty()) && !self.killed[index] {
+        // What died with an aggregator whose disk was full is told, but nobody can count it.
+        let can_count = !self.killed[index] && !said.losses.contains(&SessionCaveat::EndNotSaved.into());
+        if ledger.finished.is_some_and(|finished| finished.losses.is_empty()) && can_count {
             assert_eq!(dropped, 3 * missing as u64, "what a full spool drops is counted: {said:?}");
             assert!(self.is_harmed(index) || said.status == HostStatus::Complete, "{said:?}");
         }
