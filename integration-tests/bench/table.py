@@ -10,7 +10,8 @@ import against_xprof_rs
 import axes
 from measure import TABLE
 
-missed = against_hta_and_xprof.main() | against_xprof_rs.main() | against_tfprof.main() | axes.main()
+# A child's peak memory starts from its parent's, which the check of tfprof's sums raises. So that comes last.
+missed = axes.main() | against_hta_and_xprof.main() | against_xprof_rs.main() | against_tfprof.main()
 print("\n| Peer | Its time | Ours | Ratio | Floor | Its memory | Ours | Ratio |\n" + "|---" * 8 + "|")
 for name, peer, ours, floor in TABLE:
     times = f"{peer.seconds:.3g} s | {ours.seconds:.2f} s | {peer.seconds / ours.seconds:.3g}x | {floor.seconds:.2f} s"

@@ -281,34 +281,15 @@ impl Timeline {
 
     /// Each lane's events then lie together, each before those that it holds.
     pub(super) fn sort(&mut self) {
-        if !self.events.is_sorted_by_key(|event| event.lane) {
-            self.group_by_lane();
-        }
-        // Most tracers give a lane's events in order, which the sort then only has to check.
-        for events in self.events.chunk_by_mut(|a, b| a.lane == b.lane) {
-            events.sort_by_key(|event| (event.start, Reverse(event.duration_ns), event.class));
+        let order = |event: &Event| (event.lane, event.start, Reverse(event.duration_ns), event.class);
+        if self.events.is_sorted_by_key(|event| event.lane) {
+            // An XSpace gives each lane's events nearly in order, which the stable sort makes use of.
+            self.events.chunk_by_mut(|a, b| a.lane == b.lane).for_each(|events| events.sort_by_key(order));
+        } else {
+            self.events.sort_unstable_by_key(order);
         }
         self.device_steps.sort_by_key(|run| (run.device, run.start));
         self.program_runs.sort_by_key(|run| (run.device, run.start));
-    }
-
-    /// A counting sort, which keeps each lane's events in their order and needs no second copy of them.
-    fn group_by_lane(&mut self) {
-        let mut next_places = vec![0u32; self.lanes.len() + 1];
-        self.events.iter().for_each(|event| next_places[event.lane.index() + 1] += 1);
-        (0..self.lanes.len()).for_each(|lane| next_places[lane + 1] += next_places[lane]);
-        let take_place = |event: &Event| {
-            next_places[event.lane] += 1;
-            next_places[event.lane] - 1
-        };
-        let mut places: Vec<u32> = self.events.iter().map(take_place).collect();
-        for at in 0..places.len() {
-            while places[at] as usize != at {
-                let to = places[at] as usize;
-                self.events.swap(at, to);
-                places.swap(at, to);
-            }
-        }
     }
 
     pub(super) fn events(&self) -> impl Iterator<Item = (EventId, &Event)> {
