@@ -217,8 +217,9 @@ impl Session {
         if ending == SessionEnding::Finished {
             let patience = Instant::now() + self.shared.watch.time_to_confirm_hang();
             let until = self.schedule.deadline_ns.map_or(patience, |deadline| instant_of(deadline).min(patience));
-            let progress = || self.shared.watch.progress(self.schedule.plan.job.as_deref(), self.members.keys());
-            hang::await_certainty(progress, until).await;
+            // A session cannot be shared between threads, so the wait borrows it exclusively.
+            let session = &mut *self;
+            hang::await_certainty(move || session.job_progress(), until).await;
         }
         let manifest = self.describe(ending);
         self.journal.add_note(&Note::Closed(Box::new(manifest.clone())).encode());

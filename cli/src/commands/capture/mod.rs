@@ -63,7 +63,7 @@ pub(crate) async fn stop(args: StopArgs, settings: &Settings) -> anyhow::Result<
 
 /// Follows a session until it is stored. Scripts take the folder from stdout, so the diagnosis goes to stderr.
 async fn report(client: &Client, id: &str, format: ListFormat) -> anyhow::Result<SessionState> {
-    let mut state = follow_until(client, id, |state| state.answers_queries || state.phase() == Phase::Stored).await?;
+    let mut state = follow_until(client, id, |state| state.answers_queries).await?;
     let answer_format = if format == ListFormat::Json { Format::Json } else { Format::Text };
     let diagnosis = query::ask_in(client, id, Tool::Diagnose, answer_format).await;
     let diagnosis =
