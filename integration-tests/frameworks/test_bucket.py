@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -149,7 +150,7 @@ def test_a_fresh_aggregator_serves_what_another_stored(server, start, tmp_path):
 
 def test_an_outage_and_a_kill_lose_nothing_and_only_copies_leave_the_cache(server, start):
     first = start("first").with_agent()
-    first.capture("before")
+    assert first.capture("before").stdout.decode() == f"{URL}/before\n"
     server.stop()
     done = first.capture("during")
     assert done.stdout.decode() == f"{first.cache}/during\n"
@@ -164,6 +165,16 @@ def test_an_outage_and_a_kill_lose_nothing_and_only_copies_leave_the_cache(serve
     server.start()
     wait_until(lambda: again.sessions().keys() == {"before", "during"} and not again.sessions()["during"]["caveats"])
     assert again.ask("top", "before") == ask("top", f"{URL}/during") == expected
+
+
+def test_one_who_comes_between_the_storing_and_the_upload_waits_for_the_upload(server, start):
+    cluster = start("first").with_agent()
+    server.process.send_signal(signal.SIGSTOP)
+    cluster.capture("late", "--detach")
+    folder = cluster.cache / "late"
+    wait_until(lambda: (folder / "manifest.json").exists() and not (folder / "journal").exists())
+    threading.Timer(1, server.process.send_signal, [signal.SIGCONT]).start()
+    assert cluster.run("stop", "late").stdout.decode() == f"{URL}/late\n"
 
 
 def test_a_session_that_is_open_at_shutdown_is_uploaded(server, start):

@@ -193,7 +193,7 @@ impl Repository {
     }
 
     /// Gives a stored session its URL if it is in the bucket, and a caveat if it should be and is not.
-    fn with_location(&self, mut state: SessionState) -> SessionState {
+    pub(crate) fn with_location(&self, mut state: SessionState) -> SessionState {
         let Some(remote) = &self.remote else { return state };
         if remote.cache.is_copy(&state.session_id) {
             state.path = remote.bucket.url(&state.session_id);
@@ -204,19 +204,15 @@ impl Repository {
         state
     }
 
-    /// The state of a session that was just stored, once its upload has ended or failed.
-    pub(crate) async fn after_upload(&self, state: SessionState) -> SessionState {
-        let Some(remote) = &self.remote else { return state };
-        let id = &state.session_id;
-        let is_pending =
-            || !remote.cache.is_copy(id) && !lock(&remote.failures).contains_key(id) && self.root.join(id).exists();
+    /// Returns at once unless the session is stored here and its upload has neither ended nor failed yet.
+    pub(crate) async fn wait_for_upload(&self, id: &str) {
+        let Some(remote) = &self.remote else { return };
         let tried = async {
-            while is_pending() {
+            while self.awaits_upload(id) && !lock(&remote.failures).contains_key(id) {
                 tokio::time::sleep(UPLOAD_POLL_PERIOD).await;
             }
         };
         let _ = tokio::time::timeout(UPLOAD_WAIT, tried).await;
-        self.with_location(state)
     }
 
     /// Whether this machine has a session of this id that is not in the bucket, whatever the bucket has under the id.

@@ -93,9 +93,12 @@ impl Service {
         }
     }
 
-    /// The folder of a session that can be read.
+    /// The folder of a session that can be read. One that answers queries already is waited for.
     pub(crate) async fn stored_folder(&self, id: String) -> Result<std::path::PathBuf, Status> {
-        let state = self.state(id.clone()).await?;
+        let state = match self.0.sessions.get(&id).filter(|open| open.state.borrow().answers_queries) {
+            Some(open) => open.outcome().await,
+            None => self.state(id.clone()).await?,
+        };
         match state.phase() {
             Phase::Stored => self.0.repository.folder(&id).await,
             Phase::Failed => Err(Status::failed_precondition(format!("session {id} has no profile: {}", state.error))),

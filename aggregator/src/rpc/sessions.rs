@@ -1,6 +1,6 @@
 //! Our own session service.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use fleetprof_common::now_ns;
 use fleetprof_files::Error;
@@ -18,7 +18,10 @@ use tokio_stream::wrappers::{BroadcastStream, ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Service};
-use crate::session::{self, is_over};
+use crate::{
+    Shared,
+    session::{self, is_over},
+};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -37,15 +40,14 @@ impl Sessions for Service {
         let states = match self.0.sessions.get(&id) {
             Some(open) => {
                 let shared = self.0.clone();
-                let place = move |state: SessionState| {
-                    let shared = shared.clone();
-                    async move {
-                        if state.phase() == Phase::Stored { shared.repository.after_upload(state).await } else { state }
-                    }
-                };
-                WatchStream::new(open.state).then(place).boxed()
+                WatchStream::new(open.state).then(move |state| after_upload(shared.clone(), state)).boxed()
             }
-            None => futures::stream::iter([self.state(id).await?]).boxed(),
+            None => {
+                // A session is closed before it is uploaded. The first look refuses an id that is wrong.
+                self.state(id.clone()).await?;
+                self.0.repository.wait_for_upload(&id).await;
+                futures::stream::iter([self.state(id).await?]).boxed()
+            }
         };
         let until_over = futures::stream::unfold(Some(states), async |states| {
             let mut states = states?;
@@ -100,6 +102,15 @@ impl Sessions for Service {
         });
         Ok(Response::new(ReceiverStream::new(stream)))
     }
+}
+
+/// An open session's state. Once it is stored, that is with the place where its upload has left it.
+async fn after_upload(shared: Arc<Shared>, state: SessionState) -> SessionState {
+    if state.phase() != Phase::Stored {
+        return state;
+    }
+    shared.repository.wait_for_upload(&state.session_id).await;
+    shared.repository.with_location(state)
 }
 
 /// Stops early when `send` returns false.
