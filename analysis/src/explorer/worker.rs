@@ -148,7 +148,7 @@ fn is_on_device(activity: Activity) -> bool {
 
 fn rows<'a>(session: &'a LoadedSession, step: &TimedStep, includes: impl Fn(Activity) -> bool) -> Vec<Entry<'a>> {
     let work = step.work.iter().filter(|work| includes(work.key.activity));
-    work.filter_map(|work| Some(Entry { row: row_of(session, work)?, ns: work.ns })).collect()
+    work.filter_map(|work| Some(Entry { row: row_of(session, &work)?, ns: work.ns })).collect()
 }
 
 /// The device's ops, and the time that it stood idle for no other worker's sake.

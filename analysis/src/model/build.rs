@@ -22,6 +22,7 @@ use super::{
     syncs::{self, DeviceSync},
     timeline::Timeline,
     windows::{self, Window},
+    work::WorkBuilder,
 };
 use crate::words;
 
@@ -165,6 +166,7 @@ fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers
     let mut steps = bare_steps(source, device, &calls, &windows);
     let fed_device = device.filter(|device| device_lane::is_traced(events, device, &source.syncs));
 
+    let mut work = WorkBuilder::default();
     let queueing;
     if let Some(device) = fed_device {
         let mut lane = DeviceLane::of(events, device, &calls, &source.syncs, &windows);
@@ -176,10 +178,12 @@ fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers
         for (place, (step, window)) in steps.iter_mut().zip(&windows).enumerate() {
             measure(step, &stretches::of_step(&flat, window.range, Activity::Compute), options);
             let stretches: Vec<Fragment> = within(&on_device, window.range).collect();
-            step.lane = step.add_lane(window.range, &stretches, &[], &lane.device_actions.take(place), options.ops);
+            let actions = lane.device_actions.take(place);
+            step.lane = step.add_lane(&mut work, window.range, &stretches, &[], &actions, options.ops);
             let stretches = stretches::of_step(&on_cpu, window.on_cpu, Activity::Host);
             let actions = lane.cpu_actions.take(place);
-            step.cpu_lane = Some(step.add_lane(window.on_cpu, &stretches, &waits, &actions, options.ops));
+            step.cpu_lane = Some(step.add_lane(&mut work, window.on_cpu, &stretches, &waits, &actions, options.ops));
+            step.work = work.finish_step();
         }
     } else {
         let waits = queueing::waits(&flat, &calls);
@@ -188,10 +192,10 @@ fn timeline(source: &Source, device_id: Option<DeviceId>, layers: &mut CpuLayers
         for (place, (step, window)) in steps.iter_mut().zip(&windows).enumerate() {
             let stretches = stretches::of_step(&flat, window.range, Activity::Compute);
             measure(step, &stretches, options);
-            step.lane = step.add_lane(window.range, &stretches, &waits, &actions.take(place), options.ops);
+            step.lane = step.add_lane(&mut work, window.range, &stretches, &waits, &actions.take(place), options.ops);
+            step.work = work.finish_step();
         }
     }
-    steps.iter_mut().for_each(TimedStep::set_shares);
 
     Timeline {
         worker: id,

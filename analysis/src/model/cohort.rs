@@ -160,9 +160,7 @@ impl<'a> Cohort<'a> {
     fn recurring_excess_ns(&self) -> f64 {
         let of_member = |member: TimelineId, activity: Activity| {
             let Some((first, rest)) = self.steps[member].split_first() else { return 0.0 };
-            let spent_ns = |step: &TimedStep| -> f64 {
-                step.work.iter().filter(|work| work.key.activity == activity).map(|work| work.ns).sum()
-            };
+            let spent_ns = |step: &TimedStep| step.work.totals_ns()[activity];
             let most_later_ns = stats::most(rest.iter().map(|step| spent_ns(step)));
             let recurs = activity == Activity::Checkpoint || spent_ns(first) <= WARM_UP_EXCESS_FACTOR * most_later_ns;
             let usual_ns = stats::median(rest.iter().map(|step| step.totals_ns[activity]));

@@ -5,7 +5,7 @@
 //! | Stage | Files |
 //! |---|---|
 //! | Sort one worker's spans | `events`, `servers`, `background`, `threads`, `syncs` |
-//! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `stretches` and `step` |
+//! | Make a timeline of each of its devices | `build`, with `layers`, `windows`, `stretches`, `step` and `work` |
 //! | Find what each lane waits for | `action`, `queueing`, `device_lane` |
 //! | Join the timelines | `job`, with `hidden_collectives`, `untraced_waits` and `timing` |
 //! | Choose what to compare, and run it again | `cohort`, `layout`, `replay` |
@@ -40,6 +40,7 @@ mod timeline;
 mod timing;
 mod untraced_waits;
 mod windows;
+mod work;
 
 pub(crate) use activity::{Activity, ByActivity};
 pub(crate) use attendance::Attendance;
@@ -52,6 +53,7 @@ pub(crate) use layout::Layout;
 pub use layout::{LayoutSizes, Upstream, roles};
 pub use parts::{Part, Parts};
 pub(crate) use replay::{Replay, Scenario};
-pub(crate) use step::{TimedStep, Work, WorkKey};
+pub(crate) use step::TimedStep;
 pub(crate) use syncs::DeviceSync;
 pub(crate) use timeline::Timeline;
+pub(crate) use work::{Work, WorkKey};

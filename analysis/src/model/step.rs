@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fleetprof_common::{CallId, HostTime, NodeId, OpId, StepId, TimeRange, Usage};
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
 use super::{
     action::{Action, TimedAction},
@@ -12,29 +12,12 @@ use super::{
     fragments::{Fragment, ServerId, overlaps},
     parts::Parts,
     stretches::Margins,
+    work::{StepWork, WorkBuilder, WorkKey},
 };
 
 /// A gap is never taken for a wait that left no span unless it is this long, and one in this many of the step.
 const LEAST_LONG_GAP_NS: i64 = 2_000_000;
 const LONG_GAP_DIVISOR: i64 = 100;
-
-/// A kind of work. `op` is the default for an activity that is no op.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct WorkKey {
-    pub(crate) activity: Activity,
-    pub(crate) op: OpId,
-}
-
-/// The time of one key between two marks.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Work {
-    pub(crate) key: WorkKey,
-    pub(crate) ns: f64,
-    /// Its share of the key's time in the step.
-    pub(crate) share_of_time: f32,
-    /// Its share of the key's runs in the step. Untraced time has no runs, and this is then `share_of_time`.
-    pub(crate) share_of_runs: f32,
-}
 
 /// An action's place in the step's work.
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +47,7 @@ pub(super) struct LongGap {
     /// How many stretches of ops its lane has before it in the step.
     pub(super) ops_before: usize,
     /// The entry of the step's work that holds it.
-    work: usize,
+    work: u32,
     pub(super) is_wait: bool,
 }
 
@@ -90,7 +73,7 @@ pub(crate) struct TimedStep {
     pub(crate) parts: Parts,
     /// Lane after lane, and in order on each. It leaves out all waits. With a CPU lane, it holds the CPU's work also
     /// where the device's hides it, and so adds up to more than the step.
-    pub(crate) work: Vec<Work>,
+    pub(crate) work: StepWork,
     pub(crate) longest_gap: TimeRange,
     pub(crate) margins: Margins,
     pub(crate) server_times: HashMap<ServerId, ServerTime>,
@@ -146,9 +129,10 @@ impl TimedStep {
         }
     }
 
-    /// Adds one lane's stretches to the work. `actions` are in order of time, and `ops` is by node.
+    /// Adds one lane's stretches to `work`. `actions` are in order of time, and `ops` is by node.
     pub(super) fn add_lane(
         &mut self,
+        work: &mut WorkBuilder,
         range: TimeRange,
         stretches: &[Fragment],
         waits: &[Fragment],
@@ -156,18 +140,14 @@ impl TimedStep {
         ops: &[OpId],
     ) -> LaneStep {
         let long_gap_ns = (self.duration_ns / LONG_GAP_DIVISOR).max(LEAST_LONG_GAP_NS);
-        let first = self.work.len() as u32;
+        let first = work.cut();
         let mut marks = Vec::with_capacity(actions.len());
-        let mark = |timed: &TimedAction, work: &[Work]| Mark {
+        let mark = |timed: &TimedAction, work: &mut WorkBuilder| Mark {
             action: timed.action,
             time: timed.time.min(range.end),
-            work_before: work.len() as u32,
+            work_before: work.cut(),
         };
         let mut actions = actions.iter().peekable();
-        // Each key's latest entry of the work. It is added to only if it comes after the last mark.
-        let mut entries = HashMap::<WorkKey, usize>::with_capacity(stretches.len().min(ops.len()));
-        let mut first_open = self.work.len();
-        self.work.reserve(stretches.len().min(ops.len() + actions.len()) + Activity::ALL.len());
         let mut ops_before = 0;
         for stretch in stretches {
             let Some(key) = work_key(stretch, waits, ops) else { continue };
@@ -179,20 +159,13 @@ impl TimedStep {
             let mut start = stretch.start;
             while start < stretch.end {
                 while let Some(action) = actions.next_if(|action| action.time <= start) {
-                    marks.push(mark(action, &self.work));
-                    first_open = self.work.len();
+                    marks.push(mark(action, work));
                 }
                 let piece =
                     TimeRange { start, end: actions.peek().map_or(stretch.end, |next| next.time.min(stretch.end)) };
                 start = piece.end;
-                let latest = entries.entry(key).or_insert(usize::MAX);
-                if !(first_open..self.work.len()).contains(latest) {
-                    *latest = self.work.len();
-                    self.work.push(Work { key, ns: 0.0, share_of_time: 0.0, share_of_runs: 0.0 });
-                }
-                let entry = *latest;
-                self.work[entry].ns += piece.duration_ns() as f64;
-                self.work[entry].share_of_runs += piece.duration_ns() as f32 / stretch.span_ns.max(1.0);
+                let runs = piece.duration_ns() as f32 / stretch.span_ns.max(1.0);
+                let entry = work.add(key, piece.duration_ns(), runs);
                 let may_be_a_wait = matches!(key.activity, Activity::BetweenOps | Activity::DeviceGap);
                 if may_be_a_wait && piece.duration_ns() > long_gap_ns {
                     self.long_gaps.push(LongGap {
@@ -205,38 +178,15 @@ impl TimedStep {
                 }
             }
         }
-        marks.extend(actions.map(|action| mark(action, &self.work)));
-        LaneStep { start: range.start, end: range.end, work: first..self.work.len() as u32, marks }
+        marks.extend(actions.map(|action| mark(action, work)));
+        LaneStep { start: range.start, end: range.end, work: first..work.cut(), marks }
     }
 
     /// Takes the long gaps before these nodes out of its own work.
     pub(super) fn count_as_waits(&mut self, ends_a_wait: impl Fn(NodeId) -> bool) {
         for gap in self.long_gaps.iter_mut().filter(|gap| ends_a_wait(gap.next_node)) {
-            self.work[gap.work].ns -= gap.range.duration_ns() as f64;
+            self.work.shorten(gap.work, gap.range.duration_ns());
             gap.is_wait = true;
-        }
-        self.set_shares();
-    }
-
-    /// It must be called once all lanes are added.
-    pub(super) fn set_shares(&mut self) {
-        #[derive(Default)]
-        struct Total {
-            ns: f64,
-            runs: f32,
-        }
-        self.work.shrink_to_fit();
-        let mut totals = HashMap::<WorkKey, Total>::with_capacity(self.work.len());
-        for work in &self.work {
-            let total = totals.entry(work.key).or_default();
-            total.ns += work.ns;
-            total.runs += work.share_of_runs;
-        }
-        for work in &mut self.work {
-            let total = &totals[&work.key];
-            work.share_of_time = (work.ns / total.ns.max(1.0)) as f32;
-            work.share_of_runs =
-                if work.key.activity.is_op() { work.share_of_runs / total.runs } else { work.share_of_time };
         }
     }
 }

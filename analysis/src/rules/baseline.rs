@@ -44,14 +44,14 @@ fn kept_share(cohort: &Cohort, suspect: &Suspect, step: usize) -> f64 {
     let keys: HashSet<WorkKey> = own().map(|work| work.key).collect();
     let is_lacking = |key: &WorkKey| key.activity.is_op() && suspect.side.holds(key.activity) && !keys.contains(key);
     let lacking_ns: f64 = suspect.peers.work[step].iter().filter(|(key, _)| is_lacking(key)).map(|(_, ns)| ns).sum();
-    let excess_ns: f64 = own().map(|work| (work.ns - peers_ns(suspect, step, work)).max(0.0)).sum();
+    let excess_ns: f64 = own().map(|work| (work.ns - peers_ns(suspect, step, &work)).max(0.0)).sum();
     (lacking_ns / excess_ns.max(1.0)).min(1.0)
 }
 
 /// The time in which it neither waited, compiled nor saved. A CPU's counts only where the device does not hide it.
 fn visible_own_ns(step: &TimedStep) -> f64 {
-    let stalls = step.work.iter().filter(|work| matches!(work.key.activity, Activity::Compile | Activity::Checkpoint));
-    let idle_ns = step.parts.idle_ns as f64 - stalls.map(|work| work.ns).sum::<f64>();
+    let work_ns = step.work.totals_ns();
+    let idle_ns = step.parts.idle_ns as f64 - work_ns[Activity::Compile] - work_ns[Activity::Checkpoint];
     (step.parts.compute_ns + step.parts.input_ns) as f64 + idle_ns.max(0.0)
 }
 

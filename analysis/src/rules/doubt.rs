@@ -174,7 +174,7 @@ impl Doubt {
             stats::mean(cohort.all_steps().map(|step| {
                 let work = cohort.step(member, step).work.iter();
                 let visible = work.filter(|work| !has_cpu_lane || work.key.activity == Activity::Compute);
-                visible.map(|work| work.ns - baseline.work_ns(member, step, work)).sum()
+                visible.map(|work| work.ns - baseline.work_ns(member, step, &work)).sum()
             }))
         };
         let excesses = baseline.suspects.iter().map(|suspect| (suspect.member, excess_ns(suspect.member)));

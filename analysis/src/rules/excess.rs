@@ -56,7 +56,7 @@ impl<'a> Excess<'a> {
             let steps = suspect.slow_steps(cohort);
             let count = (suspects.len() * steps.len()) as f64;
             for step in steps {
-                for work in &cohort.step(suspect.member, step).work {
+                for work in cohort.step(suspect.member, step).work.iter() {
                     by_key.entry(work.key).or_default().own_ns += work.ns / count;
                 }
                 for (key, ns) in suspect.peers.work[step].iter() {

@@ -25,7 +25,8 @@ impl Typical {
         let sample = members.iter().step_by(members.len().div_ceil(SAMPLED_PEERS).max(1));
         let count = (sample.len() * steps.len()) as f64;
         let mut times_ns = HashMap::<WorkKey, f64>::default();
-        for work in sample.flat_map(|&member| &cohort.steps_of(member)[steps.clone()]).flat_map(|step| &step.work) {
+        for work in sample.flat_map(|&member| &cohort.steps_of(member)[steps.clone()]).flat_map(|step| step.work.iter())
+        {
             *times_ns.entry(work.key).or_default() += work.ns / count;
         }
         Self { times_ns }
@@ -40,7 +41,7 @@ impl Typical {
         }
         let sums_of = |members: &[TimelineId]| {
             let mut sums = HashMap::<WorkKey, Sum>::default();
-            for work in members.iter().flat_map(|&member| cohort.steps_of(member)).flat_map(|step| &step.work) {
+            for work in members.iter().flat_map(|&member| cohort.steps_of(member)).flat_map(|step| step.work.iter()) {
                 let sum = sums.entry(work.key).or_default();
                 sum.ns += work.ns;
                 sum.steps += f64::from(work.share_of_runs);
@@ -120,20 +121,17 @@ fn median_transfers(cohort: &Cohort) -> HashMap<CallRef, f64> {
 
 /// By role: the median time of each activity in a step.
 pub(super) fn median_activities(cohort: &Cohort) -> Vec<ByActivity<f64>> {
-    let totals = |step: &&TimedStep| {
-        let mut totals = ByActivity::<f64>::default();
-        step.work.iter().for_each(|work| totals[work.key.activity] += work.ns);
-        totals
-    };
     let of_role = |members: &Vec<TimelineId>| {
-        let steps: Vec<_> = members.par_iter().flat_map_iter(|&member| cohort.steps_of(member)).map(totals).collect();
-        ByActivity::from_fn(|activity: Activity| stats::median(steps.iter().map(|totals| totals[activity])))
+        let steps: Vec<_> = members.iter().flat_map(|&member| cohort.steps_of(member)).collect();
+        ByActivity::from_fn(|activity: Activity| {
+            stats::median(steps.iter().map(|step| step.work.totals_ns()[activity]))
+        })
     };
     cohort.roles.iter().map(of_role).collect()
 }
 
 fn op_time_ns(step: &TimedStep, time_of: impl Fn(&Work) -> f64) -> f64 {
-    step.work.iter().filter(|work| work.key.activity.is_op()).map(time_of).sum()
+    step.work.iter().filter(|work| work.key.activity.is_op()).map(|work| time_of(&work)).sum()
 }
 
 /// The step time if all ops' time were spread evenly over members and steps, and all else took its median.

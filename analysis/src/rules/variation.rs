@@ -62,8 +62,8 @@ fn totals(fixes: &Fixes) -> Totals {
     let of_member = |member: TimelineId| {
         let of_step = |step: usize| {
             let mut totals = ByActivity::<f64>::default();
-            for work in &fixes.cohort.step(member, step).work {
-                totals[work.key.activity] += fixes.work_ns(member, step, work);
+            for work in fixes.cohort.step(member, step).work.iter() {
+                totals[work.key.activity] += fixes.work_ns(member, step, &work);
             }
             totals
         };

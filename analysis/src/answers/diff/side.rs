@@ -100,8 +100,8 @@ fn job_steps(timelines: &[&Timeline]) -> Vec<JobStep> {
 }
 
 fn saves_or_compiles(step: &TimedStep) -> bool {
-    let work = step.work.iter().filter(|work| matches!(work.key.activity, Activity::Checkpoint | Activity::Compile));
-    work.map(|work| work.ns).sum::<f64>() > NOTABLE_SAVE_OR_COMPILE * step.duration_ns as f64
+    let work_ns = step.work.totals_ns();
+    work_ns[Activity::Checkpoint] + work_ns[Activity::Compile] > NOTABLE_SAVE_OR_COMPILE * step.duration_ns as f64
 }
 
 fn whole_steps(timeline: &Timeline) -> &[TimedStep] {

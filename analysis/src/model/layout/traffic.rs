@@ -39,8 +39,7 @@ impl Progress {
         let mut calls = vec![None; timeline.caller.calls.len()];
         for (place, step) in timeline.steps.iter().enumerate() {
             let compute_ns = |entries: Range<u32>| -> f64 {
-                let work = &step.work[entries.start as usize..entries.end as usize];
-                work.iter().filter(|work| work.key.activity.is_op()).map(|work| work.ns).sum()
+                step.work.between(entries).filter(|work| work.key.activity.is_op()).map(|work| work.ns).sum()
             };
             let total_ns = compute_ns(step.lane.work.clone()).max(1.0);
             let mut reached = step.lane.work.start;

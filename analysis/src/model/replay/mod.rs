@@ -20,7 +20,7 @@ use self::{
     build::{Built, Piece},
     graph::Cost,
 };
-use super::{cohort::Cohort, step::Work, syncs::DeviceSync};
+use super::{cohort::Cohort, syncs::DeviceSync, work::Work};
 
 /// Gives the time of an entry of a member's work in one of the cohort's steps.
 type WorkTime<'a> = &'a (dyn Fn(TimelineId, usize, &Work) -> f64 + Sync);
@@ -92,8 +92,8 @@ impl<'a> Replay<'a> {
         let time_of = scenario.work;
         let piece_ns = |piece: &Piece| -> f64 {
             let step = piece.step as usize;
-            let work = &cohort.step(piece.member, step).work[piece.first as usize..piece.end as usize];
-            work.iter().map(|work| time_of(piece.member, step, work)).sum()
+            let work = cohort.step(piece.member, step).work.between(piece.first..piece.end);
+            work.map(|work| time_of(piece.member, step, &work)).sum()
         };
         let pieces_ns: Vec<f64> = self.built.pieces.par_iter().map(piece_ns).collect();
         let timelines = &cohort.job.timelines;

@@ -57,8 +57,8 @@ impl<'a> Search<'a> {
         let cohort = fixes.cohort;
         let times_ns = cohort.by_step(|member, place, step| {
             let mut times_ns = ByActivity::<f64>::default();
-            for work in &step.work {
-                times_ns[work.key.activity] += fixes.work_ns(member, place, work);
+            for work in step.work.iter() {
+                times_ns[work.key.activity] += fixes.work_ns(member, place, &work);
             }
             times_ns
         });
@@ -140,7 +140,7 @@ impl<'a> Search<'a> {
     pub(super) fn heaviest_ops(&self, member: TimelineId, activity: Activity) -> Vec<OpTime> {
         let steps = self.cohort.steps_of(member);
         let mut times_ns = HashMap::<OpId, f64>::default();
-        for work in steps.iter().flat_map(|step| &step.work).filter(|work| work.key.activity == activity) {
+        for work in steps.iter().flat_map(|step| step.work.iter()).filter(|work| work.key.activity == activity) {
             *times_ns.entry(work.key.op).or_default() += work.ns / steps.len() as f64;
         }
         let mut ops: Vec<OpTime> = times_ns.into_iter().map(|(op, ns)| OpTime { op, ns }).collect();

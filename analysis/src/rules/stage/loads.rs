@@ -33,7 +33,7 @@ fn kind_of(cohort: &Cohort, member: TimelineId, activity: Activity) -> Option<Ki
 fn load_ns(fixes: &Fixes, member: TimelineId, step: usize, kind: Kind) -> f64 {
     let work = fixes.cohort.step(member, step).work.iter();
     let load = work.filter(|work| kind_of(fixes.cohort, member, work.key.activity) == Some(kind));
-    load.map(|work| fixes.work_ns(member, step, work)).sum()
+    load.map(|work| fixes.work_ns(member, step, &work)).sum()
 }
 
 /// The stages that stand out. All are places in the cohort's roles.
