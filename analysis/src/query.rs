@@ -172,10 +172,7 @@ impl Query {
                 let as_text = |answer: &_| render::collectives::text(answer, self.limit);
                 Ok(self.render(&answer, &answer.caveats, as_text, csv::collectives))
             }
-            Tool::Diagnose => {
-                let diagnosis = diagnose_selection(&selection)?;
-                Ok(self.render(&diagnosis, &diagnosis.caveats, render::diagnosis::text, csv::diagnosis))
-            }
+            Tool::Diagnose => Ok(self.render_diagnosis(&diagnose_selection(&selection)?)),
             Tool::Scope => self.view(View::Scope, &selection),
             Tool::Graph => self.view(View::Graph, &selection),
             Tool::Op => self.view(View::Op, &selection),
@@ -202,6 +199,10 @@ impl Query {
 
     pub fn render_diff(&self, diff: &DiffAnswer) -> Answer {
         self.render(diff, &diff.caveats, render::diff::text, csv::diff)
+    }
+
+    pub(crate) fn render_diagnosis(&self, diagnosis: &DiagnosisAnswer) -> Answer {
+        self.render(diagnosis, &diagnosis.caveats, render::diagnosis::text, csv::diagnosis)
     }
 
     fn top(&self, selection: &Selection) -> Result<Answer, QueryError> {

@@ -29,7 +29,6 @@ use session::LoadedSession;
 
 use crate::{
     error::{Absent, QueryError},
-    query::Query,
     render::json,
 };
 
@@ -39,13 +38,10 @@ pub struct Explorer {
 }
 
 impl Explorer {
-    pub fn open(folder: &Path) -> Result<Self, QueryError> {
-        Self::new(Profile::open(folder)?)
-    }
-
     /// Reads every event, which takes about as long as `diagnose`.
-    pub fn new(profile: Profile) -> Result<Self, QueryError> {
-        Ok(Self { session: LoadedSession::read(profile)?, rows: rows::Cache::default() })
+    pub fn open(folder: &Path) -> Result<Self, QueryError> {
+        let (session, ()) = LoadedSession::read(Profile::open(folder)?, |_| Ok(()))?;
+        Ok(Self { session, rows: rows::Cache::default() })
     }
 
     /// The JSON of one route under a session.
@@ -65,11 +61,5 @@ impl Explorer {
             "span" => json(&span::answer(session, &self.rows, &parameters)?),
             _ => return Err(Absent::Route { name: route.into() }.into()),
         })
-    }
-
-    /// All that the page of `diagnose --html` shows. Only the query's filter counts.
-    pub fn report(&self, title: &str, query: &Query) -> Result<Report, QueryError> {
-        let selection = Selection::new(&self.session.profile, &query.filter)?;
-        report::of(title, &self.session, &self.rows, &selection)
     }
 }

@@ -1,7 +1,7 @@
 //! The answers that the page of `diagnose --html` carries with it, in place of a server.
 
 use fleetprof_common::phrase::printable;
-use fleetprof_store::Selection;
+use fleetprof_store::{Profile, Selection};
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -19,9 +19,8 @@ use crate::{
         top_by::{Grouping, TopByAnswer},
     },
     error::QueryError,
-    model::Job,
+    query::{Answer, Query},
     render,
-    tool::Tool,
 };
 
 const MOST_OPS: usize = 100;
@@ -35,6 +34,8 @@ pub struct Report {
     pub json: String,
     /// The diagnosis as the command prints it, for a viewer that runs no script.
     pub text: String,
+    /// The diagnosis in the format that the query asked for.
+    pub answer: Answer,
 }
 
 #[derive(Serialize, TS)]
@@ -54,12 +55,7 @@ struct ReportStep {
     timeline: TimelineAnswer,
 }
 
-fn step(
-    overview: &Overview,
-    session: &LoadedSession,
-    rows: &Cache,
-    selection: &Selection,
-) -> Result<Option<ReportStep>, QueryError> {
+fn step(overview: &Overview, session: &LoadedSession, selection: &Selection) -> Result<Option<ReportStep>, QueryError> {
     let of_culprit = overview.fixes.iter().flat_map(|fix| &fix.place).find(|it| Some(it.worker) == overview.culprit);
     let of_first_fix = overview.fixes.first().and_then(|fix| fix.place.as_ref());
     let Some(place) = of_culprit.or(of_first_fix).or(overview.focus.as_ref()).cloned() else { return Ok(None) };
@@ -73,24 +69,28 @@ fn step(
         ("open", workers.join(",")),
     ];
     let parameters = parameters.map(|(key, value)| (key.to_owned(), value));
-    Ok(Some(ReportStep { place, timeline: timeline::answer(session, rows, selection, &Parameters(&parameters))? }))
+    let timeline = timeline::answer(session, &Cache::default(), selection, &Parameters(&parameters))?;
+    Ok(Some(ReportStep { place, timeline }))
 }
 
-pub(super) fn of(
-    title: &str,
-    session: &LoadedSession,
-    rows: &Cache,
-    selection: &Selection,
-) -> Result<Report, QueryError> {
-    let overview = overview::answer(session, selection);
-    let caveats = overview.caveats.iter().map(|caveat| format!("caveat: {}\n", printable(&caveat.to_string())));
-    let text = render::diagnosis::text(&overview.diagnosis) + "\n" + &caveats.collect::<String>();
-    let answers = ReportAnswers {
-        title: title.into(),
-        ops: TopByAnswer::new(selection, Grouping::Op, MOST_OPS)?,
-        collectives: CollectivesAnswer::new(&Job::read(&session.profile, Tool::Diagnose.name())?, selection),
-        step: step(&overview, session, rows, selection)?,
-        overview,
-    };
-    Ok(Report { json: render::json(&answers), text })
+impl Report {
+    /// `query` is a `diagnose`.
+    pub fn new(profile: Profile, title: &str, query: &Query) -> Result<Self, QueryError> {
+        let (session, collectives) = LoadedSession::read(profile, |job| {
+            Ok(CollectivesAnswer::new(job, &Selection::new(job.profile, &query.filter)?))
+        })?;
+        let selection = Selection::new(&session.profile, &query.filter)?;
+        let overview = overview::answer(&session, &selection);
+        let caveats = overview.caveats.iter().map(|caveat| format!("caveat: {}\n", printable(&caveat.to_string())));
+        let text = render::diagnosis::text(&overview.diagnosis) + "\n" + &caveats.collect::<String>();
+        let answer = query.render_diagnosis(&overview.diagnosis);
+        let answers = ReportAnswers {
+            title: title.into(),
+            ops: TopByAnswer::new(&selection, Grouping::Op, MOST_OPS)?,
+            collectives,
+            step: step(&overview, &session, &selection)?,
+            overview,
+        };
+        Ok(Self { json: render::json(&answers), text, answer })
+    }
 }

@@ -83,8 +83,13 @@ impl Member {
 }
 
 impl LoadedSession {
-    pub(super) fn read(profile: Profile) -> Result<Self, QueryError> {
+    /// `ask` gets the job model, which is not kept whole.
+    pub(super) fn read<T>(
+        profile: Profile,
+        ask: impl FnOnce(&Job) -> Result<T, QueryError>,
+    ) -> Result<(Self, T), QueryError> {
         let job = Job::read_for_drawing(&profile)?;
+        let answer = ask(&job)?;
         let diagnosis = Diagnosis::of(&job)?;
         let utilization = Utilization::of(&job, &diagnosis.steps)?;
         let op_names = job.op_names.iter().map(|&name| name.into()).collect();
@@ -117,7 +122,9 @@ impl LoadedSession {
         });
         let members = members.collect();
         let counters = counters::read(&profile, origin)?;
-        Ok(Self { profile, members, op_names, collectives, diagnosis, utilization, origin, duration_ns, counters })
+        let session =
+            Self { profile, members, op_names, collectives, diagnosis, utilization, origin, duration_ns, counters };
+        Ok((session, answer))
     }
 
     /// A time of the member's own clock, as the answers give it.

@@ -70,7 +70,7 @@ impl<'a> Job<'a> {
 
     /// Also keeps what [`Timeline::take_bands`] needs.
     pub(crate) fn read_for_drawing(profile: &'a Profile) -> Result<Self, QueryError> {
-        Self::read_with(profile, "a page", true)
+        Self::read_with(profile, "diagnose", true)
     }
 
     fn read_with(profile: &'a Profile, tool: &str, keeps_bands: bool) -> Result<Self, QueryError> {

@@ -2,9 +2,7 @@
 
 use anyhow::bail;
 use fleetprof_aggregator::{merge::Kept, report_page};
-use fleetprof_analysis::{
-    Answer, Explorer, Format, Query, QueryError, Tool, answers::diff::Gate, write_derived_tables,
-};
+use fleetprof_analysis::{Answer, Format, Query, QueryError, Report, Tool, answers::diff::Gate, write_derived_tables};
 use fleetprof_common::Caveat;
 use fleetprof_files::Error;
 use fleetprof_proto::tensorflow::ProfileSessionDataRequest;
@@ -44,11 +42,10 @@ pub(crate) fn diagnose(args: DiagnoseArgs, settings: &Settings) -> anyhow::Resul
     let source = &args.query.source;
     let query = parse(Tool::Diagnose, &args.query.parameters())?;
     let opened = source.open(settings)?;
-    let answer = query.answer(&opened.profile)?;
     let title = source.profile.as_deref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
-    let report = Explorer::new(opened.profile)?.report(&title, &query)?;
+    let report = Report::new(opened.profile, &title, &query)?;
     let page = report_page(&title, &report);
-    deliver(Answer { file: Some((report_path, page.into())), ..answer }).map(|()| Outcome::Whole)
+    deliver(Answer { file: Some((report_path, page.into())), ..report.answer }).map(|()| Outcome::Whole)
 }
 
 pub(crate) fn diff(args: DiffArgs, settings: &Settings) -> anyhow::Result<Outcome> {

@@ -1,5 +1,7 @@
 //! Parents, self times, Python stacks and allocations, from how one thread's spans lie inside each other.
 
+use std::sync::Arc;
+
 use fleetprof_common::{Counts, Kind, Memory};
 use fleetprof_proto::v1::Frame;
 use foldhash::HashMap;
@@ -40,6 +42,8 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
     // By class, once it has been in a stack: its frame, if its name is that of one.
     let mut frame_ids: Vec<Option<Option<u32>>> = vec![None; timeline.classes.len()];
     let mut has_stack = vec![false; timeline.classes.len()];
+    // The ops under one frame share their stack. This is the last one made, with that frame.
+    let mut last_stack: Option<(EventId, Arc<[u32]>)> = None;
     // Only the spans that views count take time from each other.
     let [mut counted, mut frames, mut ranges] = <[Open; 3]>::default();
     for id in (0..timeline.events.len()).map(EventId::at) {
@@ -86,9 +90,12 @@ pub(super) fn nest(timeline: &mut Timeline) -> HashMap<EventId, Memory> {
             has_stack[event.class] = true;
             let innermost = &frames.0[frames.0.len().saturating_sub(MAX_FRAMES)..];
             let calls = innermost.iter().map(|&frame| timeline.events[frame].class);
+            last_stack.take_if(|(frame, _)| innermost.last() != Some(frame));
             timeline.stacks.add(&class.name, |stacks| {
                 let mut new_id = |call: ClassId| Some(stacks.frame_id(parse_frame(&timeline.classes[call].name)?));
-                calls.filter_map(|call| *frame_ids[call].get_or_insert_with(|| new_id(call))).collect()
+                let stack = calls.filter_map(|call| *frame_ids[call].get_or_insert_with(|| new_id(call)));
+                let (_, stack) = last_stack.get_or_insert_with(|| (innermost[innermost.len() - 1], stack.collect()));
+                stack.clone()
             });
         }
     }

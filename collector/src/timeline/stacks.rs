@@ -1,6 +1,6 @@
 //! The Python stack of each node, with each frame kept once.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fleetprof_common::Sink;
 use fleetprof_proto::v1::Frame;
@@ -13,7 +13,7 @@ pub(crate) struct Stacks {
     frames: Vec<Frame>,
     frame_ids: HashMap<Frame, u32>,
     /// By node name, outermost frame first.
-    by_node: BTreeMap<String, Vec<u32>>,
+    by_node: BTreeMap<String, Arc<[u32]>>,
 }
 
 impl Stacks {
@@ -25,7 +25,7 @@ impl Stacks {
     }
 
     /// A node keeps its first stack, so `frame_ids` is called only if it has none.
-    pub(crate) fn add(&mut self, node: &str, frame_ids: impl FnOnce(&mut Self) -> Vec<u32>) {
+    pub(crate) fn add(&mut self, node: &str, frame_ids: impl FnOnce(&mut Self) -> Arc<[u32]>) {
         if !self.by_node.contains_key(node) {
             let stack = frame_ids(self);
             self.by_node.insert(node.into(), stack);

@@ -34,10 +34,13 @@ use crate::{
 
 /// One task encodes the nodes that have about this many bytes of gathered runs.
 const PIECE_BYTES: usize = 128 << 10;
-/// What a node's definition adds to its piece.
+/// What a node's definition adds to its piece, and what each frame of its stack does.
 const DEFINITION_BYTES: usize = 256;
-/// This many pieces are encoded at once, while as many go to the disk. That bounds the memory that writing takes.
+const FRAME_BYTES: usize = 8;
+/// One batch of pieces is encoded while another goes to the disk. That bounds the memory that writing takes.
 const BATCH_PIECES: usize = 24;
+/// A node is never split, so its piece may be far larger than usual. A batch then has fewer, down to this many a thread.
+const LEAST_PIECES_PER_THREAD: usize = 2;
 
 /// `kept` lists the numbers of the steps to write, rising. Returns the size of the file.
 pub(super) fn write(graph: &Graph, kept: &[i64], caveat: Option<Caveat>, path: &Path) -> Result<u64> {
@@ -66,11 +69,16 @@ struct Contents<'a> {
 
 impl Contents<'_> {
     fn write_nodes(&self, file: &mut File) -> io::Result<()> {
-        let pieces = pieces::split(self.graph.nodes.iter().map(|node| self.bytes_to_encode(node)), PIECE_BYTES);
+        let sizes: Vec<usize> = self.graph.nodes.iter().map(|node| self.bytes_to_encode(node)).collect();
+        let pieces = pieces::split(sizes.iter().copied(), PIECE_BYTES);
+        let heaviest = BATCH_PIECES.div_ceil(LEAST_PIECES_PER_THREAD * rayon::current_num_threads());
+        let weight =
+            |piece: &Range<usize>| (sizes[piece.clone()].iter().sum::<usize>() / PIECE_BYTES).clamp(1, heaviest);
+        let batches = pieces::split(pieces.iter().map(weight), BATCH_PIECES);
         let mut encoded = vec![Vec::new(); BATCH_PIECES];
         let mut next = vec![Vec::new(); BATCH_PIECES];
         // The empty batch at the end lets the last real one be written.
-        for batch in pieces.chunks(BATCH_PIECES).chain([&[][..]]) {
+        for batch in batches.into_iter().map(|batch| &pieces[batch]).chain([&[][..]]) {
             let (written, ()) = rayon::join(
                 || encoded.iter().try_for_each(|bytes| file.write_all(bytes)),
                 || batch.par_iter().zip(&mut next).with_max_len(1).for_each(|(piece, out)| self.put_nodes(out, piece)),
@@ -84,7 +92,7 @@ impl Contents<'_> {
 
     fn bytes_to_encode(&self, node: &GraphNode) -> usize {
         let runs = node.members.iter().map(|member| self.workers[member.worker].size_of(member.node));
-        DEFINITION_BYTES + runs.sum::<usize>()
+        DEFINITION_BYTES + FRAME_BYTES * self.graph.frames(node).len() + runs.sum::<usize>()
     }
 
     /// A node's id in the file is its place in the graph.
