@@ -7,8 +7,11 @@ use fleetprof_proto::{
 };
 use prost::Message;
 
-use super::runs::{Run, RunKey, WorkerRuns};
-use crate::profile_pb::schema::{SHARES, exec_memory, exec_profile, exec_time, map_entry, profile_node, tuple};
+use super::runs::{PackedRuns, Run, RunKey, WorkerRuns};
+use crate::{
+    merged_graph::Member,
+    profile_pb::schema::{SHARES, exec_memory, exec_profile, exec_time, map_entry, profile_node, tuple},
+};
 
 /// The earliest start and the latest end of some runs. Both are 0 if none has a start.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,17 +37,27 @@ fn key_of<'a>(run: &Run, workers: &'a [WorkerRuns]) -> &'a RunKey {
     &workers[run.worker].keys[run.key as usize]
 }
 
-/// Writes a node's `execs` field. `runs` holds its members' runs, worker after worker.
-pub(super) fn put_execs(out: &mut Vec<u8>, runs: &mut [Run], workers: &[WorkerRuns], kept: &[i64]) {
-    runs.sort_by_key(|run| run.step);
-    for in_step in runs.chunk_by_mut(|a, b| a.step == b.step) {
+/// Writes a node's `execs` field. Only one step is unpacked at a time, since a node may have millions of runs.
+pub(super) fn put_execs(out: &mut Vec<u8>, members: &[Member], workers: &[WorkerRuns], kept: &[i64]) {
+    let mut unread: Vec<PackedRuns> = members.iter().map(|&member| workers[member.worker].of_member(member)).collect();
+    let mut runs = Vec::new();
+    let mut next_step = unread.iter().filter_map(PackedRuns::next_step).min();
+    while let Some(step) = next_step.take() {
+        runs.clear();
+        unread.retain_mut(|of_member| {
+            of_member.take_step(step, &mut runs);
+            let Some(later) = of_member.next_step() else { return false };
+            next_step = Some(next_step.map_or(later, |next| later.min(next)));
+            true
+        });
         put_nested(out, profile_node::EXECS, |out| {
-            put_int(out, map_entry::KEY, kept[in_step[0].step as usize]);
-            put_nested(out, map_entry::VALUE, |out| put_exec(out, in_step, workers));
+            put_int(out, map_entry::KEY, kept[step]);
+            put_nested(out, map_entry::VALUE, |out| put_exec(out, &mut runs, workers));
         });
     }
 }
 
+/// `runs` are those of one step, worker after worker.
 fn put_exec(out: &mut Vec<u8>, runs: &mut [Run], workers: &[WorkerRuns]) {
     // The reader pairs memory entries with CPU times in the order of the keys.
     for of_worker in runs.chunk_by_mut(|a, b| a.worker == b.worker).filter(|of_worker| of_worker.len() > 1) {

@@ -91,23 +91,18 @@ impl Contents<'_> {
     }
 
     fn bytes_to_encode(&self, node: &GraphNode) -> usize {
-        let runs = node.members.iter().map(|member| self.workers[member.worker].size_of(member.node));
+        let runs = node.members.iter().map(|&member| self.workers[member.worker].of_member(member).bytes());
         DEFINITION_BYTES + FRAME_BYTES * self.graph.frames(node).len() + runs.sum::<usize>()
     }
 
     /// A node's id in the file is its place in the graph.
     fn put_nodes(&self, out: &mut Vec<u8>, piece: &Range<usize>) {
-        let mut runs = Vec::new();
         for index in piece.clone() {
-            runs.clear();
-            for &member in &self.graph.nodes[index].members {
-                self.workers[member.worker].append_runs(member, &mut runs);
-            }
             put_nested(out, profile_proto::NODES, |out| {
                 put_int(out, map_entry::KEY, index as i64);
                 put_nested(out, map_entry::VALUE, |out| {
                     put_definition(out, self.graph, index, &self.tables);
-                    put_execs(out, &mut runs, &self.workers, self.kept);
+                    put_execs(out, &self.graph.nodes[index].members, &self.workers, self.kept);
                 });
             });
         }

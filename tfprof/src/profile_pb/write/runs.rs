@@ -2,6 +2,8 @@
 //!
 //! All workers' runs are in memory at once, so each is packed as a few varints: a third of its size in the file.
 
+use std::ops::Range;
+
 use fleetprof_common::{Counts, Field, Memory, NodeId, StringId, Worker, WorkerId};
 use fleetprof_files::Result;
 use fleetprof_proto::{
@@ -50,8 +52,6 @@ const PACKED_BYTES: u32 = 1;
 /// One span, as tfprof counts it. Times are microseconds on the common clock.
 #[derive(Clone, Copy)]
 pub(super) struct Run<'a> {
-    /// A place in the list of kept steps.
-    pub(super) step: u32,
     pub(super) worker: WorkerId,
     /// A place in its worker's keys. Unused if it counts only as presence.
     pub(super) key: u32,
@@ -73,7 +73,7 @@ pub(super) struct RunKey {
 }
 
 pub(super) struct WorkerRuns {
-    /// Node after node.
+    /// Node after node, and step after step within each.
     packed: Vec<u8>,
     /// Where each node's runs start in `packed`, and where the last one's end.
     offsets: Vec<usize>,
@@ -97,6 +97,20 @@ struct Packed {
     bytes: u32,
 }
 
+/// Runs of one step that were recorded one after the other.
+struct Stretch {
+    step: usize,
+    runs: Range<usize>,
+    first_byte: usize,
+}
+
+/// The runs of one node on one worker that have not been unpacked yet.
+pub(super) struct PackedRuns<'a> {
+    worker: WorkerId,
+    origin_micros: i64,
+    rest: &'a [u8],
+}
+
 impl WorkerRuns {
     /// `kept` lists the numbers of the steps to write, rising.
     pub(super) fn gather(profile: &Profile, id: WorkerId, kept: &[i64]) -> Result<Self> {
@@ -118,6 +132,7 @@ impl WorkerRuns {
             kept_steps.fold(0usize, |sum, step| sum.saturating_add(step.events as usize)).min(MOST_RESERVED_RUNS);
         let mut in_time_order = Vec::with_capacity(events * USUAL_PACKED_BYTES);
         let mut sizes = Vec::with_capacity(events);
+        let mut stretches: Vec<Stretch> = Vec::new();
         profile.scan(id, Some(FIELDS), Some(&wanted_steps), |spans| {
             for span in spans.rows.iter().filter(|span| span.counts != Counts::Nothing) {
                 let Some(step) = step_places[span.step] else { continue };
@@ -137,6 +152,12 @@ impl WorkerRuns {
                 };
                 let out = &mut in_time_order;
                 let length_before = out.len();
+                match stretches.last_mut().filter(|stretch| stretch.step == step) {
+                    Some(stretch) => stretch.runs.end += 1,
+                    None => {
+                        stretches.push(Stretch { step, runs: sizes.len()..sizes.len() + 1, first_byte: length_before })
+                    }
+                }
                 put_varint(out, step as u64);
                 put_varint(out, u64::from(key) << COUNTS_BITS | span.counts as u64);
                 put_varint(out, start);
@@ -146,31 +167,42 @@ impl WorkerRuns {
                 sizes.push(Packed { node: span.node, bytes: (out.len() - length_before) as u32 });
             }
         })?;
-        let (packed, offsets) = sort_by_node(&in_time_order, &sizes, worker.nodes.len());
+        stretches.sort_by_key(|stretch| stretch.step);
+        let (packed, offsets) = sort_by_node(&in_time_order, &sizes, &stretches, worker.nodes.len());
         Ok(Self { packed, offsets, origin_micros, keys })
     }
 
-    fn packed_runs(&self, node: NodeId) -> &[u8] {
-        &self.packed[self.offsets[node.index()]..self.offsets[node.index() + 1]]
+    pub(super) fn of_member(&self, Member { worker, node }: Member) -> PackedRuns<'_> {
+        let rest = &self.packed[self.offsets[node.index()]..self.offsets[node.index() + 1]];
+        PackedRuns { worker, origin_micros: self.origin_micros, rest }
+    }
+}
+
+impl<'a> PackedRuns<'a> {
+    pub(super) fn bytes(&self) -> usize {
+        self.rest.len()
     }
 
-    pub(super) fn size_of(&self, node: NodeId) -> usize {
-        self.packed_runs(node).len()
+    /// A place in the list of kept steps.
+    #[inline]
+    pub(super) fn next_step(&self) -> Option<usize> {
+        let mut ahead = self.rest;
+        (!ahead.is_empty()).then(|| take_number(&mut ahead) as usize)
     }
 
-    /// Unpacks a node's runs, in the order of their recording.
-    pub(super) fn append_runs<'a>(&'a self, member: Member, runs: &mut Vec<Run<'a>>) {
-        let rest = &mut self.packed_runs(member.node);
-        while !rest.is_empty() {
-            let step = take_number(rest);
+    /// Unpacks the next runs as long as they are of this step, in the order of their recording.
+    #[inline]
+    pub(super) fn take_step(&mut self, step: usize, runs: &mut Vec<Run<'a>>) {
+        while self.next_step() == Some(step) {
+            let rest = &mut self.rest;
+            take_number(rest);
             let key_and_counts = take_number(rest);
             let start = take_number(rest);
             let duration = take_number(rest);
             let memory = take_bytes(rest);
             let allocations = take_bytes(rest);
             runs.push(Run {
-                step: step as u32,
-                worker: member.worker,
+                worker: self.worker,
                 key: (key_and_counts >> COUNTS_BITS) as u32,
                 counts: Counts::from_number((key_and_counts % (1 << COUNTS_BITS)) as i64),
                 start: if start == NO_START { 0 } else { self.origin_micros.wrapping_add(start as i64) },
@@ -202,8 +234,8 @@ fn lane_facts(worker: &Worker, clock_offsets_ns: &[i64], origin_micros: i64) -> 
     facts.collect()
 }
 
-/// A counting sort, which keeps each node's runs in their order. Returns the bytes and the nodes' offsets in them.
-fn sort_by_node(mut unsorted: &[u8], sizes: &[Packed], node_count: usize) -> (Vec<u8>, Vec<usize>) {
+/// A counting sort, which keeps each node's runs in the stretches' order. Returns the bytes and the nodes' offsets.
+fn sort_by_node(unsorted: &[u8], sizes: &[Packed], stretches: &[Stretch], node_count: usize) -> (Vec<u8>, Vec<usize>) {
     let mut offsets = vec![0; node_count + 1];
     for run in sizes {
         offsets[run.node.index() + 1] += run.bytes as usize;
@@ -213,11 +245,14 @@ fn sort_by_node(mut unsorted: &[u8], sizes: &[Packed], node_count: usize) -> (Ve
     }
     let mut sorted = vec![0; unsorted.len()];
     let mut next_free = offsets.clone();
-    for run in sizes {
-        let (bytes, rest) = unsorted.split_at(run.bytes as usize);
-        sorted[next_free[run.node]..][..bytes.len()].copy_from_slice(bytes);
-        next_free[run.node] += bytes.len();
-        unsorted = rest;
+    for stretch in stretches {
+        let mut unread = &unsorted[stretch.first_byte..];
+        for run in &sizes[stretch.runs.clone()] {
+            let (bytes, rest) = unread.split_at(run.bytes as usize);
+            sorted[next_free[run.node]..][..bytes.len()].copy_from_slice(bytes);
+            next_free[run.node] += bytes.len();
+            unread = rest;
+        }
     }
     (sorted, offsets)
 }
