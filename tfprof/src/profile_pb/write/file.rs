@@ -39,8 +39,6 @@ const DEFINITION_BYTES: usize = 256;
 const FRAME_BYTES: usize = 8;
 /// One batch of pieces is encoded while another goes to the disk. That bounds the memory that writing takes.
 const BATCH_PIECES: usize = 24;
-/// A node is never split, so its piece may be far larger than usual. A batch then has fewer, down to this many a thread.
-const LEAST_PIECES_PER_THREAD: usize = 2;
 
 /// `kept` lists the numbers of the steps to write, rising. Returns the size of the file.
 pub(super) fn write(graph: &Graph, kept: &[i64], caveat: Option<Caveat>, path: &Path) -> Result<u64> {
@@ -71,7 +69,8 @@ impl Contents<'_> {
     fn write_nodes(&self, file: &mut File) -> io::Result<()> {
         let sizes: Vec<usize> = self.graph.nodes.iter().map(|node| self.bytes_to_encode(node)).collect();
         let pieces = pieces::split(sizes.iter().copied(), PIECE_BYTES);
-        let heaviest = BATCH_PIECES.div_ceil(LEAST_PIECES_PER_THREAD * rayon::current_num_threads());
+        // A node is never split, so its piece may count as many. Each thread still gets one.
+        let heaviest = BATCH_PIECES.div_ceil(rayon::current_num_threads());
         let weight =
             |piece: &Range<usize>| (sizes[piece.clone()].iter().sum::<usize>() / PIECE_BYTES).clamp(1, heaviest);
         let batches = pieces::split(pieces.iter().map(weight), BATCH_PIECES);
