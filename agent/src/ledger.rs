@@ -12,10 +12,15 @@ const REMEMBERED_SESSIONS: usize = 64;
 
 pub(crate) struct Ledger {
     path: PathBuf,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Contents {
     /// By session token.
-    entries: Mutex<BTreeMap<String, Entry>>,
-    /// The tokens of the latest sessions that were closed, oldest first. These are only in memory.
-    closed: Mutex<Vec<String>>,
+    open: BTreeMap<String, Entry>,
+    /// The tokens of the latest sessions that were closed, oldest first.
+    closed: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,40 +47,41 @@ impl Entry {
 
 impl Ledger {
     pub(crate) fn open(path: PathBuf) -> Self {
-        let entries = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        Self { path, entries: Mutex::new(entries), closed: Mutex::default() }
+        let contents = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Self { path, contents: Mutex::new(contents) }
     }
 
     pub(crate) fn get(&self, token: &str) -> Option<Entry> {
-        lock(&self.entries).get(token).cloned()
+        lock(&self.contents).open.get(token).cloned()
     }
 
     /// Adds the session if it is new.
     pub(crate) fn update(&self, token: &str, change: impl FnOnce(&mut Entry)) {
-        let mut entries = lock(&self.entries);
-        change(entries.entry(token.into()).or_default());
-        self.save(&entries);
+        let mut contents = lock(&self.contents);
+        change(contents.open.entry(token.into()).or_default());
+        self.save(&contents);
     }
 
     pub(crate) fn retain(&self, is_open: impl Fn(&str) -> bool) {
-        let mut entries = lock(&self.entries);
-        let ended: Vec<String> = entries.extract_if(.., |token, _| !is_open(token)).map(|(token, _)| token).collect();
-        if !ended.is_empty() {
-            self.save(&entries);
+        let mut contents = lock(&self.contents);
+        let ended = contents.open.extract_if(.., |token, _| !is_open(token));
+        let ended: Vec<String> = ended.map(|(token, _)| token).collect();
+        if ended.is_empty() {
+            return;
         }
-        let mut closed = lock(&self.closed);
-        closed.extend(ended);
-        let forgotten = closed.len().saturating_sub(REMEMBERED_SESSIONS);
-        closed.drain(..forgotten);
+        contents.closed.extend(ended);
+        let forgotten = contents.closed.len().saturating_sub(REMEMBERED_SESSIONS);
+        contents.closed.drain(..forgotten);
+        self.save(&contents);
     }
 
     pub(crate) fn was_closed(&self, token: &str) -> bool {
-        lock(&self.closed).iter().any(|closed| closed == token)
+        lock(&self.contents).closed.iter().any(|closed| closed == token)
     }
 
     /// An outdated ledger would hide a loss. With none, the next agent's records clash with ours, which is reported.
-    fn save(&self, entries: &BTreeMap<String, Entry>) {
-        if let Err(error) = write_json(&self.path, entries) {
+    fn save(&self, contents: &Contents) {
+        if let Err(error) = write_json(&self.path, contents) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
             let _ = fs::remove_file(&self.path);
         }

@@ -101,16 +101,23 @@ fn a_full_journal_acknowledges_nothing_says_so_and_loses_nothing() {
 
 #[test]
 fn steps_that_die_with_an_aggregator_whose_disk_was_full_are_said_to_be_missing() {
-    let (mut rig, mut host) = begun();
-    rig.limit_files(Some(1));
-    host.run_step();
-    rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
-    drop(rig.take_aggregator());
-    rig.start();
-    wait_until("the session is stored", || rig.run(&["stop", "s"]).code == 0);
-    let (said, steps) = oracle::check(&rig.session("s"), &host);
-    assert_eq!((said.status, steps), (HostStatus::Partial, vec![1]));
-    assert_holds(&fleetprof_common::caveat::paragraph(&said.losses), &["before it had saved the end"]);
+    for restarts_agent in [false, true] {
+        let (mut rig, mut host) = begun();
+        rig.limit_files(Some(1));
+        host.run_step();
+        rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
+        let ledger = || fs::read_to_string(host.folder.join("state/sessions.json")).unwrap();
+        wait_until("the agent knows of the end", || ledger().contains(r#""closed":["s/"#));
+        drop(rig.take_aggregator());
+        if restarts_agent {
+            host.start();
+        }
+        rig.start();
+        wait_until("the session is stored", || rig.run(&["stop", "s"]).code == 0);
+        let (said, steps) = oracle::check(&rig.session("s"), &host);
+        assert_eq!((said.status, steps), (HostStatus::Partial, vec![1]));
+        assert_holds(&fleetprof_common::caveat::paragraph(&said.losses), &["before it had saved the end"]);
+    }
 }
 
 #[test]
