@@ -6,10 +6,9 @@
 use std::ops::Range;
 
 use fleetprof_common::{HostTime, StringId};
-use fleetprof_vocabulary::xla;
 use foldhash::HashMap;
 
-use super::{events::Timeline, marker::Marker};
+use super::marker::Marker;
 
 /// One run of one program, as far as the trace has it.
 #[derive(Debug, Clone, Copy)]
@@ -85,10 +84,14 @@ fn backlog(calls: &[HostTime], runs: &[Run]) -> usize {
 }
 
 /// Moves the steps to where their work ran, if most end before it does. Those whose work the trace lacks are left out.
-pub(super) fn follow_work(timeline: &Timeline, steps: &mut Vec<Marker>) {
-    let Some((program, runs)) = timeline.cpu_runs.main_program() else { return };
-    let calls = timeline.compiled_calls(|name| xla::call_runs_program(name, program));
-    let calls: Vec<HostTime> = calls.into_iter().map(|call| call.start).collect();
+/// `calls_of` gives the calls that run the program of a name, in order.
+pub(super) fn follow_work(
+    cpu_runs: &CpuRuns,
+    calls_of: impl FnOnce(&str) -> Vec<Range<HostTime>>,
+    steps: &mut Vec<Marker>,
+) {
+    let Some((program, runs)) = cpu_runs.main_program() else { return };
+    let calls: Vec<HostTime> = calls_of(program).into_iter().map(|call| call.start).collect();
     let backlog = backlog(&calls, &runs);
     // The last run that was queued before an instant. It is in the trace unless the second option is None.
     let last_run_before = |instant: HostTime| {

@@ -1,6 +1,7 @@
 //! Finds the steps, and gives each event its own. Device work belongs to the step that launched it.
 
 use fleetprof_common::{HostTime, LaneId, LaneKind, StepId, caveat::TraceCaveat};
+use fleetprof_vocabulary::xla;
 use foldhash::HashMap;
 
 use super::{
@@ -29,7 +30,8 @@ pub(super) fn assign(
             (steps, anchors)
         }
     };
-    cpu_runs::follow_work(timeline, &mut steps);
+    let calls_of = |program: &str| timeline.compiled_calls(|name| xla::call_runs_program(name, program));
+    cpu_runs::follow_work(&timeline.cpu_runs, calls_of, &mut steps);
     let kept = hints.most.map_or(steps.len(), |most| steps.len().min(most as usize));
     let next_start = steps.get(kept).map_or(HostTime::MAX, |next| next.start);
     steps.truncate(kept);

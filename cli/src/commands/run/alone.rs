@@ -12,19 +12,9 @@ use super::{
     answer::Answers,
     hooks::{self, Environment, Hooks},
     job::Job,
-    tracing::{JobState, Tracing},
+    tracing::{JobState, Reach, Tracing},
 };
 use crate::{args::TraceArgs, client::Client, commands::alerts, output, settings::Settings};
-
-/// Where the job's workers may be.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
-    ThisHost,
-    /// The aggregator then listens on every interface, with TLS and a token that only the job gets.
-    AllNodes,
-    /// On this host, and they run already.
-    Running,
-}
 
 pub(super) struct Alone {
     pub(super) hooks: Hooks,

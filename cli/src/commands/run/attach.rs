@@ -12,9 +12,9 @@ use procfs::process::Process;
 use tokio::{process::Command, sync::watch, time::sleep};
 
 use super::{
-    alone::{self, Alone, Reach},
+    alone::{self, Alone},
     hooks::Hooks,
-    tracing::JobState,
+    tracing::{JobState, Reach},
     watched::Watched,
 };
 use crate::{

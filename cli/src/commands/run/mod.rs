@@ -17,10 +17,11 @@ pub(crate) mod witness;
 
 use std::io;
 
-use alone::{Alone, Reach};
+use alone::Alone;
 pub(crate) use attach::attach;
 use hooks::Hooks;
 use job::Job;
+use tracing::Reach;
 use watched::Watched;
 
 use crate::{

@@ -14,7 +14,6 @@ use tokio::{
 };
 
 use super::{
-    alone::Reach,
     answer::{self, Answers, Trace},
     whole_run::{FIRST_STEP, WholeRun},
 };
@@ -39,6 +38,16 @@ const POLL: Duration = Duration::from_millis(200);
 const POLLED_SUMMARIES: u32 = 256;
 /// The agent passes a worker's last steps on within this.
 const LAST_HEARTBEAT: Duration = Duration::from_millis(600);
+
+/// Where the job's workers may be.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    ThisHost,
+    /// The aggregator then listens on every interface, with TLS and a token that only the job gets.
+    AllNodes,
+    /// On this host, and they run already.
+    Running,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum JobState {
