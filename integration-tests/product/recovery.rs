@@ -100,6 +100,24 @@ fn a_full_journal_acknowledges_nothing_says_so_and_loses_nothing() {
 }
 
 #[test]
+fn a_session_that_waits_for_its_next_try_gets_it_at_shutdown() {
+    for has_room in [true, false] {
+        let (mut rig, mut host) = begun();
+        rig.limit_files(Some(1));
+        host.run_step();
+        rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
+        rig.limit_files((!has_room).then_some(1));
+        let mut aggregator = rig.take_aggregator();
+        aggregator.signal(Signal::TERM);
+        assert!(aggregator.0.wait().unwrap().success());
+        assert_eq!(rig.session("s").join("journal").exists(), !has_room);
+        if has_room {
+            assert_eq!(oracle::check(&rig.session("s"), &host).1, [1, 2]);
+        }
+    }
+}
+
+#[test]
 fn steps_that_die_with_an_aggregator_whose_disk_was_full_are_said_to_be_missing() {
     for restarts_agent in [false, true] {
         let (mut rig, mut host) = begun();

@@ -84,15 +84,22 @@ impl Handle {
 pub(crate) struct Registry {
     /// By session id.
     open: DashMap<String, Handle>,
-    /// Held while hosts are claimed, so that two sessions cannot each take half of what both want. True at shutdown.
-    closing: Mutex<bool>,
+    /// Held while hosts are claimed, so that two sessions cannot each take half of what both want.
+    claiming: Mutex<()>,
+    /// True at shutdown.
+    closing: watch::Sender<bool>,
     /// One permit for each of `QUEUE_BYTES`.
     room: Arc<Semaphore>,
 }
 
 impl Default for Registry {
     fn default() -> Self {
-        Self { open: DashMap::new(), closing: Mutex::new(false), room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+        Self {
+            open: DashMap::new(),
+            claiming: Mutex::default(),
+            closing: watch::Sender::new(false),
+            room: Arc::new(Semaphore::new(QUEUE_BYTES)),
+        }
     }
 }
 
@@ -123,13 +130,18 @@ impl Registry {
         kept
     }
 
+    /// Returns once every session is stored, or has failed its last try.
     pub(crate) async fn stop_all(&self) {
-        *lock(&self.closing) = true;
-        let stop = async |handle: Handle| {
-            let _ = handle.events.send(Event::Stop).await;
-            handle.settled().await
+        let open = {
+            let _claiming = lock(&self.claiming);
+            self.closing.send_replace(true);
+            self.all()
         };
-        futures::future::join_all(self.all().into_iter().map(stop)).await;
+        let stop = async |mut handle: Handle| {
+            let _ = handle.events.send(Event::Stop).await;
+            while handle.state.changed().await.is_ok() {}
+        };
+        futures::future::join_all(open.into_iter().map(stop)).await;
     }
 }
 
@@ -156,8 +168,8 @@ fn open(
     let limits = &shared.limits;
     let too_much = |fault| Status::invalid_argument(format!("the options have {fault}"));
     limits.options(&options, &schedule.plan.hosts).map_err(too_much)?;
-    let closing = lock(&shared.sessions.closing);
-    if *closing {
+    let _claiming = lock(&shared.sessions.claiming);
+    if *shared.sessions.closing.borrow() {
         return Err(Status::unavailable("the aggregator is shutting down. Capture again once it is back"));
     }
     if shared.sessions.open.iter().filter(|open| !is_over(&open.state.borrow())).count() >= limits.open_sessions {

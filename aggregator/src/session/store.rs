@@ -30,12 +30,14 @@ enum StoreError {
 }
 
 impl Session {
-    /// Ends once the folder is whole and synced, or someone has removed the journal.
+    /// Ends once the folder is whole and synced, someone has removed the journal, or a try at shutdown has failed.
     pub(super) async fn store(mut self, manifest: Manifest) {
         let id = self.id.clone();
         let folder = self.folder.clone();
         let mut pause = FIRST_PAUSE;
+        let mut closing = self.shared.sessions.closing.subscribe();
         while self.journal.path.exists() {
+            let is_last_try = *closing.borrow();
             let error = match self.merge(manifest.clone()).await {
                 Ok(manifest) => {
                     tracing::info!("session {id} is stored in {}", folder.display());
@@ -63,7 +65,10 @@ impl Session {
                 state.answers_queries = false;
                 state.error = error;
             });
-            tokio::time::sleep(pause).await;
+            if is_last_try {
+                break;
+            }
+            let _ = tokio::time::timeout(pause, closing.wait_for(|&is_closing| is_closing)).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
         self.shared.sessions.open.remove(&id);
