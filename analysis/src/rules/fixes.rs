@@ -4,7 +4,7 @@
 use fleetprof_common::{TimelineId, collectives::CallRef};
 
 use super::baseline::Baseline;
-use crate::model::{Cohort, DeviceSync, Scenario, Work};
+use crate::model::{ByActivity, Cohort, DeviceSync, Scenario, Work};
 
 /// Takes a member, a place among the cohort's steps, an entry of the work there, and its time so far.
 type WorkFix<'a> = Box<dyn Fn(TimelineId, usize, &Work, f64) -> f64 + Sync + 'a>;
@@ -73,6 +73,17 @@ impl<'a> Fixes<'a> {
         self.kept.iter().fold(self.baseline.work_ns(member, step, work), |ns, fix| match fix {
             Fix::Work(time_ns) => time_ns(member, step, work, ns),
             _ => ns,
+        })
+    }
+
+    /// By timeline and step: the time of each activity, with all that was kept.
+    pub(super) fn totals_ns(&self) -> Vec<Vec<ByActivity<f64>>> {
+        self.cohort.by_step(|member, place, step| {
+            let mut totals_ns = ByActivity::<f64>::default();
+            for work in step.work.iter() {
+                totals_ns[work.key.activity] += self.work_ns(member, place, &work);
+            }
+            totals_ns
         })
     }
 

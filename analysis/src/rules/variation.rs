@@ -57,21 +57,6 @@ const GAPS: Subject = Subject {
 /// By timeline, then by step.
 type Totals = Vec<Vec<ByActivity<f64>>>;
 
-/// With the fixes so far.
-fn totals(fixes: &Fixes) -> Totals {
-    let of_member = |member: TimelineId| {
-        let of_step = |step: usize| {
-            let mut totals = ByActivity::<f64>::default();
-            for work in fixes.cohort.step(member, step).work.iter() {
-                totals[work.key.activity] += fixes.work_ns(member, step, &work);
-            }
-            totals
-        };
-        (0..fixes.cohort.steps_of(member).len()).map(of_step).collect()
-    };
-    fixes.cohort.job.timeline_ids().map(of_member).collect()
-}
-
 /// Gives every member its role's mean of these activities in each step, and makes an op's runs equally long.
 fn evening<'a>(fixes: &Fixes<'a>, totals: &Totals, activities: Vec<Activity>) -> Fix<'a> {
     let mut scales = totals.clone();
@@ -147,7 +132,7 @@ fn is_costly(cost: f64, cost_of_kernels: f64) -> bool {
 
 pub(super) fn finding(fixes: &mut Fixes) -> Option<Finding> {
     let cohort = fixes.cohort;
-    let totals = totals(fixes);
+    let totals = fixes.totals_ns();
     let try_out = |subjects: &[&Subject]| {
         let activities = subjects.iter().flat_map(|subject| subject.activities).copied().collect();
         fixes.try_out(evening(fixes, &totals, activities))

@@ -55,13 +55,7 @@ pub(super) fn bottleneck(cause: Cause, saving_ns: f64, summary: String, advice: 
 impl<'a> Search<'a> {
     pub(super) fn new(fixes: Fixes<'a>) -> Self {
         let cohort = fixes.cohort;
-        let times_ns = cohort.by_step(|member, place, step| {
-            let mut times_ns = ByActivity::<f64>::default();
-            for work in step.work.iter() {
-                times_ns[work.key.activity] += fixes.work_ns(member, place, &work);
-            }
-            times_ns
-        });
+        let times_ns = fixes.totals_ns();
         Self { cohort, fixes, step_ns: stats::mean(cohort.durations_ns()), times_ns }
     }
 
