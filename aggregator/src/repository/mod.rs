@@ -206,7 +206,7 @@ impl Repository {
 
     /// Returns at once unless the session is stored here and its upload has neither ended nor failed yet.
     pub(crate) async fn wait_for_upload(&self, id: &str) {
-        let Some(remote) = &self.remote else { return };
+        let (Some(remote), Ok(())) = (&self.remote, check_id(id)) else { return };
         let tried = async {
             while self.awaits_upload(id) && !lock(&remote.failures).contains_key(id) {
                 tokio::time::sleep(UPLOAD_POLL_PERIOD).await;

@@ -43,8 +43,7 @@ impl Sessions for Service {
                 WatchStream::new(open.state).then(move |state| after_upload(shared.clone(), state)).boxed()
             }
             None => {
-                // A session is closed before it is uploaded. The first look refuses an id that is wrong.
-                self.state(id.clone()).await?;
+                // A session is closed before it is uploaded.
                 self.0.repository.wait_for_upload(&id).await;
                 futures::stream::iter([self.state(id).await?]).boxed()
             }
