@@ -24,6 +24,15 @@ fn begun() -> (Rig, Host) {
     (rig, host)
 }
 
+/// The same session after a second step and a stop, neither of which the aggregator could write.
+fn stopped_with_a_full_disk() -> (Rig, Host) {
+    let (rig, mut host) = begun();
+    rig.limit_files(Some(1));
+    host.run_step();
+    rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
+    (rig, host)
+}
+
 /// Runs a step while nothing gets through, and waits until the agent has spooled it.
 fn spool_a_step(host: &mut Host) {
     host.run_step();
@@ -102,10 +111,7 @@ fn a_full_journal_acknowledges_nothing_says_so_and_loses_nothing() {
 #[test]
 fn a_session_that_waits_for_its_next_try_gets_it_at_shutdown() {
     for has_room in [true, false] {
-        let (mut rig, mut host) = begun();
-        rig.limit_files(Some(1));
-        host.run_step();
-        rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
+        let (mut rig, host) = stopped_with_a_full_disk();
         rig.limit_files((!has_room).then_some(1));
         let mut aggregator = rig.take_aggregator();
         aggregator.signal(Signal::TERM);
@@ -120,10 +126,7 @@ fn a_session_that_waits_for_its_next_try_gets_it_at_shutdown() {
 #[test]
 fn steps_that_die_with_an_aggregator_whose_disk_was_full_are_said_to_be_missing() {
     for restarts_agent in [false, true] {
-        let (mut rig, mut host) = begun();
-        rig.limit_files(Some(1));
-        host.run_step();
-        rig.run(&["stop", "s"]).exits(1).says(&["journal is kept"]);
+        let (mut rig, mut host) = stopped_with_a_full_disk();
         let ledger = || fs::read_to_string(host.folder.join("state/sessions.json")).unwrap();
         wait_until("the agent knows of the end", || ledger().contains(r#""closed":["s/"#));
         drop(rig.take_aggregator());
